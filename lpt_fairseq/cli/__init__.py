@@ -1,0 +1,49 @@
+"""The `lpt` command. These modules only parse arguments, and import the work when it is called for."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+
+from lpt_fairseq import __version__
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.files import USER_DIR
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="lpt", description="Lifelong pretraining for masked language models."
+    )
+    parser.add_argument("--version", action="version", version=f"lpt {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for group in ("demo", "runs", "report", "models", "corpora"):
+        if find_spec(f"{__name__}.{group}"):
+            import_module(f"{__name__}.{group}").add_commands(commands)
+    user_dir = commands.add_parser("user-dir", help="print the --user-dir for fairseq's commands")
+    user_dir.set_defaults(run=lambda _: print(USER_DIR))
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    args, extra = parser.parse_known_args(argv)
+    # argparse leaves a key=value that follows an option unparsed.
+    if extra and hasattr(args, "overrides") and not any(word.startswith("-") for word in extra):
+        args.overrides += extra
+    elif extra:
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    try:
+        status = args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as in `lpt show | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (LptError, OSError) as error:
+        print(f"lpt: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("lpt: interrupted. Run the same command again to go on.", file=sys.stderr)
+        return 130
+    return status if isinstance(status, int) else 0

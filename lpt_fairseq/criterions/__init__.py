@@ -1,0 +1,1 @@
+"""The pretraining criterion, and one file for each term of its loss."""

@@ -1,0 +1,68 @@
+"""fairseq's dict.txt, read without importing fairseq."""
+
+import hashlib
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.files import replacing
+
+BOS, PAD, EOS, UNK = range(4)
+SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
+MASK = "<mask>"
+
+# fairseq's roberta.base spells each token as its GPT-2 id, and Hugging Face's roberta-base as text.
+# Index by index they mean the same tokens, so both get the digest of the second.
+_SAME_TOKENS = {
+    "fdd498f7559a263e2bdb3afd43fce08a5fff3c2a4cf1002f68fb447ca56c07be": (
+        "6e8b8d26dcc24d72cd5094c4b3d6d5e50cfb48e0cfc9bd1db1588620a41e3a91"
+    )
+}
+
+
+class Vocabulary:
+    """Every symbol by index: the four specials, the lines of dict.txt, and `<mask>` unless they hold it."""
+
+    def __init__(self, symbols: Iterable[str]) -> None:
+        self.symbols = list(symbols)
+        if tuple(self.symbols[:4]) != SPECIALS:
+            raise ValueError(f"A vocabulary starts with {SPECIALS}")
+        if MASK not in self.symbols:
+            self.symbols.append(MASK)
+        self.mask = self.symbols.index(MASK)
+
+    def __len__(self) -> int:
+        return len(self.symbols)
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for two vocabularies when every index means the same token. Counts play no part."""
+        spelled = hashlib.sha256("\n".join(self.symbols).encode()).hexdigest()
+        return _SAME_TOKENS.get(spelled, spelled)
+
+    @classmethod
+    def read(cls, path: Path) -> "Vocabulary":
+        try:
+            lines = path.read_text(encoding="utf-8-sig").rstrip("\n").split("\n")
+        except OSError as error:
+            raise LptError(f"Can't read the dictionary {path}: {error.strerror}. Check the path.") from None
+        except UnicodeDecodeError:
+            raise LptError(f"The dictionary {path} is not UTF-8. Save it as UTF-8.") from None
+        symbols, seen = list(SPECIALS), set(SPECIALS)
+        for number, line in enumerate(lines, 1):
+            entry = line.rstrip().removesuffix(" #fairseq:overwrite")
+            symbol, space, count = entry.rpartition(" ")
+            if not (space and count.lstrip("-").isdecimal()):
+                raise LptError(f"{path}, line {number}: expected '<token> <count>', found {line[:60]!r}.")
+            if symbol in seen and entry == line.rstrip():
+                raise LptError(f"{path}, line {number}: {symbol!r} is already a token. Remove the line.")
+            symbols.append(symbol)
+            seen.add(symbol)
+        return cls(symbols)
+
+    def write(self, path: Path) -> None:
+        """Write dict.txt. As in fairseq, a `<mask>` at the very end is left for the reader to add."""
+        listed = self.symbols[4:-1] if self.mask == len(self) - 1 else self.symbols[4:]
+        with replacing(path) as partial:
+            partial.write_bytes("".join(f"{symbol} 1\n" for symbol in listed).encode())

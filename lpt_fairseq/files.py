@@ -1,0 +1,92 @@
+"""Writing files so that a kill leaves them whole or absent, and naming things by their content."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from lpt_fairseq.errors import LptError
+
+USER_DIR = Path(__file__).parent / "plugin" / "lpt_user_dir"
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a free name beside `path`. The file or folder made there replaces `path` if no error occurs.
+
+    The name is always the same, so a rerun clears what a killed writer left. Writers that may run at
+    the same time must hold a lock.
+    """
+    path = Path(os.path.abspath(path))
+    partial, old = (path.with_name(f".{path.name}.{suffix}") for suffix in ("partial", "old"))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    remove(partial)
+    try:
+        yield partial
+        if partial.is_dir() and path.is_dir():  # a rename can't replace a folder that has content
+            remove(old)
+            path.rename(old)
+        partial.replace(path)
+        remove(old)
+    finally:
+        remove(partial)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with replacing(path) as partial:
+        partial.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+
+
+def check_format(path: Path, found: Any, known: int) -> None:
+    """Refuse what a later release has written."""
+    if not isinstance(found, int):
+        raise LptError(f"{path} has no format version, so lpt_fairseq did not write it. Check the path.")
+    if found > known:
+        raise LptError(
+            f"{path} has format {found}, and this release reads up to {known}. Upgrade lpt_fairseq."
+        )
+
+
+def read_json(path: Path, format: int | None = None) -> Any:
+    """Read one of our own JSON files. `format` is the newest version of it that the caller knows."""
+    try:
+        value = json.loads(path.read_text(encoding="utf-8"))
+    except OSError as error:
+        raise LptError(f"Can't read {path}: {error.strerror}. Check the path.") from None
+    except (ValueError, RecursionError) as error:
+        raise LptError(f"{path} is damaged ({error}). Restore it, or make its folder again.") from None
+    if format is not None:
+        check_format(path, value.get("format") if isinstance(value, dict) else None, format)
+    return value
+
+
+def digest(value: Any) -> str:
+    """The SHA-256 of a JSON value, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    hasher = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            hasher.update(block)
+    return hasher.hexdigest()
+
+
+def slug(name: str) -> str:
+    """A file name that is safe in shells and in fairseq's colon-separated paths, and distinct per name."""
+    plain = re.sub(r"[^a-z0-9_-]+", "-", name.lower()).strip("-")[:40]
+    return name if plain == name and name else f"{plain or 'name'}-{digest(name)[:6]}"

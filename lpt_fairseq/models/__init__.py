@@ -1,0 +1,1 @@
+"""The encoder, its adapters and heads, and the checkpoints that hold them."""

@@ -1,0 +1,1 @@
+"""The fairseq tasks: pretraining on one time step, scoring, and fine-tuning."""

@@ -1,0 +1,3 @@
+"""Pass this folder to fairseq as --user-dir."""
+
+import lpt_fairseq.plugin  # noqa: F401
