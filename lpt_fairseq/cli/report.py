@@ -1,0 +1,26 @@
+"""lpt report"""
+
+import argparse
+from pathlib import Path
+
+
+def add_commands(commands: argparse._SubParsersAction) -> None:
+    parser = commands.add_parser(
+        "report",
+        help="print a run's tables, and write its page",
+        description="Print a run's tables, and write report.html, report.md, report.tex and plots/ "
+        "in its folder. The run need not have finished.",
+    )
+    parser.add_argument("folder", metavar="RUN", type=Path, help="the --out of `lpt run`")
+    parser.set_defaults(run=_report)
+
+
+def _report(args: argparse.Namespace) -> None:
+    from lpt_fairseq.experiment.results import collect
+    from lpt_fairseq.report.terminal import print_report
+    from lpt_fairseq.report.write import write_report
+
+    collect(args.folder)
+    page = write_report(args.folder)
+    print_report(args.folder)
+    print(f"\nThe page, with plots: {page}")

@@ -1,0 +1,64 @@
+"""What a report says, in whichever format."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lpt_fairseq.report.cost_table import cost_table
+from lpt_fairseq.report.downstream_tables import adaptation_table, retention_table, temporal_table
+from lpt_fairseq.report.mlm_tables import evaluate_table, loss_table, sweep_table, transfer_table
+from lpt_fairseq.report.records import Missing, Records
+from lpt_fairseq.report.scores import Scores
+from lpt_fairseq.report.table import Table
+
+JOBS_NAMED = 6  # for each state; `lpt status` lists them all
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str  # empty without a sweep
+    tables: list[Table]
+    scores: Scores | None = None  # None for the overview of a sweep
+
+
+@dataclass(frozen=True)
+class Contents:
+    title: str
+    model: str
+    missing: list[str]  # sentences; none for a finished run
+    sections: list[Section]
+
+
+def contents(records: Records) -> Contents:
+    summary = records.summary
+    sweep = [Scores(variant, records.results) for variant in summary.variants]
+    sections = [_section(scores, records) for scores in sweep]
+    if len(sweep) > 1 and (overview := sweep_table(sweep)):
+        sections.insert(0, Section("Sweep", [overview]))
+    return Contents(summary.title, summary.model, _missing(summary.missing), sections)
+
+
+def _section(scores: Scores, records: Records) -> Section:
+    tables = [
+        loss_table(scores),
+        evaluate_table(scores),
+        transfer_table(scores),
+        retention_table(scores),
+        adaptation_table(scores),
+        temporal_table(scores),
+        cost_table(scores, records.costs),
+    ]
+    return Section(scores.variant.name, [table for table in tables if table], scores)
+
+
+def _missing(jobs: list[Missing]) -> list[str]:
+    if not jobs:
+        return []
+    by_state: dict[str, list[str]] = {}
+    for job in jobs:
+        by_state.setdefault(job.state, []).append(job.job)
+    sentences = ["This run is unfinished. `lpt status` has the details."]
+    for state, names in by_state.items():
+        more = f" and {len(names) - JOBS_NAMED} more" if len(names) > JOBS_NAMED else ""
+        sentences.append(f"{len(names)} {state}: {'; '.join(names[:JOBS_NAMED])}{more}.")
+    return sentences

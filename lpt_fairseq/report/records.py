@@ -1,0 +1,210 @@
+"""What a run leaves for its report: three CSV files and a summary of what was planned.
+
+results.csv   every score
+costs.csv     what each time step of each method cost
+curves.csv    the training loss, as it was logged
+summary.json  the steps, methods and downstream sets, and the jobs that are not done
+"""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from filelock import FileLock
+
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.files import read_json, replacing, write_json
+
+FORMAT = 1
+BASE = "base"  # `after`, for the model that the run started from
+MLM = "mlm"  # the `kind` of a validation set's score
+MLM_LOSS = "mlm_loss"  # its `metric`, in nats per masked token
+
+
+@dataclass(frozen=True)
+class Result:
+    """One score. Rows that differ only in their seeds are averaged by the report."""
+
+    method: str
+    variant: str  # the sweep point, less the pretraining seed; "" without a sweep
+    after: str  # the step last trained on, or BASE
+    kind: str  # MLM, or the downstream kind
+    dataset: str
+    metric: str
+    pretrain_seed: int | None
+    finetune_seed: int | None
+    value: float
+
+
+@dataclass(frozen=True)
+class Cost:
+    """One method's pretraining on one step. A job that methods share counts for each of them."""
+
+    method: str
+    variant: str
+    step: str
+    pretrain_seed: int | None
+    seconds: float
+    tokens: int  # replayed ones included
+    peak_memory_bytes: int
+    stored_bytes: int  # what the next step needs: weights, the memory, any older teacher
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    """One line of a training log."""
+
+    method: str
+    variant: str
+    step: str
+    pretrain_seed: int | None
+    update: int  # counted from the start of this step
+    mlm_loss: float  # in nats, without the other loss terms
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    # "base" is never trained, "task_specific" starts afresh at each step, "continual" goes on.
+    role: Literal["base", "task_specific", "continual"] = "continual"
+
+
+@dataclass(frozen=True)
+class Downstream:
+    name: str
+    step: str  # the step that its test set belongs to
+    kind: str
+    metric: str  # the one that the tables show
+    after: list[str]  # the steps after which a continual method is fine-tuned on it
+    train_step: str | None = None  # for temporal generalization: the step of its training set
+    test_size: int | None = None  # None until the set has been prepared
+    baseline: dict[str, float] = field(default_factory=dict)  # majority or label frequency
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What is planned at one sweep point. A sweep may change any of it."""
+
+    name: str
+    steps: list[str]  # trained in this run, in order
+    methods: list[Method]
+    earlier_steps: list[str] = field(default_factory=list)  # those of `continue_from`, in order
+    evaluate: list[str] = field(default_factory=list)  # scored, never trained on
+    downstream: list[Downstream] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Missing:
+    """A job that is not done."""
+
+    job: str
+    state: str  # such as "waiting", "running" or "failed"
+
+
+@dataclass(frozen=True)
+class Summary:
+    title: str
+    model: str  # where the run started, in words
+    variants: list[Variant]
+    missing: list[Missing] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Records:
+    summary: Summary
+    results: list[Result]
+    costs: list[Cost] = field(default_factory=list)
+    curves: list[CurvePoint] = field(default_factory=list)
+
+
+def writing(run: Path) -> FileLock:
+    """`lpt report` may be called while the run writes its own report."""
+    return FileLock(run / ".report.lock")
+
+
+def write_records(run: Path, records: Records) -> None:
+    with writing(run):
+        _write_rows(run / "results.csv", Result, records.results)
+        _write_rows(run / "costs.csv", Cost, records.costs)
+        _write_rows(run / "curves.csv", CurvePoint, records.curves)
+        write_json(run / "summary.json", {"format": FORMAT, **asdict(records.summary)})
+
+
+def read_records(run: Path) -> Records:
+    return Records(
+        _read_summary(run / "summary.json"),
+        _read_rows(run / "results.csv", Result),
+        _read_rows(run / "costs.csv", Cost),
+        _read_rows(run / "curves.csv", CurvePoint),
+    )
+
+
+def _read_summary(path: Path) -> Summary:
+    if not path.is_file():
+        raise LptError(f"{path.parent} holds no results. Name a folder that `lpt run --out` made.")
+    stored = read_json(path, format=FORMAT)
+    variants = [
+        Variant(
+            **{
+                **variant,
+                "methods": [Method(**method) for method in variant["methods"]],
+                "downstream": [Downstream(**task) for task in variant["downstream"]],
+            }
+        )
+        for variant in stored["variants"]
+    ]
+    missing = [Missing(**job) for job in stored["missing"]]
+    return Summary(stored["title"], stored["model"], variants, missing)
+
+
+def _to_cell(value: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula.
+
+    Text that starts with an apostrophe gets another, so that reading can always drop one.
+    """
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@", "'")):
+        return "'" + value
+    return value
+
+
+_FROM_CELL: dict[str, Callable[[str], object]] = {
+    "str": lambda cell: cell.removeprefix("'"),
+    "int": int,
+    "int | None": lambda cell: int(cell) if cell else None,
+    "float": float,
+}
+
+Row = TypeVar("Row", Result, Cost, CurvePoint)
+
+
+def _write_rows(path: Path, row_type: type[Row], rows: Iterable[Row]) -> None:
+    columns = [column.name for column in fields(row_type)]
+    with replacing(path) as temporary, open(temporary, "w", encoding="utf-8", newline="") as file:
+        plain = csv.writer(file, lineterminator="\n")
+        quoted = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
+        plain.writerow(columns)
+        for row in rows:
+            cells = [_to_cell(getattr(row, column)) for column in columns]
+            # Older Pythons leave a carriage return unquoted, which would split the row.
+            (quoted if any("\r" in str(cell) for cell in cells) else plain).writerow(cells)
+
+
+def _read_rows(path: Path, row_type: type[Row]) -> list[Row]:
+    columns = fields(row_type)
+    header = [column.name for column in columns]
+    parsers: list[Any] = [_FROM_CELL[str(column.type)] for column in columns]
+    try:
+        with open(path, encoding="utf-8", newline="") as file:
+            lines = csv.reader(file)
+            if next(lines, None) != header:
+                raise ValueError(f"its first line is not {','.join(header)}")
+            return [
+                row_type(*(parse(cell) for parse, cell in zip(parsers, line, strict=True))) for line in lines
+            ]
+    except (OSError, ValueError, csv.Error) as error:
+        raise LptError(f"Can't read {path}: {error}. `lpt report` writes it again.") from error
