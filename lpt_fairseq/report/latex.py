@@ -82,7 +82,7 @@ def _cell(cell: Cell) -> str:
         text = rf"\textbf{{{text}}}"
     if cell.deviation:
         text += rf"{{\scriptsize$\,\pm${cell.deviation}}}"
-    return r"$\sim$" * cell.noise + text
+    return text + r"\rlap{$^\sim$}" * cell.noise
 
 
 def _escape(text: str) -> str:

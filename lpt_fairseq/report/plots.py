@@ -59,7 +59,8 @@ def training_curves(scores: Scores, points: list[CurvePoint]) -> Figure | None:
             updates = sorted(curve)
             # Replay adds updates, so every curve is stretched to the width of its step.
             progress = [position + update / max(updates[-1], 1) for update in updates]
-            look = _look(scores, method) | {"markevery": [-1] if updates else None, "linewidth": 1.3}
+            look = _look(scores, method) | {"linestyle": "-", "linewidth": 1.3}
+            look["markevery"] = [-1] if updates else None
             axes.plot(progress, [fmean(curve[update]) for update in updates], **look)
         axes.axvline(position, color=GREY, linewidth=0.8)
     axes.set_xticks(np.arange(len(steps)) + 0.5, [printable(step) for step in steps])
@@ -150,14 +151,14 @@ def _panels(count: int, height: float, sharey: bool = False) -> tuple[Figure, li
 def _look(scores: Scores, method: Method) -> dict[str, Any]:
     """A method looks the same in every plot."""
     if method.role == "task_specific":  # its points are separate models
-        return {"color": GREY, "marker": "x", "linestyle": ":"}
+        return {"color": GREY, "marker": "x", "linestyle": ""}
     number = scores.continual.index(method)
     return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
 
 
 def _name_ticks(axes: Axes, names: list[str]) -> None:
     slanted = sum(map(len, names)) > 22
-    style: dict[str, Any] = {"rotation": 25, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    style: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     axes.set_xticks(range(len(names)), [printable(name) for name in names], **style)
 
 
