@@ -119,6 +119,8 @@ def test_names_are_escaped_in_latex(odd_run):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex isn't installed")
 def test_the_latex_compiles(odd_run, tmp_path):
+    if subprocess.run(["kpsewhich", "booktabs.sty"], capture_output=True).returncode:
+        pytest.skip("booktabs isn't installed")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", odd_run / "report.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stdout
