@@ -1,0 +1,106 @@
+"""Files inside tar and zip archives, and the parts that workers read side by side."""
+
+import itertools
+import re
+import tarfile
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any
+
+from lpt_fairseq.corpora.text import DAMAGE, Reading, decompressed, open_binary
+from lpt_fairseq.errors import LptError
+
+PART_BYTES = 1 << 22
+MAX_PARTS = 64  # of one archive; the reader of each part walks the archive's whole listing
+
+_ARCHIVE = re.compile(r"\.(zip|tgz|tbz2?|txz|tar(\.\w+)?)$", re.IGNORECASE)
+_CLUTTER = re.compile(
+    r"\..+|__macosx|_success|thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE
+)
+
+
+def is_clutter(relative: PurePath) -> bool:
+    """Hidden files, and what systems and repositories leave beside the data."""
+    return any(_CLUTTER.fullmatch(part) for part in relative.parts if part != "..")
+
+
+@dataclass(frozen=True)
+class Part:
+    """A file, or the members of an archive that start within a range of its bytes."""
+
+    path: Path
+    start: int
+    stop: int
+
+    def files(self, reading: Reading) -> Iterator[tuple[str, Any]]:
+        """The name and the open binary file of each."""
+        with open_binary(self.path) as raw:
+            if not _ARCHIVE.search(self.path.name):
+                yield str(self.path), raw
+                return
+            members = self._zip_members if self.path.suffix.lower() == ".zip" else self._tar_members
+            place = "at its start or its end"
+            try:
+                for name, member in members(raw):
+                    if not is_clutter(PurePath(name)):
+                        yield f"{self.path}/{name}", member
+                    place = f"after {name}"
+            except DAMAGE as error:
+                message = f"{self.path} is cut off or damaged {place} ({error}). Fetch it again."
+                reading.broken("cut-off archives", message)
+
+    def _zip_members(self, raw: Any) -> Iterator[tuple[str, Any]]:
+        with zipfile.ZipFile(raw) as archive:
+            for member in sorted(archive.infolist(), key=lambda member: member.header_offset):
+                if self.start <= member.header_offset < self.stop and not member.is_dir():
+                    try:
+                        file = archive.open(member)
+                    except RuntimeError as error:  # a password, or a compression that Python lacks
+                        raise LptError(f"Can't read {self.path} ({error}). Unpack it first.") from None
+                    yield member.filename, file
+
+    def _tar_members(self, raw: Any) -> Iterator[tuple[str, Any]]:
+        content = decompressed(raw)
+        with tarfile.open(fileobj=content, mode="r:", tarinfo=_CheckedHeader) as archive:
+            for member in archive:
+                if member.offset >= self.stop and content is raw:
+                    return
+                if member.offset >= self.start and member.isfile():
+                    yield member.name, archive.extractfile(member)
+
+
+class _CheckedHeader(tarfile.TarInfo):
+    """tarfile takes a missing or damaged header for the end of the archive."""
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> "_CheckedHeader":
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":
+                raise
+            raise tarfile.ReadError(error) from None
+
+
+def parts(path: Path) -> list[Part]:
+    """Zip files and uncompressed tar files can be read from the middle; all others are one part."""
+    with open_binary(path) as raw:
+        size = path.stat().st_size
+        seekable = path.suffix.lower() in (".tar", ".zip") and decompressed(raw) is raw
+    count = min(size // PART_BYTES, MAX_PARTS)
+    if not (count > 1 and seekable and _is_whole(path)):  # damage is to be reported once, in its place
+        count = 1
+    bounds = [size * number // count for number in range(count + 1)]
+    return [Part(path, start, stop) for start, stop in itertools.pairwise(bounds)]
+
+
+def _is_whole(path: Path) -> bool:
+    if path.suffix.lower() == ".zip":
+        return zipfile.is_zipfile(path)
+    try:
+        with tarfile.open(path, "r:", tarinfo=_CheckedHeader) as archive:
+            return bool(archive.getmembers())
+    except DAMAGE:
+        return False

@@ -1,0 +1,113 @@
+"""JSON lines, and JSON arrays of any length, one value at a time."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from lpt_fairseq.corpora.text import HEAD_BYTES, MAX_CHARACTERS, TextFile, too_long
+from lpt_fairseq.errors import LptError
+
+_DECODER = json.JSONDecoder(strict=False)  # a raw tab in a string is a tab
+_NOT_SPACE = re.compile(r"\S")
+
+
+def looks_like_json(head: str) -> bool:
+    return bool(re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', head))
+
+
+def json_values(file: TextFile) -> Iterator[tuple[int, Any]]:
+    """Each value with its line: an array's items, or the objects that follow one another."""
+    start = re.match(r"\s*(\[|\{\s*[\r\n])", file.head)
+    return _Scanner(file).values() if start else _json_lines(file)
+
+
+def _too_deep(name: str, line: int) -> LptError:
+    return LptError(f"{name}, line {line} is nested too deeply: the limit is about 900 levels. Flatten it.")
+
+
+def _json_lines(file: TextFile) -> Iterator[tuple[int, Any]]:
+    for line in file:
+        if line.isspace():
+            continue
+        try:
+            value = _DECODER.decode(line)
+        except RecursionError:
+            raise _too_deep(file.name, file.line) from None
+        except ValueError as error:
+            cause = (
+                f"{error.msg}: column {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
+            )
+            file.reading.broken(
+                "broken lines",
+                f"{file.name}, line {file.line} is not JSON ({cause}): {line.strip()[:40]!r}. Repair it.",
+            )
+        else:
+            yield file.line, value
+
+
+class _Scanner:
+    """Reads values that span lines or share one, with little more than one of them in memory."""
+
+    def __init__(self, file: TextFile) -> None:
+        self.file, self.text, self.position, self.line = file, "", 0, 1
+
+    def values(self) -> Iterator[tuple[int, Any]]:
+        while self._peek():
+            if not self._take("["):
+                yield self.line, self._value()
+                continue
+            while not self._take("]"):
+                yield self.line, self._value()
+                if not self._take(",") and self._peek() != "]":
+                    raise self._broken(self.position, "Expecting ',' or ']'")
+
+    def _value(self) -> Any:
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self.text, self.position)
+            except RecursionError:
+                raise _too_deep(self.file.name, self.line) from None
+            except json.JSONDecodeError as error:
+                unfinished = error.msg.startswith("Unterminated") or error.pos > len(self.text) - 16
+                if not (unfinished and self._read_more()):
+                    raise self._broken(error.pos, error.msg) from None
+            except ValueError as error:  # a number of thousands of digits
+                raise self._broken(self.position, str(error)) from None
+            else:
+                self._advance(end)
+                return value
+
+    def _peek(self) -> str:
+        """The next character after any white space, or "" at the end."""
+        while not (found := _NOT_SPACE.search(self.text, self.position)):
+            self._advance(len(self.text))
+            if not self._read_more():
+                return ""
+        self._advance(found.start())
+        return found[0]
+
+    def _take(self, character: str) -> bool:
+        found = self._peek() == character
+        self.position += found
+        if found:
+            self._peek()
+        return found
+
+    def _advance(self, position: int) -> None:
+        self.line += self.text.count("\n", self.position, position)
+        self.position = position
+
+    def _read_more(self) -> bool:
+        held = len(self.text) - self.position
+        if held > MAX_CHARACTERS:
+            raise too_long(self.file.name, self.line, "record")
+        if more := self.file.read(min(max(held, HEAD_BYTES), MAX_CHARACTERS + 1 - held)):
+            self.text, self.position = self.text[self.position :] + more, 0
+        return bool(more)
+
+    def _broken(self, position: int, cause: str) -> LptError:
+        """Past a fault in an array, nothing tells where the next record starts: it can't be skipped."""
+        self._advance(position)
+        problem = f"is not JSON ({cause})" if position < len(self.text) else "is where the file is cut off"
+        return LptError(f"{self.file.name}, line {self.line} {problem}. Repair it.")
