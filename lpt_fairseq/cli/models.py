@@ -1,0 +1,82 @@
+"""`lpt import`, `lpt export` and `lpt predict`."""
+
+import argparse
+from pathlib import Path
+
+from lpt_fairseq.errors import LptError
+
+RUN_CHOICES = ("method", "step", "variant", "seed", "dataset", "finetune_seed")
+
+
+def add_commands(commands: argparse._SubParsersAction) -> None:
+    parser = commands.add_parser("import", help="turn a Hugging Face or fairseq model into a model folder")
+    parser.add_argument(
+        "model", metavar="MODEL", help="a hub name, a Hugging Face folder, or a fairseq folder or checkpoint"
+    )
+    parser.add_argument("folder", metavar="MODEL_DIR", type=Path, help="the model folder to write")
+    parser.set_defaults(run=_import)
+
+    parser = commands.add_parser("export", help="write a model as a Hugging Face folder")
+    _add_model_arguments(parser)
+    parser.add_argument("folder", metavar="HF_DIR", type=Path, help="the folder to write")
+    parser.set_defaults(run=_export)
+
+    parser = commands.add_parser("predict", help="label new text with a fine-tuned model")
+    _add_model_arguments(parser)
+    parser.add_argument("file", metavar="FILE", type=Path, help="a text a line, JSON lines or a table")
+    parser.add_argument("--text-field", metavar="NAME", help="the field or column that holds the text")
+    parser.add_argument(
+        "--out", metavar="PATH", type=Path, help="a .csv or .jsonl file to write (default: print JSON lines)"
+    )
+    parser.set_defaults(run=_predict)
+
+
+def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", type=Path, help="a run, a model folder or a checkpoint")
+    choice = parser.add_argument_group("choosing one of a run's models")
+    choice.add_argument("--method", metavar="NAME", help="needed when the run has several")
+    choice.add_argument("--step", metavar="NAME", help="the model after this step (default: the last)")
+    choice.add_argument("--variant", metavar="NAME", help="a sweep point, as results.csv spells it")
+    choice.add_argument("--seed", metavar="N", type=int, help="a pretraining seed")
+    choice.add_argument("--dataset", metavar="NAME", help="the model fine-tuned on this downstream set")
+    choice.add_argument("--finetune-seed", metavar="N", type=int, help="with --dataset (default: the first)")
+
+
+def _checkpoint(args: argparse.Namespace) -> Path:
+    choices = {name: getattr(args, name) for name in RUN_CHOICES if getattr(args, name) is not None}
+    if (args.model / "jobs").is_dir():
+        from lpt_fairseq.experiment.results import find_checkpoint
+
+        return find_checkpoint(args.model, **choices)
+    if choices:
+        flag = "--" + next(iter(choices)).replace("_", "-")
+        raise LptError(f"{flag} chooses among the models of a run, but {args.model} is not a run folder.")
+    return args.model
+
+
+def _import(args: argparse.Namespace) -> None:
+    from lpt_fairseq.models.convert.source import locate
+
+    source = locate(args.model)  # a wrong name fails before torch is imported
+    from lpt_fairseq.models.convert.importing import import_model
+
+    description = import_model(source, args.folder)
+    sizes = description.sizes
+    print(
+        f"Wrote {args.folder}: {sizes.layers} layers, width {sizes.width}, "
+        f"{description.vocabulary_size:,} tokens, {sizes.positions} positions."
+    )
+
+
+def _export(args: argparse.Namespace) -> None:
+    checkpoint = _checkpoint(args)
+    from lpt_fairseq.models.convert.exporting import export_model
+
+    print(f"Wrote {args.folder}: a {export_model(checkpoint, args.folder)} with its tokenizer.")
+
+
+def _predict(args: argparse.Namespace) -> None:
+    checkpoint = _checkpoint(args)
+    from lpt_fairseq.tasks.downstream.predict import predict_file
+
+    predict_file(checkpoint, args.file, args.out, args.text_field)

@@ -1,0 +1,78 @@
+"""Hugging Face's config.json, to and from `Sizes`."""
+
+from pathlib import Path
+from typing import Any
+
+from lpt_fairseq.data.vocabulary import PAD
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.models.convert.weights import FAMILIES, Family
+from lpt_fairseq.models.description import Description, Sizes
+
+ACTIVATIONS = {
+    "gelu": "gelu",
+    "gelu_python": "gelu",
+    "gelu_new": "gelu_accurate",
+    "gelu_fast": "gelu_accurate",
+    "gelu_pytorch_tanh": "gelu_accurate",
+    "relu": "relu",
+}
+SIZE_KEYS = {
+    "layers": "num_hidden_layers",
+    "width": "hidden_size",
+    "ffn_width": "intermediate_size",
+    "heads": "num_attention_heads",
+    "positions": "max_position_embeddings",
+}
+PLAIN_ENCODER = {"position_embedding_type": "absolute", "is_decoder": False, "add_cross_attention": False}
+# These describe the file that was imported, or a head that it once had.
+STALE_KEYS = ("_name_or_path", "transformers_version", "torch_dtype", "dtype", "id2label", "label2id")
+
+
+def model_type(config: dict[str, Any], folder: Path) -> str:
+    kind = config.get("model_type", "bert")  # the first BERTs were saved before the key existed
+    if not isinstance(kind, str) or kind not in FAMILIES:
+        raise LptError(f"{folder} holds a {kind!r} model. The supported types are {', '.join(FAMILIES)}.")
+    return kind
+
+
+def read_sizes(config: dict[str, Any], family: Family, folder: Path) -> Sizes:
+    where = folder / "config.json"
+    for key, usual in PLAIN_ENCODER.items():
+        if config.get(key, usual) != usual:
+            raise LptError(f"{where} sets {key} to {config[key]!r}. Only {usual!r} is supported.")
+    for key in SIZE_KEYS.values():
+        if not isinstance(config.get(key), int) or config[key] < 1:
+            raise LptError(f"{where} needs {key}, a positive whole number.")
+    name = config.get("hidden_act", "gelu")
+    activation = ACTIVATIONS.get(str(name))
+    if activation is None or not _head_agrees(family, activation):
+        raise LptError(f"{where}: hidden_act {name!r} is not supported for {family.class_prefix} models.")
+    shape = {ours: config[key] for ours, key in SIZE_KEYS.items()}
+    shape["positions"] -= family.first_position(config.get("pad_token_id", PAD))
+    return Sizes(**shape, norm_eps=float(config.get("layer_norm_eps", 1e-12)), activation=activation)
+
+
+def original_config(description: Description, ids: list[int]) -> dict[str, Any]:
+    """The config that was imported, or else a RoBERTa's. `ids` are Hugging Face's bos, pad and eos."""
+    if "config" in description.origin:
+        return {key: value for key, value in description.origin["config"].items() if key not in STALE_KEYS}
+    sizes, family = description.sizes, FAMILIES["roberta"]
+    if not _head_agrees(family, sizes.activation):
+        raise LptError(f"Hugging Face's RoBERTa can't hold a model whose activation is {sizes.activation}.")
+    bos, pad, eos = ids
+    return {key: getattr(sizes, ours) for ours, key in SIZE_KEYS.items()} | {
+        "model_type": "roberta",
+        "max_position_embeddings": sizes.positions + family.first_position(pad),
+        "vocab_size": description.vocabulary_size,
+        "type_vocab_size": 1,
+        "layer_norm_eps": sizes.norm_eps,
+        "hidden_act": "gelu",
+        "bos_token_id": bos,
+        "pad_token_id": pad,
+        "eos_token_id": eos,
+    }
+
+
+def _head_agrees(family: Family, activation: str) -> bool:
+    """fairseq's LM head has the layers' activation, as BERT's does. RoBERTa's always has GELU."""
+    return family.body == "bert" or activation == "gelu"

@@ -1,0 +1,93 @@
+"""Reading a fairseq RoBERTa: a hub folder, a save directory, or one checkpoint."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from tokenizers import models
+
+from lpt_fairseq.data.stream import tokenizer_files
+from lpt_fairseq.data.tokenizers import (
+    load_tokenizer,
+    write_huggingface_tokenizer,
+    write_sentencepiece_tokenizer,
+)
+from lpt_fairseq.data.vocabulary import BOS, EOS, PAD, UNK, Vocabulary
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.models.checkpoint import Weights, read_checkpoint
+from lpt_fairseq.models.convert.source import download, read_settings
+from lpt_fairseq.models.convert.tokenizer_in import byte_level_tokenizer
+from lpt_fairseq.models.description import Description
+
+CHECKPOINTS = ("model.pt", "checkpoint_best.pt", "checkpoint_last.pt")
+SENTENCEPIECE_NAMES = ("*.model",)
+FASTBPE_NAMES = ("bpe.codes", "codes", "code")
+GPT2 = "openai-community/gpt2"
+
+
+def read_fairseq(path: Path, scratch: Path) -> tuple[Description, Weights]:
+    """The model, with its tokenizer inside its description. `scratch` is an empty folder to work in."""
+    checkpoint = path if path.is_file() else _first(path, CHECKPOINTS)
+    if checkpoint is None:
+        raise LptError(
+            f"{path} holds no model: neither Hugging Face's config.json, nor one of {', '.join(CHECKPOINTS)}."
+        )
+    description, weights = read_checkpoint(checkpoint)
+    folder = checkpoint.parent
+    if "dict.txt" not in description.files:
+        raise LptError(f"{checkpoint} has no dict.txt beside it. Copy it there from the model's data-bin.")
+    description.write_files(scratch)
+    vocabulary = Vocabulary.read(scratch / "dict.txt")
+    if len(vocabulary) != description.vocabulary_size:
+        raise LptError(
+            f"{folder / 'dict.txt'} gives {len(vocabulary)} tokens, but {checkpoint.name} embeds "
+            f"{description.vocabulary_size}. Use the dictionary that the model was trained with."
+        )
+    if len(description.files) == 1:
+        _find_tokenizer(folder, scratch, vocabulary)
+    load_tokenizer(scratch)  # a damaged tokenizer should fail now, not when a corpus is prepared
+    return replace(description, files=tokenizer_files(scratch)), weights
+
+
+def _find_tokenizer(folder: Path, out: Path, vocabulary: Vocabulary) -> None:
+    """A fairseq checkpoint doesn't name its tokenizer, whose files go by many names."""
+    if pieces := _first(folder, SENTENCEPIECE_NAMES):
+        write_sentencepiece_tokenizer(out, pieces, out / "dict.txt")
+    elif codes := _first(folder, FASTBPE_NAMES):
+        shutil.copyfile(codes, out / "bpecodes")
+    elif sum(symbol.isdecimal() for symbol in vocabulary.symbols) > len(vocabulary) / 2:
+        _write_gpt2_tokenizer(folder, out, vocabulary)
+    else:
+        raise LptError(
+            f"{folder} holds no tokenizer. Put it beside dict.txt: sentencepiece.bpe.model for "
+            "sentencepiece, bpecodes for fastBPE, or encoder.json and vocab.bpe for GPT-2 BPE."
+        )
+
+
+def _write_gpt2_tokenizer(folder: Path, out: Path, vocabulary: Vocabulary) -> None:
+    """fairseq spells a token as its GPT-2 id. Here the tokenizer gives fairseq's indices directly."""
+    encoder, merges = folder / "encoder.json", folder / "vocab.bpe"
+    if not (encoder.exists() and merges.exists()):
+        cached = download(GPT2, only=("vocab.json", "merges.txt"))
+        encoder, merges = cached / "vocab.json", cached / "merges.txt"
+    spelling = {str(id): token for token, id in read_settings(encoder).items()}
+    if absent := spelling.keys() - set(vocabulary.symbols):
+        raise LptError(
+            f"{folder / 'dict.txt'} lacks {len(absent)} of the {len(spelling)} ids of its GPT-2 BPE. If the "
+            "model has a BPE of its own, put that encoder.json and vocab.bpe beside it. A dictionary that "
+            "covers only part of its BPE is not supported."
+        )
+    ids = {spelling.get(symbol, symbol): index for index, symbol in enumerate(vocabulary.symbols)}
+    try:
+        tokenizer = byte_level_tokenizer(models.BPE(ids, models.BPE.read_file(str(encoder), str(merges))[1]))
+    except Exception as error:  # `tokenizers` raises nothing narrower
+        raise LptError(f"{merges} doesn't fit {encoder}: {error}") from error
+    special_ids = {"bos": BOS, "pad": PAD, "eos": EOS, "unk": UNK, "mask": vocabulary.mask}
+    tokenizer.add_special_tokens([vocabulary.symbols[id] for id in special_ids.values()])
+    write_huggingface_tokenizer(out, tokenizer, special_ids, len(vocabulary))
+    vocabulary.write(out / "dict.txt")  # as it was spelled, so that the user's data-bins still match
+
+
+def _first(folder: Path, patterns: tuple[str, ...]) -> Path | None:
+    found = (path for pattern in patterns for path in sorted(folder.glob(pattern)))
+    return next((path for path in found if path.is_file()), None)

@@ -1,0 +1,108 @@
+"""Reading a Hugging Face folder that holds a RoBERTa, XLM-R or BERT masked LM."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from lpt_fairseq.data.tokenizers import fairseq_order, write_huggingface_tokenizer
+from lpt_fairseq.data.vocabulary import PAD, Vocabulary
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.models.checkpoint import Weights
+from lpt_fairseq.models.convert.config import model_type, read_sizes
+from lpt_fairseq.models.convert.describe import describe
+from lpt_fairseq.models.convert.source import TOKENIZER_FILES, read_settings
+from lpt_fairseq.models.convert.tokenizer_in import read_tokenizer
+from lpt_fairseq.models.convert.weights import FAMILIES, Family, check_complete, to_fairseq
+from lpt_fairseq.models.description import Description
+
+OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
+
+
+def read_huggingface(folder: Path, scratch: Path) -> tuple[Description, Weights]:
+    """The model in fairseq's form. Its dictionary and tokenizer are written into `scratch`."""
+    config = read_settings(folder / "config.json")
+    kind = model_type(config, folder)
+    family = FAMILIES[kind]
+    sizes = read_sizes(config, family, folder)
+    theirs = _read_weights(folder, family)
+    check_complete(theirs, family, config, folder)
+
+    rows = len(theirs[family.embedding("word")])
+    order = _write_tokenizer(folder, scratch, rows)
+    weights, spare = to_fairseq(theirs, family, sizes.layers, order, config.get("pad_token_id", PAD))
+    origin: dict[str, Any] = {
+        "config": config | {"model_type": kind},
+        "spare": spare,
+        "tokenizer": {
+            name: torch.from_numpy(np.fromfile(folder / name, dtype=np.uint8))
+            for name in TOKENIZER_FILES
+            if (folder / name).exists()
+        },
+    }
+    return describe(sizes, scratch, origin), weights
+
+
+def _write_tokenizer(folder: Path, out: Path, rows: int) -> list[int]:
+    """Returns the Hugging Face id at each fairseq index."""
+    if (folder / "bpe.codes").exists() and (folder / "vocab.txt").exists():
+        # BERTweet and its kin keep fairseq's own files, under other names.
+        size = len(Vocabulary.read(folder / "vocab.txt"))
+        if size != rows:
+            raise LptError(f"{folder}: vocab.txt gives {size} tokens, but the model has {rows}.")
+        shutil.copyfile(folder / "vocab.txt", out / "dict.txt")
+        shutil.copyfile(folder / "bpe.codes", out / "bpecodes")
+        return list(range(rows))
+    tokenizer, special_ids = read_tokenizer(folder)
+    size = max(tokenizer.get_vocab().values()) + 1
+    if size > rows:
+        raise LptError(
+            f"{folder}: the tokenizer has {size} tokens, but the model embeds only {rows}. "
+            "After adding tokens, call resize_token_embeddings and save the model again."
+        )
+    write_huggingface_tokenizer(out, tokenizer, special_ids, rows)
+    return list(fairseq_order(special_ids, rows))
+
+
+def _read_weights(folder: Path, family: Family) -> Weights:
+    weights = {}
+    for path in _weight_files(folder):
+        for name, tensor in _load(path).items():
+            for old, new in OLD_NAMES.items():
+                name = name.replace(old, new)
+            weights[name] = tensor.float()
+    # Of two tied tensors, a file may hold either.
+    for name, twin in (
+        (f"{family.lm_head}.bias", f"{family.lm_head}.decoder.bias"),
+        (family.embedding("word"), f"{family.lm_head}.decoder.weight"),
+    ):
+        if twin in weights:
+            weights.setdefault(name, weights[twin])
+    return weights
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    for name in ("model.safetensors", "pytorch_model.bin"):
+        if (folder / name).exists():
+            return [folder / name]
+        if shards := read_settings(folder / f"{name}.index.json").get("weight_map"):
+            return sorted({folder / Path(shard).name for shard in shards.values()})
+    raise LptError(
+        f"{folder} holds neither model.safetensors nor pytorch_model.bin. Save the model from PyTorch."
+    )
+
+
+def _load(path: Path) -> Weights:
+    try:
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        weights = torch.load(path, map_location="cpu", weights_only=True)
+        return {name: value for name, value in weights.items() if isinstance(value, torch.Tensor)}
+    except Exception as error:  # a damaged pickle can raise anything
+        raise LptError(
+            f"Can't read {path} ({type(error).__name__}): it is missing, cut off, a Git LFS pointer, or "
+            "holds code besides tensors, which is never run. Download or save it again."
+        ) from error

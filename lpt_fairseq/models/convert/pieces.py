@@ -1,0 +1,68 @@
+"""A sentencepiece model as a `tokenizers` tokenizer, which is what Hugging Face folders hold."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from sentencepiece import sentencepiece_model_pb2 as proto
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
+
+from lpt_fairseq.data.vocabulary import UNK
+from lpt_fairseq.errors import LptError
+
+NEVER = -1e4  # the log-probability of a symbol that is no piece, such as fairseq's padding words
+
+
+def xlm_roberta_symbols(path: Path) -> list[str]:
+    """XLM-R's ids: fairseq's four special tokens replace sentencepiece's three."""
+    pieces = [piece.piece for piece in _read(path).pieces[3:]]
+    return ["<s>", "<pad>", "</s>", "<unk>", *pieces, "<mask>"]
+
+
+def sentencepiece_tokenizer(path: Path, symbols: Sequence[str]) -> Tokenizer:
+    """Splits text as the model at `path` does, and gives each piece its index in `symbols`."""
+    model = _read(path)
+    scores = {piece.piece: piece.score for piece in model.pieces if piece.type == piece.NORMAL}
+    fallback = model.trainer_spec.byte_fallback
+    if model.trainer_spec.model_type == model.trainer_spec.UNIGRAM:
+        vocabulary = [(symbol, scores.get(symbol, NEVER)) for symbol in symbols]
+        tokenizer = Tokenizer(models.Unigram(vocabulary, UNK, fallback))
+    elif model.trainer_spec.model_type == model.trainer_spec.BPE:
+        ids = {symbol: id for id, symbol in enumerate(symbols)}
+        merges = _merges({piece: score for piece, score in scores.items() if piece in ids})
+        tokenizer = Tokenizer(
+            models.BPE(ids, merges, unk_token=symbols[UNK], fuse_unk=True, byte_fallback=fallback)
+        )
+    else:
+        raise LptError(f"{path} is neither a unigram nor a BPE model, so it can't be converted.")
+
+    tokenizer.normalizer = _normalizer(model.normalizer_spec)
+    scheme = "always" if model.normalizer_spec.add_dummy_prefix else "never"
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme)
+    tokenizer.decoder = decoders.Sequence(
+        [decoders.Metaspace(prepend_scheme=scheme), decoders.ByteFallback()]
+    )
+    whole = {piece.piece for piece in model.pieces if piece.type == piece.USER_DEFINED}
+    tokenizer.add_tokens([symbol for symbol in symbols if symbol in whole])
+    return tokenizer
+
+
+def _normalizer(spec: Any) -> normalizers.Normalizer:
+    steps = [normalizers.Precompiled(spec.precompiled_charsmap)] if spec.precompiled_charsmap else []
+    if spec.remove_extra_whitespaces:
+        steps += [normalizers.Replace(Regex(" {2,}"), " "), normalizers.Strip()]
+    return normalizers.Sequence(steps)
+
+
+def _merges(scores: dict[str, float]) -> list[tuple[str, str]]:
+    """sentencepiece joins whichever two neighbours make the piece with the highest score."""
+    return [
+        (piece[:cut], piece[cut:])
+        for piece in sorted(scores, key=lambda piece: -scores[piece])
+        for cut in range(1, len(piece))
+        if piece[:cut] in scores and piece[cut:] in scores
+    ]
+
+
+def _read(path: Path) -> Any:
+    return proto.ModelProto.FromString(path.read_bytes())

@@ -1,0 +1,97 @@
+"""Finding a model's files, on disk or on the Hugging Face hub. Imports no torch."""
+
+import json
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+from lpt_fairseq.errors import LptError
+
+logger = logging.getLogger(__name__)
+
+HUB_TIMEOUT = 10  # seconds
+HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.txt",
+    "vocab.json",
+    "merges.txt",
+    "sentencepiece.bpe.model",
+    "bpe.codes",
+)
+
+
+class HubError(LptError):
+    """The hub can't be reached, or doesn't serve this model."""
+
+
+def locate(name_or_path: str | Path) -> Path:
+    """The local folder or checkpoint of a model, downloaded first if it is a hub name."""
+    path = Path(name_or_path).expanduser()
+    if path.exists():
+        return path
+    name = str(name_or_path)
+    if not HUB_NAME.fullmatch(name) or path.suffix == ".pt":
+        raise LptError(f"{name}: no such model folder or checkpoint.")
+    return download(name)
+
+
+def download(name: str, only: tuple[str, ...] = ()) -> Path:
+    """The cached folder of a hub model: its config, tokenizer and weights, or `only` some files."""
+    import huggingface_hub as hub
+
+    try:
+        # Asked first because it fails at once, where a download retries for minutes.
+        info = hub.model_info(name, timeout=HUB_TIMEOUT)
+        wanted = only or _needed([file.rfilename for file in info.siblings or []])
+        paths = [hub.hf_hub_download(name, file) for file in wanted]
+    except Exception as error:  # the HTTP library, and so its errors, changes with the hub's version
+        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        folder = _cached(name, only)
+        if folder is None:
+            raise HubError(
+                f"{name} is not a folder here, and the Hugging Face hub didn't serve it ({cause}). "
+                "Check the name and the connection, or download the model and give its folder."
+            ) from error
+        logger.warning("The hub didn't serve %s (%s): using the cached copy.", name, cause)
+        return folder
+    if not paths:
+        raise HubError(f"{name} on the Hugging Face hub holds no model.")
+    return Path(paths[0]).parent
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """One of a Hugging Face folder's JSON files, most of which are optional."""
+    if not path.exists():
+        return {}
+    try:
+        settings = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise LptError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(settings, dict):
+        raise LptError(f"{path} should hold a JSON object.")
+    return settings
+
+
+def _needed(files: list[str]) -> tuple[str, ...]:
+    """The weights come last, so that a cache that has them has all the rest."""
+    safe = [f for f in files if re.fullmatch(r"model[-\w]*\.safetensors(\.index\.json)?", f)]
+    pickled = [f for f in files if re.fullmatch(r"pytorch_model[-\w]*\.bin(\.index\.json)?", f)]
+    small = [f for f in files if f in ("config.json", *TOKENIZER_FILES)]
+    return (*small, *(safe or pickled))
+
+
+def _cached(name: str, only: tuple[str, ...]) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    found = try_to_load_from_cache(name, only[0] if only else "config.json")
+    if not isinstance(found, str):
+        return None
+    folder = Path(found).parent
+    if only:
+        return folder if all((folder / file).exists() for file in only) else None
+    return folder if any(folder.glob("*.safetensors")) or any(folder.glob("*.bin")) else None

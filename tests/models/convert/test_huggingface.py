@@ -1,0 +1,174 @@
+import json
+import os
+
+import pytest
+import safetensors.torch
+import torch
+import transformers
+
+from lpt_fairseq.cli import main
+from lpt_fairseq.data.tokenizers import load_tokenizer
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.models.checkpoint import read_checkpoint
+from lpt_fairseq.models.convert.exporting import export_model
+from lpt_fairseq.models.convert.importing import import_model
+from tests.models.convert.samples import TEXTS, WRITERS, edit_config, logit_difference, save_model
+
+
+@pytest.fixture
+def folders(tmp_path):
+    return tmp_path / "original", tmp_path / "ours", tmp_path / "exported"
+
+
+def assert_round_trip(original, ours, exported, texts=TEXTS):
+    import_model(original, ours)
+    assert logit_difference(ours, original, texts) < 1e-4
+    export_model(ours / "model.pt", exported)
+    assert logit_difference(ours, exported, texts) < 1e-4
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_ids_and_logits_equal_transformers_after_import_and_after_export(folders, kind):
+    original, _, exported = folders
+    model = save_model(original, kind)
+    assert_round_trip(*folders)
+    assert type(transformers.AutoModelForMaskedLM.from_pretrained(exported)) is type(model)
+
+
+@pytest.mark.parametrize("activation", ["gelu_new", "relu"])
+def test_bert_keeps_its_activation_and_epsilon(folders, activation):
+    save_model(folders[0], "bert", hidden_act=activation, layer_norm_eps=0.01)
+    assert_round_trip(*folders)
+
+
+def test_export_restores_every_tensor_from_the_checkpoint_alone(folders, tmp_path):
+    original, ours, exported = folders
+    model = save_model(original, "bert", transformers.AutoModelForPreTraining)
+    import_model(original, ours)
+    (ours / "model.pt").rename(tmp_path / "alone.pt")
+    export_model(tmp_path / "alone.pt", exported)
+    restored = transformers.AutoModelForPreTraining.from_pretrained(exported)
+    torch.testing.assert_close(restored.state_dict(), model.state_dict(), atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["bert", "roberta"])
+def test_added_tokens_and_spare_rows_survive_both_ways(folders, kind):
+    original, ours, exported = folders
+    model = save_model(original, kind)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(original)
+    tokenizer.add_tokens(["perovskite", "solid oxide"])
+    model.resize_token_embeddings(len(tokenizer) + 3, mean_resizing=False)
+    model.save_pretrained(original)
+    tokenizer.save_pretrained(original)
+    assert_round_trip(*folders, texts=["a perovskite in a solid oxide cell", "hi"])
+    assert len(load_tokenizer(ours).encode(["solid oxide"])[0]) == 1
+    assert transformers.AutoTokenizer.from_pretrained(exported).get_vocab() == tokenizer.get_vocab()
+
+
+def test_added_tokens_json_and_casing_are_honoured_without_tokenizer_json(folders):
+    original = folders[0]
+    save_model(original, "bert", vocab_size=63)
+    (original / "added_tokens.json").write_text(json.dumps({"perovskite": 62}))
+    (original / "tokenizer_config.json").write_text(json.dumps({"do_lower_case": False}))
+    assert_round_trip(*folders, texts=["The perovskite", "hi"])
+
+
+def save_sharded(model, folder):
+    model.save_pretrained(folder, max_shard_size="4KB")
+    assert len(list(folder.glob("*.safetensors"))) > 1
+
+
+def save_with_old_names(model, folder):
+    weights = {
+        name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): tensor
+        for name, tensor in model.state_dict().items()
+    }
+    torch.save(weights, folder / "pytorch_model.bin")
+
+
+@pytest.mark.parametrize("save", [save_sharded, save_with_old_names])
+def test_every_way_of_saving_gives_the_same_weights(folders, save):
+    original, ours, again = folders
+    model = save_model(original, "bert")
+    import_model(original, ours)
+    (original / "model.safetensors").unlink()
+    save(model, original)
+    import_model(original, again)
+    torch.testing.assert_close(read_checkpoint(again)[1], read_checkpoint(ours)[1], atol=0, rtol=0)
+
+
+def test_a_pickle_that_holds_code_is_refused_and_not_run(folders, tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    original, ours, _ = folders
+    save_model(original, "bert")
+    (original / "model.safetensors").unlink()
+    torch.save({"weight": MakesAFolder()}, original / "pytorch_model.bin")
+    with pytest.raises(LptError, match="never run"):
+        import_model(original, ours)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"auto": transformers.AutoModel}, "no masked-LM head"),
+        ({"auto": transformers.AutoModelForSequenceClassification}, "no masked-LM head"),
+        ({"tie_word_embeddings": False}, "Only tied"),
+        ({"vocab_size": 50}, "resize_token_embeddings"),
+        ({"hidden_act": "silu"}, "hidden_act"),
+    ],
+)
+def test_a_model_that_would_come_out_wrong_is_refused(folders, settings, message):
+    original, ours, _ = folders
+    save_model(original, "bert", **settings)
+    with pytest.raises(LptError, match=message):
+        import_model(original, ours)
+    assert not ours.exists()
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: edit_config(folder, model_type="gpt2"), "'gpt2' model"),
+        (lambda folder: edit_config(folder, position_embedding_type="relative_key"), "relative_key"),
+        (lambda folder: edit_config(folder, num_hidden_layers=1), "more layers"),
+        (lambda folder: edit_config(folder, num_hidden_layers=3), "lacks the weight"),
+        (lambda folder: edit_config(folder, max_position_embeddings=512), "config.json implies"),
+        (lambda folder: (folder / "config.json").write_text("{"), "not valid JSON"),
+        (lambda folder: (folder / "vocab.txt").unlink(), "no tokenizer"),
+        (lambda folder: (folder / "tokenizer.json").write_text("{}"), "damaged"),
+        (lambda folder: os.truncate(folder / "model.safetensors", 100), "cut off"),
+    ],
+)
+def test_a_damaged_folder_is_refused_with_the_cause(folders, damage, message):
+    original, ours, _ = folders
+    save_model(original, "bert")
+    damage(original)
+    with pytest.raises(LptError, match=message):
+        import_model(original, ours)
+
+
+def test_export_replaces_its_own_folder_and_no_other(folders, capsys):
+    original, ours, exported = folders
+    save_model(original, "bert")
+    assert main(["import", str(original), str(ours)]) == 0
+    for _ in range(2):
+        assert main(["export", str(ours), str(exported)]) == 0
+
+    safetensors.torch.save_file({"tuned": torch.ones(1)}, exported / "model.safetensors")
+    for folder in (original, exported):
+        before = {path: path.read_bytes() for path in folder.iterdir()}
+        assert main(["export", str(ours), str(folder)]) == 1
+        assert "Name a new or empty folder" in capsys.readouterr().err
+        assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    "name", ["FacebookAI/roberta-base", "google-bert/bert-base-uncased", "FacebookAI/xlm-roberta-base"]
+)
+def test_published_models_round_trip(folders, name):
+    assert_round_trip(name, *folders[1:], texts=[*TEXTS, "Größe: 5 µm, 東京 🙂"])
