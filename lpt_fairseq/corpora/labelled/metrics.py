@@ -1,0 +1,61 @@
+"""Scores from 0 to 100, by scikit-learn and seqeval. A label that a model doesn't know is a miss."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from seqeval.metrics import f1_score as entity_f1_score
+from sklearn.metrics import f1_score, label_ranking_average_precision_score
+
+from lpt_fairseq.corpora.labelled.kinds import Example
+
+# What a model says of one example: the index of a label (one a word, for tagging), or, for multilabel,
+# a score for each label.
+Output = Sequence[int] | Sequence[float]
+
+_AS_IOBES = {"L": "E", "U": "S"}  # seqeval doesn't know BILOU's letters
+
+
+def score(
+    kind: str, labels: Sequence[str], examples: Sequence[Example], outputs: Sequence[Output]
+) -> dict[str, float]:
+    gold = [example.labels for example in examples]
+    if kind == "multilabel":
+        return {"lrap": 100 * _lrap(labels, gold, outputs)}
+    predicted = [[labels[int(index)] for index in output] for output in outputs]
+    if kind == "tagging":
+        f1, pair = entity_f1_score, (_iobes(gold), _iobes(predicted))
+    else:
+        f1, pair = f1_score, ([row[0] for row in gold], [row[0] for row in predicted])
+    return {
+        f"{average}_f1": 100 * float(np.nan_to_num(f1(*pair, average=average, zero_division=0)))
+        for average in ("macro", "micro")
+    }
+
+
+def baseline(
+    kind: str, labels: Sequence[str], train: Sequence[Example], test: Sequence[Example]
+) -> tuple[str, dict[str, float]]:
+    """The name and test scores of a model that knows only how often each label occurs in train."""
+    counter = Counter(label for example in train for label in example.labels)
+    counts = [counter[label] for label in labels]
+    if kind == "multilabel":
+        return "label frequency", score(kind, labels, test, [counts] * len(test))
+    commonest = counts.index(max(counts))
+    return "majority", score(kind, labels, test, [[commonest] * len(example.labels) for example in test])
+
+
+def _iobes(sentences: Sequence[Sequence[str]]) -> list[list[str]]:
+    return [[_AS_IOBES.get(tag[0], tag[0]) + tag[1:] for tag in tags] for tags in sentences]
+
+
+def _lrap(labels: Sequence[str], gold: Sequence[Sequence[str]], outputs: Sequence[Output]) -> float:
+    unknown = sorted({label for row in gold for label in row} - set(labels))
+    column = {label: index for index, label in enumerate([*labels, *unknown])}
+    truth = np.zeros((len(gold), len(column)), dtype=bool)
+    for index, row in enumerate(gold):
+        truth[index, [column[label] for label in row]] = True
+    known = np.asarray(outputs, dtype=np.float64)
+    scores = np.pad(known, [(0, 0), (0, len(unknown))], constant_values=known.min() - 1)
+    labelled = truth.any(axis=1)  # scikit-learn would give the others full marks
+    return float(label_ranking_average_precision_score(truth[labelled], scores[labelled]))

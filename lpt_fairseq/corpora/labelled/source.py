@@ -1,0 +1,137 @@
+"""Where a labelled set is, and which of its files belong to which split."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from lpt_fairseq.corpora.archives import is_clutter
+from lpt_fairseq.corpora.labelled.kinds import SPLITS, check_metric
+from lpt_fairseq.corpora.text import open_text
+from lpt_fairseq.errors import LptError, nearest
+
+FORMATS = ("json", "jsonl", "csv", "tsv", "parquet", "conll", "rct", "brat")
+ONLY_FOR = {"conll": "tagging", "rct": "classification", "brat": "classification"}
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("dev", "devel", "development", "val", "valid", "validation", "testa"), "dev"),
+    **dict.fromkeys(("test", "testing", "testb"), "test"),
+}
+RELATION_LISTS = "sfex"  # the synthesis corpus also lists other splits, for its entities
+_SHARD = re.compile(r"-\d+-of-\d+")
+
+
+@dataclass(frozen=True)
+class LabelledSource:
+    path: str | Path
+    kind: str
+    format: str | None = None
+    text_field: str | None = None
+    label_field: str | None = None
+    label_separator: str | None = None
+    train_size: int | None = None
+
+    def check(self) -> None:
+        check_metric(self.kind)
+        if self.format not in (None, *FORMATS):
+            raise LptError(
+                f"Unknown format {self.format!r} for a labelled set.{nearest(str(self.format), FORMATS)} "
+                f"Use: {', '.join(FORMATS)}."
+            )
+        for key in ("text_field", "label_field", "label_separator"):
+            value = getattr(self, key)
+            if value is not None and not (value and isinstance(value, str)):
+                raise LptError(f"{key} should be text in quotes, not {value!r}.")
+        if self.train_size is not None and (type(self.train_size) is not int or self.train_size < 2):
+            raise LptError(f"train_size should be a whole number of at least 2, not {self.train_size!r}.")
+        if not Path(self.path).exists():
+            raise LptError(f"{self.path}: no such file or folder. Check the labelled set's path.")
+        format = "brat" if self.is_brat() else self.format
+        if format in ONLY_FOR and ONLY_FOR[format] != self.kind:
+            raise LptError(f"{self.path} is in {format} format, which needs kind: {ONLY_FOR[format]}.")
+
+    def is_brat(self) -> bool:
+        if self.format is not None:
+            return self.format == "brat"
+        return Path(self.path).is_dir() and bool(_annotations(Path(self.path)))
+
+    def splits(self) -> dict[str, list[Path]]:
+        """The files of each split that has any. One undivided file, or brat folder, is all "train"."""
+        self.check()
+        path = Path(self.path)
+        if self.is_brat():
+            return _brat_splits(path)
+        return _named_splits(path) if path.is_dir() else {"train": [path]}
+
+    def files(self) -> list[Path]:
+        """Every file that the examples and their splits come from."""
+        files = [file for split in self.splits().values() for file in split]
+        if self.is_brat():
+            files += [file.with_suffix(".txt") for file in files] + _split_lists(Path(self.path))
+        return files
+
+
+def _split_of(name: str) -> str | None:
+    named = [SPLIT_NAMES[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_NAMES]
+    return named[-1] if named else None
+
+
+def _by_split(paths: list[Path], folder: Path) -> dict[str, list[Path]]:
+    splits = {split: [path for path in paths if _split_of(path.name) == split] for split in SPLITS}
+    for split, files in splits.items():
+        if len({_SHARD.sub("", file.name) for file in files}) > 1:
+            names = " and ".join(file.name for file in files[:2])
+            raise LptError(f"{folder}: both {names} look like the {split} split. Move or rename one.")
+    if not splits["train"]:
+        raise LptError(
+            f"{folder} has no train file. Name the files train, dev and test (as in train.jsonl), "
+            "or give the path of one file to have it split."
+        )
+    if splits["dev"] and not splits["test"]:
+        raise LptError(
+            f"{folder} has no test split. Rename {splits['dev'][0].name} to test, and dev will be "
+            "carved from train."
+        )
+    return {split: files for split, files in splits.items() if files}
+
+
+def _named_splits(folder: Path) -> dict[str, list[Path]]:
+    files = [path for path in sorted(folder.iterdir()) if path.is_file() and not is_clutter(Path(path.name))]
+    return _by_split(files, folder)
+
+
+def _annotations(folder: Path) -> list[Path]:
+    found = sorted([*folder.glob("*.ann"), *folder.glob("*/*.ann")])
+    return [path for path in found if not is_clutter(path.relative_to(folder))]
+
+
+def _split_lists(folder: Path) -> list[Path]:
+    return sorted(folder.glob(f"{RELATION_LISTS}-*-fnames.txt")) or sorted(folder.glob("*-fnames.txt"))
+
+
+def _brat_splits(folder: Path) -> dict[str, list[Path]]:
+    """By lists of document names, or by subfolders, or else undivided."""
+    annotations = _annotations(folder)
+    if not annotations:
+        raise LptError(f"{folder} holds no .ann files. Name the folder of brat's .txt and .ann pairs.")
+    if lists := _split_lists(folder):
+        by_name = {path.stem: path for path in annotations}
+        return {split: _listed(files[0], by_name) for split, files in _by_split(lists, folder).items()}
+    subfolders = sorted({path.parent for path in annotations} - {folder})
+    if any(_split_of(subfolder.name) for subfolder in subfolders):
+        return {
+            split: [path for path in annotations if path.parent in parents]
+            for split, parents in _by_split(subfolders, folder).items()
+        }
+    return {"train": annotations}
+
+
+def _listed(path: Path, by_name: dict[str, Path]) -> list[Path]:
+    listed = []
+    with open_text(path) as file:
+        for line in file:
+            name = line.strip().removesuffix(".ann").removesuffix(".txt")
+            if name and name not in by_name:
+                raise LptError(f"{path}, line {file.line} lists {name[:60]!r}, which has no .ann file.")
+            if name:
+                listed.append(by_name[name])
+    return listed
