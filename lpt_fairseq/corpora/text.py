@@ -56,6 +56,12 @@ class Reading:
     columns: tuple[str, ...] = ()  # that the caller will ask for; they help to find a table's header
     skipped: Counter[str] = field(default_factory=Counter)
     notes: set[str] = field(default_factory=set)
+    values: set[tuple[str, str]] = field(default_factory=set)  # met in the fields that records are chosen by
+
+    def include(self, other: "Reading") -> None:
+        self.skipped += other.skipped
+        self.notes |= other.notes
+        self.values |= other.values
 
     def broken(self, reason: str, message: str) -> None:
         """Count something unreadable if the user allows that, and else stop."""
@@ -175,7 +181,7 @@ class TextFile:
                 raise LptError(f"{name} is {kind}, not text. Export its content as text, CSV or JSON.")
         self.encoding = reading.encoding or _find_encoding(stream.head, name)
         if self.encoding == "cp1252" and not reading.encoding:
-            reading.notes.add("read as Windows-1252")
+            reading.notes.add("Read as Windows-1252.")
         decoder = codecs.getincrementaldecoder(self.encoding)("lpt")
         self.head = decoder.decode(stream.head).removeprefix("\ufeff")
         self.head_is_all = len(stream.head) < HEAD_BYTES

@@ -209,6 +209,11 @@ def _read_sentencepiece(model_file: Path) -> sentencepiece.SentencePieceProcesso
     return model
 
 
+def has_tokenizer(folder: Path) -> bool:
+    kinds = ("special_tokens.json", SENTENCEPIECE, "bpecodes")
+    return (folder / "dict.txt").is_file() and any((folder / name).is_file() for name in kinds)
+
+
 def load_tokenizer(folder: Path) -> Tokenizer:
     vocabulary = Vocabulary.read(folder / "dict.txt")
     if (folder / "tokenizer.json").is_file():

@@ -1,0 +1,136 @@
+"""`lpt prepare` and `lpt show`."""
+
+import argparse
+import dataclasses
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from lpt_fairseq.errors import LptError
+
+if TYPE_CHECKING:
+    from lpt_fairseq.corpora.source import Source
+
+
+def add_commands(commands: argparse._SubParsersAction) -> None:
+    parser = commands.add_parser("prepare", help="add time steps to a stream, from text files")
+    parser.add_argument("files", metavar="FILE", nargs="+", help="files, archives, folders or globs")
+    parser.add_argument("--stream", type=Path, required=True, help="the stream's folder, made if need be")
+    parser.add_argument("--step", metavar="NAME", help="the step's name; with --split-by, the names' prefix")
+    parser.add_argument(
+        "--split-by", metavar="KEY", help="make a step for each year, quarter, month or FIELD value"
+    )
+    parser.add_argument("--workers", metavar="N", type=_count, help="processes (default: one for each core)")
+
+    tokenizer = parser.add_argument_group("the tokenizer, for a new stream").add_mutually_exclusive_group()
+    tokenizer.add_argument("--model", help="a hub name, a model's folder, or a sentencepiece .model file")
+    tokenizer.add_argument(
+        "--vocab-size", metavar="N", type=_count, help="train sentencepiece on these files"
+    )
+
+    option = parser.add_argument_group(
+        "what to read (an experiment's stream entry has the same keys)"
+    ).add_argument
+    option(
+        "--format", help="lines, blocks, files, json, csv, tsv, parquet, s2orc or twitter (default: detected)"
+    )
+    option("--encoding", help="for text that is not UTF-8, UTF-16 or Windows-1252")
+    option("--text-field", metavar="FIELD", help="the field that holds the text (default: the obvious one)")
+    option(
+        "--where", metavar="FIELD=VALUE", action="append", help="keep these records; repeat for more values"
+    )
+    option("--period", help="keep one year, quarter or month: 2020, 2020-Q1, 2020-03")
+    option("--date-field", metavar="FIELD", help="the field that holds the date (default: the obvious one)")
+    option("--date-order", choices=("dmy", "mdy"), help="how to read a date such as 01/02/2020")
+    option("--clean", choices=("tweets",), help="turn user names and links into USER and URL")
+    option("--holdout", metavar="X", type=float, help="a share or number of documents kept for hashtag sets")
+    option("--examples", choices=("packed", "document"), help="(default: document for tweets, else packed)")
+    option("--skip-broken", action="store_true", default=None, help="skip and count what can't be read")
+    parser.set_defaults(run=_prepare)
+
+    parser = commands.add_parser("show", help="print a step's documents, decoded, one a line")
+    parser.add_argument("stream", metavar="STREAM", type=Path)
+    parser.add_argument("--step", metavar="NAME", help="needed when the stream has several")
+    parser.add_argument("--split", choices=("train", "valid", "holdout"), help="(default: train, then valid)")
+    parser.add_argument("--limit", metavar="N", type=_count, help="print at most this many")
+    parser.set_defaults(run=_show)
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and 0 < int(text) < 2**31):
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def _source(args: argparse.Namespace) -> "Source":
+    from lpt_fairseq.corpora.source import Source, expand
+
+    where: dict[str, list[str]] = {}
+    for condition in args.where or ():
+        name, equals, value = condition.partition("=")
+        if not equals:
+            raise LptError(f"--where takes FIELD=VALUE, as in lang=en, not {condition!r}.")
+        where.setdefault(name.strip(), []).append(value)
+    settings = {field.name: getattr(args, field.name) for field in dataclasses.fields(Source)}
+    return Source(**{**settings, "files": expand(args.files, Path()), "where": where or None})
+
+
+def _prepare(args: argparse.Namespace) -> None:
+    from rich.console import Console
+
+    from lpt_fairseq.corpora.prepare import prepare_split, prepare_step
+    from lpt_fairseq.corpora.summary import progress_bar, summary_table
+
+    if args.step is None and not args.split_by:
+        raise LptError("Name the step with --step, or make several with --split-by.")
+    source = _source(args)
+    source.check()
+    with _tokenizer_folder(args, source) as model, progress_bar() as progress:
+        options = {"progress": progress, "workers": args.workers}
+        if args.split_by:
+            steps = prepare_split(source, args.stream, args.split_by, model, args.step, **options)
+        else:
+            steps = [prepare_step(source, args.stream, args.step, model, **options)]
+    Console(width=None if sys.stdout.isatty() else 120).print(summary_table(steps))
+
+
+@contextmanager
+def _tokenizer_folder(args: argparse.Namespace, source: "Source") -> Iterator[Path]:
+    from lpt_fairseq.corpora.source import documents
+    from lpt_fairseq.data import stream, tokenizers
+
+    model = Path(args.model).expanduser() if args.model else None
+    if model is None and stream.is_stream(args.stream):
+        yield args.stream
+        return
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch) / "model"
+        if args.vocab_size:
+            tokenizers.train_sentencepiece(folder, documents(source), args.vocab_size)
+        elif model is None:
+            raise LptError("A new stream needs a tokenizer. Give --model, or --vocab-size to train one.")
+        elif model.suffix == ".model" and model.is_file():
+            tokenizers.write_sentencepiece_tokenizer(folder, model)
+        elif tokenizers.has_tokenizer(model) and not (model / "config.json").exists():
+            folder = model
+        else:
+            from lpt_fairseq.models.convert.importing import import_model
+
+            import_model(args.model, folder)
+        yield folder
+
+
+def _show(args: argparse.Namespace) -> None:
+    from lpt_fairseq.corpora.show import decoded, one_line
+    from lpt_fairseq.data.stream import open_step, steps
+
+    names = [step.name for step in steps(args.stream)]
+    if args.step is None and len(names) != 1:
+        raise LptError(f"Choose a step with --step. The stream has: {', '.join(names) or 'none'}.")
+    encoding = sys.stdout.encoding or "utf-8"
+    for text in islice(decoded(open_step(args.stream, args.step), args.split), args.limit):
+        print(one_line(text).encode(encoding, "backslashreplace").decode(encoding))

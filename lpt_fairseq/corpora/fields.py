@@ -1,0 +1,99 @@
+"""Which field of a record holds what, and how its values compare."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+from lpt_fairseq.corpora.dates import DATE_NAMES
+from lpt_fairseq.corpora.records import Record
+from lpt_fairseq.corpora.tables import TEXT_NAMES
+from lpt_fairseq.corpora.text import normalize
+from lpt_fairseq.errors import LptError, nearest
+
+
+def _names(sample: Sequence[Record]) -> list[str]:
+    return list(dict.fromkeys(name for record in sample for name in record.fields))
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(repr(name[:40]) for name in names[:30])
+
+
+def has_field(sample: Sequence[Record], name: str) -> bool:
+    folded = name.casefold()
+    return any(
+        record.get(name) is not None or folded in map(str.casefold, record.fields) for record in sample
+    )
+
+
+def require_field(sample: Sequence[Record], name: str) -> str:
+    if not has_field(sample, name):
+        names = _names(sample)
+        raise LptError(
+            f"{sample[0].path} has no field {name!r}.{nearest(name, names)} Its fields: {_listed(names)}."
+        )
+    return name
+
+
+def find_text_field(sample: Sequence[Record]) -> str:
+    """`text`; else the only field with a name like `body`; else the only one that holds prose."""
+    if has_field(sample, "text"):
+        return "text"
+    found = [name for name in TEXT_NAMES if has_field(sample, name)] or [
+        name
+        for name in _names(sample)
+        if re.fullmatch(r"[\w-]+( [\w-]+)?", name)  # else the table's first row is data
+        and any(_is_prose(record.fields.get(name)) for record in sample)
+    ]
+    if len(found) != 1:
+        raise LptError(
+            f"Which field of {sample[0].path} is the text? Set text_field to one of: "
+            f"{_listed(_names(sample))}. If these are data, add a header row or set format to lines."
+        )
+    return found[0]
+
+
+def _is_prose(value: Any) -> bool:
+    return isinstance(value, str) and bool(re.search(r"[^\W\d]\W? [^\W\d]|[^\0-\u2fff]{8}", value[:200]))
+
+
+def find_date_field(sample: Sequence[Record]) -> str:
+    """`date`; else the only field with a name like `created_at`, where `time` and `year` come last."""
+    for names in (DATE_NAMES[:1], DATE_NAMES[1:-2], DATE_NAMES[-2:]):
+        if found := [name for name in names if has_field(sample, name)]:
+            break
+    if len(found) != 1:
+        raise LptError(
+            f"Which field of {sample[0].path} is the date? "
+            f"Set date_field to one of: {_listed(_names(sample))}."
+        )
+    return found[0]
+
+
+def as_text(value: Any) -> str | None:
+    """A string, a number or a list of paragraphs as one text, and None for anything else."""
+    if isinstance(value, list) and all(isinstance(paragraph, str) for paragraph in value):
+        value = "\n".join(value)
+    elif isinstance(value, bytes):  # Parquet from older writers
+        try:
+            value = value.decode()
+        except UnicodeDecodeError:
+            return None
+    elif value is None or value != value:  # pandas writes NaN for a missing text
+        return ""
+    elif isinstance(value, int | float):
+        value = str(value)
+    return normalize(value) if isinstance(value, str) else None
+
+
+def labels(value: Any) -> list[str]:
+    """A field's value or values as names. 2020, 2020.0 and "2020" are all "2020"."""
+    values = value if isinstance(value, list | tuple) else [value]
+    names = (normalize(str(one)) for one in values if one is not None and not isinstance(one, dict | list))
+    return [re.sub(r"^(\d+)\.0+$", r"\1", name) for name in names if name]
+
+
+def folded(label: str) -> str:
+    """Equal for labels that differ only in how they were typed."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")

@@ -1,0 +1,193 @@
+"""From a source to the time steps of a stream."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from lpt_fairseq.corpora import hashes
+from lpt_fairseq.corpora.source import DocumentReader, Source, natural
+from lpt_fairseq.corpora.spool import Spool
+from lpt_fairseq.corpora.step_writer import StepWriter
+from lpt_fairseq.corpora.summary import Progress, counted
+from lpt_fairseq.corpora.workers import Advance, cores
+from lpt_fairseq.data.shards import shard_files
+from lpt_fairseq.data.stream import Step, create_stream, is_stream, step_folder, steps, write_step
+from lpt_fairseq.data.tokenizers import load_tokenizer
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.files import digest, file_digest, remove, replacing
+
+
+def prepare_step(
+    source: Source,
+    stream: Path,
+    name: str,
+    model_folder: Path,
+    others: Sequence[Step] = (),
+    validation_only: bool = False,
+    progress: Progress | None = None,
+    workers: int | None = None,
+) -> Step:
+    """Add a step to a stream, which is made if need be. A step that is already there is not made again.
+
+    It trains on nothing that the stream's other steps or `others` validate on or hold out, and the reverse.
+    """
+    preparation = _Preparation(DocumentReader(source), stream, model_folder, others, progress, workers)
+    with preparation.locked(validation_only):
+        if not preparation.is_done(name):
+            with preparation.spooled() as spool:
+                preparation.write(name, spool, 0)
+    return next(step for step in steps(stream) if step.name == name)
+
+
+def prepare_split(
+    source: Source,
+    stream: Path,
+    split_by: str,
+    model_folder: Path,
+    prefix: str | None = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+) -> list[Step]:
+    """Add a step for each year, quarter or month, or for each value of the field `split_by`."""
+    preparation = _Preparation(DocumentReader(source, split_by), stream, model_folder, (), progress, workers)
+    with preparation.locked(), preparation.spooled() as spool:
+        values = spool.step_names
+        if all(re.match(r"\d", value) for value in values):  # others keep the order of the file
+            values = sorted(values, key=natural)
+        numbers = {
+            f"{prefix}-{value}" if prefix else value: spool.step_names.index(value) for value in values
+        }
+        counts = np.bincount(spool.steps)
+        if single := [name for name, number in numbers.items() if counts[number] == 1]:
+            raise LptError(
+                f"The step {single[0]!r} would have one document, and needs two to train and to validate. "
+                "Split more coarsely, or choose the records with `where` or `period`."
+            )
+        for name in [name for name in numbers if not preparation.is_done(name)]:
+            preparation.write(name, spool, numbers[name])
+    return [step for step in steps(stream) if step.name in numbers]
+
+
+class _Preparation:
+    def __init__(
+        self,
+        reader: DocumentReader,
+        stream: Path,
+        model_folder: Path,
+        others: Sequence[Step],
+        progress: Progress | None,
+        workers: int | None,
+    ) -> None:
+        self.reader, self.stream, self.others = reader, stream, others
+        self.progress, self.workers = progress, workers or cores()
+        stream = stream.resolve()
+        if any(stream in path.resolve().parents for path in reader.files):
+            raise LptError(f"The stream {stream} is among the files to read. Keep it in another folder.")
+        self.tokenizer = load_tokenizer(stream if is_stream(stream) else model_folder)
+        if is_stream(stream):
+            create_stream(stream, model_folder)  # which only compares the dictionaries
+        else:  # several commands may start one stream at once
+            stream.parent.mkdir(parents=True, exist_ok=True)
+            lock = stream.parent / f".{stream.name}.lock"
+            with FileLock(lock):
+                create_stream(stream, model_folder)
+            remove(lock)
+
+    @contextmanager
+    def locked(self, validation_only: bool = False) -> Iterator[None]:
+        """Steps are made one after another, since each must see the hashes of all before it."""
+        self.validation_only = validation_only
+        lock = FileLock(self.stream / ".lock")
+        try:
+            lock.acquire(timeout=1)
+        except Timeout:
+            self._stage("waiting for another preparation of this stream")
+            lock.acquire()
+        try:
+            for leftover in [*self.stream.glob(".spool*"), *self.stream.glob("steps/.*")]:
+                remove(leftover)
+            settings = {**asdict(self.reader.source), "split_by": self.reader.selection.split_by}
+            settings.update(files=list(map(file_digest, self.reader.files)), validation_only=validation_only)
+            self.origin = digest({key: repr(value) for key, value in settings.items() if value})
+            yield
+        finally:
+            lock.release()
+
+    def is_done(self, name: str) -> bool:
+        if name == "base" or not name.strip() or not name.isprintable() or len(name) > 100:
+            raise LptError(
+                f"A step can't be named {name[:40]!r}. A name is up to 100 printable characters, "
+                "and `base` stands for the starting model."
+            )
+        for step in steps(self.stream):
+            if step.name == name and step.info.get("origin") != self.origin:
+                raise LptError(
+                    f"The stream {self.stream} already has a step {name!r}, from other files or settings. "
+                    f"Choose another name, or delete {step.folder} to make it anew."
+                )
+            if step.name == name:
+                shards = [*step.train, *filter(None, [step.valid])]
+                files = [path for shard in shards for path in shard_files(shard.prefix)]
+                return all(map(Path.exists, files)) and len(list(step.folder.glob("hashes-*.npy"))) == 3
+        return False
+
+    @contextmanager
+    def spooled(self) -> Iterator[Spool]:
+        with TemporaryDirectory(prefix=".spool", dir=self.stream) as folder:
+            spool = Spool(self.reader, Path(folder), self.workers, self._stage("reading"))
+            spool.reading.notes.update(self.reader.selection.unmatched(spool.reading))
+            if not spool.step_names:
+                files, skipped = self.reader.files, counted(spool.reading.skipped)
+                more = f" and {len(files) - 1} more files" if files[1:] else ""
+                why = f"Skipped: {skipped}." if skipped else "It is empty."
+                raise LptError(
+                    " ".join([f"There is no document in {files[0]}{more}.", why, *spool.reading.notes])
+                )
+            yield spool
+
+    def write(self, name: str, spool: Spool, number: int) -> None:
+        others = [*self.others, *(step for step in steps(self.stream) if step.name != name)]
+        with replacing(step_folder(self.stream, name)) as folder:
+            folder.mkdir()
+            writer = StepWriter(name, folder, spool, number, self.tokenizer, others)
+            if self.reader.source.holdout:
+                writer.hold_out(self.reader.source.holdout)
+            valid = writer.write_validation(self.validation_only)
+            if self.validation_only:
+                train = []
+                hashes.write_hashes(folder, hashes.TRAINED, spool.hashes[:0])
+                writer.skipped["trained on by a step"] += int(writer.seen_elsewhere.sum())
+            else:
+                train = writer.write_training(
+                    self.workers, lambda total: self._stage(f"tokenizing {name}", total)
+                )
+            skipped = writer.skipped.copy()
+            if number == 0:  # what a split leaves out belongs to no step, and is shown once
+                skipped += spool.reading.skipped
+            info = {
+                **writer.finish(),
+                "skipped": dict(sorted((+skipped).items())),
+                "notes": sorted(spool.reading.notes),
+                "origin": self.origin,
+            }
+            write_step(
+                self.stream, name, folder, train=train, valid=valid, examples=self.reader.examples, info=info
+            )
+
+    def _stage(self, stage: str, total: int | None = None) -> Advance:
+        done = 0
+
+        def advance(documents: int) -> None:
+            nonlocal done
+            done += documents
+            if self.progress:
+                self.progress(stage, done, total)
+
+        advance(0)
+        return advance

@@ -1,0 +1,88 @@
+"""What preparation shows while it runs, and when it is done."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import rich.progress
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from lpt_fairseq.data.stream import Step
+
+Progress = Callable[[str, int, int | None], None]  # the stage, documents done, and their total if known
+LOG_SECONDS = 30
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar in a terminal, and a line now and then in a log. It has no thread: workers are forked."""
+    console = Console(stderr=True)
+    bar = rich.progress.Progress(
+        rich.progress.TextColumn("{task.description}", markup=False),
+        rich.progress.BarColumn(),
+        rich.progress.TextColumn("{task.completed:,} documents"),
+        rich.progress.TimeRemainingColumn(),
+        console=console,
+        auto_refresh=False,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+    shown = time.monotonic()
+
+    def report(stage: str, done: int, total: int | None) -> None:
+        nonlocal shown
+        is_new = not bar.tasks or bar.tasks[0].description != stage
+        if is_new:
+            for task in bar.task_ids:
+                bar.remove_task(task)
+            bar.add_task(stage, total=total)
+        bar.update(bar.task_ids[0], completed=done)
+        if is_new or time.monotonic() - shown > (0.1 if console.is_terminal else LOG_SECONDS):
+            shown = time.monotonic()
+            bar.refresh()
+            if not console.is_terminal:
+                console.print(Text(f"{stage}: {done:,} documents" if done else stage))
+
+    with bar:
+        yield report
+
+
+def counted(skipped: dict[str, int]) -> str:
+    return "; ".join(f"{reason}: {count:,}" for reason, count in skipped.items() if count)
+
+
+def summary_table(steps: Sequence[Step]) -> Table:
+    """A row for each step. What was skipped, and why, stands below."""
+    remarks = []
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, caption_justify="left")
+    table.add_column("step", overflow="fold")
+    for heading in (
+        "documents",
+        "tokens",
+        "validation\ntokens",
+        "held out",
+        "<unk>",
+        "duplicates",
+        "skipped",
+    ):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for step in steps:
+        info, skipped = step.info, step.info.get("skipped", {})
+        counts = (
+            sum(shard.documents for shard in step.train),
+            sum(shard.tokens for shard in step.train),
+            step.valid.tokens if step.valid else 0,
+        )
+        cells = [f"{count:,}" for count in counts]
+        if "duplicates" in info:  # a data-bin has no such counts
+            cells += [f"{info['held_out']:,}", f"{info['unknown_share']:.2%}", f"{info['duplicates']:,}"]
+            cells.append(f"{sum(skipped.values()):,}")
+        table.add_row(Text(step.name), *cells)
+        if skipped:
+            remarks.append(f"{step.name} skipped: {counted(skipped)}")
+        remarks += info.get("notes", [])
+    table.caption = Text("\n".join(dict.fromkeys(remarks))) if remarks else None
+    return table
