@@ -90,3 +90,13 @@ def slug(name: str) -> str:
     """A file name that is safe in shells and in fairseq's colon-separated paths, and distinct per name."""
     plain = re.sub(r"[^a-z0-9_-]+", "-", name.lower()).strip("-")[:40]
     return name if plain == name and name else f"{plain or 'name'}-{digest(name)[:6]}"
+
+
+def spreadsheet_cell(value: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula.
+
+    Text that starts with an apostrophe gets another, so that reading can always drop one.
+    """
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@", "'")):
+        return "'" + value
+    return value

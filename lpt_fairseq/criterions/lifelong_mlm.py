@@ -1,0 +1,153 @@
+"""The criterion: the masked-LM loss plus weighted terms, and its presets."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from fairseq.criterions import FairseqCriterion
+from fairseq.logging import metrics
+from omegaconf import II
+from torch import Tensor
+
+from lpt_fairseq.criterions.contrastive import ContrastiveKD, ContrastiveOptions, SimCSE
+from lpt_fairseq.criterions.logit_kd import LogitKD, LogitKDOptions
+from lpt_fairseq.criterions.passes import Passes
+from lpt_fairseq.criterions.rep_kd import RepKD
+from lpt_fairseq.criterions.teacher import Teacher
+from lpt_fairseq.criterions.term import LogitTerm, Term
+from lpt_fairseq.criterions.vocabulary_loss import vocabulary_loss
+from lpt_fairseq.errors import LptError, nearest
+from lpt_fairseq.models.checkpoint import check_dictionary
+from lpt_fairseq.models.roberta import LifelongRoberta
+from lpt_fairseq.options import option
+
+TERMS: dict[str, type[Term]] = {
+    "logit_kd": LogitKD,
+    "rep_kd": RepKD,
+    "simcse": SimCSE,
+    "contrastive_kd": ContrastiveKD,
+}
+
+
+@dataclass
+class LifelongCriterionConfig(LogitKDOptions, ContrastiveOptions):
+    loss_terms: str = option("", f"name=weight,... added to the MLM loss, from: {', '.join(TERMS)}")
+    teacher: str = option("", "the checkpoint that distillation imitates")
+    mask_prob: float = II("task.mask_prob")
+
+
+def parse_terms(text: str) -> dict[str, float]:
+    weights = {}
+    for entry in filter(None, text.replace(" ", "").split(",")):
+        name, _, weight = entry.partition("=")
+        if name not in TERMS:
+            raise LptError(
+                f"There is no loss term {name!r}.{nearest(name, TERMS)} Known: {', '.join(TERMS)}."
+            )
+        try:
+            weights[name] = float(weight or 1)
+        except ValueError:
+            weights[name] = math.nan
+        if not 0 <= weights[name] < math.inf:
+            raise LptError(f"The weight in --loss-terms {entry} must be a number, 0 or more.")
+    return weights
+
+
+class LifelongCriterion(FairseqCriterion):
+    """The terms apply in training. Validation reports the MLM loss alone, and needs no teacher."""
+
+    preset: ClassVar[dict[str, float]] = {}
+
+    def __init__(self, cfg: LifelongCriterionConfig, task: Any) -> None:
+        super().__init__(task)
+        if min(cfg.kd_temperature, cfg.contrastive_temperature) <= 0:
+            raise LptError("--kd-temperature and --contrastive-temperature must be above 0.")
+        self.cfg = cfg
+        self.weights = {name: w for name, w in (self.preset | parse_terms(cfg.loss_terms)).items() if w}
+        self.terms = {name: TERMS[name](cfg) for name in self.weights}
+        self.teacher: Teacher | None = None
+
+    def load_teacher(self, student: LifelongRoberta) -> None:
+        """Call this before training."""
+        pupils = [name for name, term in self.terms.items() if term.needs_teacher]
+        if not pupils:
+            return
+        if not self.cfg.teacher:
+            raise LptError(
+                f"The loss term {pupils[0]} needs a teacher. Pass --teacher with the previous step's checkpoint, "
+                "or train a first step with --criterion lifelong_mlm."
+            )
+        path = Path(self.cfg.teacher)
+        self.teacher = Teacher(path)
+        own, theirs = student.description, self.teacher.model.description
+        check_dictionary(theirs, path, self.task.vocabulary, self.task.dictionary_path)
+        if theirs.sizes.positions < self.task.length:
+            raise LptError(
+                f"The teacher {path} takes {theirs.sizes.positions} tokens. Lower --tokens-per-sample."
+            )
+        for name in pupils:
+            if self.terms[name].needs_equal_width and theirs.sizes.width != own.sizes.width:
+                raise LptError(
+                    f"{name} needs a teacher as wide as the student, and {path} is not. Use logit_kd."
+                )
+
+    def forward(
+        self, model: LifelongRoberta, sample: dict[str, Any], reduce: bool = True
+    ) -> tuple[Tensor, int, dict[str, Any]]:
+        terms = self.terms if model.training else {}
+        teacher = self.teacher.beside(model) if self.teacher and terms else None
+        passes = Passes(sample, model, teacher, any(term.reads_every_token for term in terms.values()))
+        if teacher is not None:
+            passes.teacher  # noqa: B018 - first, so that its memory is free again for the student's pass
+
+        on_logits = {name: (self.weights[name], t) for name, t in terms.items() if isinstance(t, LogitTerm)}
+        loss, parts = vocabulary_loss(passes, on_logits)
+        for name, term in terms.items():
+            if name not in on_logits:
+                parts[name] = term(passes)
+                loss = loss + self.weights[name] * parts[name]
+
+        log = {
+            "sample_size": passes.masked_tokens,
+            "ntokens": sample["ntokens"],
+            "nsentences": sample["nsentences"],
+            "from_memory": sample.get("from_memory", 0),
+            **{f"nats/{name}": part.detach() for name, part in {"loss": loss, **parts}.items()},
+            **{f"note/{name}": note.detach() for term in terms.values() for name, note in term.notes.items()},
+        }
+        return loss, passes.masked_tokens, log
+
+    @staticmethod
+    def reduce_metrics(logs: list[dict[str, Any]]) -> None:
+        """Losses are logged per masked token and in base 2, like fairseq's own."""
+        totals = {name: float(sum(log[name] for log in logs)) for name in (logs[0] if logs else ())}
+        masked = totals.get("sample_size", 0)
+        for name, total in totals.items():
+            kind, _, label = name.partition("/")
+            if label:
+                unit = math.log(2) if kind == "nats" else 1
+                metrics.log_scalar(label, total / max(masked, 1) / unit, masked, round=4)
+        metrics.log_derived("ppl", _perplexity)
+        if examples := totals.get("nsentences"):
+            metrics.log_scalar("replay", totals["from_memory"] / examples, examples, round=3)
+
+    @staticmethod
+    def logging_outputs_can_be_summed() -> bool:
+        return True
+
+
+def _perplexity(meters: Any) -> float:
+    return round(2 ** min(meters["mlm"].avg, 100), 2) if meters["mlm"].avg is not None else 0.0
+
+
+def _preset(name: str, **weights: float) -> type[LifelongCriterion]:
+    return type(name, (LifelongCriterion,), {"preset": weights})
+
+
+PRESETS = {
+    "lifelong_mlm": LifelongCriterion,
+    "mlm_logit_kd": _preset("LogitKDCriterion", logit_kd=1),
+    "mlm_rep_kd": _preset("RepKDCriterion", rep_kd=1),
+    "mlm_contrastive_kd": _preset("ContrastiveKDCriterion", simcse=1, contrastive_kd=1),
+}

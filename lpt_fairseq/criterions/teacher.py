@@ -1,0 +1,28 @@
+"""The frozen model that distillation imitates."""
+
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from lpt_fairseq.models.roberta import LifelongRoberta, load_model
+
+
+class Teacher:
+    """Not an nn.Module, so that fairseq never trains it, switches its dropout on, or saves it."""
+
+    def __init__(self, path: Path) -> None:
+        self.model = load_model(path).requires_grad_(False)
+        self._placed = False
+
+    def beside(self, student: nn.Module) -> LifelongRoberta:
+        """The model on the student's device, and in half precision if that is what the student computes in."""
+        if not self._placed:
+            like = next(student.parameters())
+            self.model.to(like.device, like.dtype)
+            if torch.is_autocast_enabled(like.device.type):
+                for module in self.model.modules():
+                    if isinstance(module, nn.Linear):  # what autocast would convert at every call
+                        module.to(torch.get_autocast_dtype(like.device.type))
+            self._placed = True
+        return self.model

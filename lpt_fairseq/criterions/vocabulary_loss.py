@@ -1,0 +1,83 @@
+"""The LM head's last product, the cross-entropy and the logit terms, a few rows at a time.
+
+The logits of a batch are its largest tensor by far, and autograd would keep several copies. Here each
+chunk's gradient is taken as soon as its loss is, and the chunk is dropped.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lpt_fairseq.criterions.passes import Passes
+from lpt_fairseq.criterions.term import LogitTerm
+from lpt_fairseq.models.kernels import product
+
+CHUNK = {"cpu": 1 << 23, "cuda": 1 << 26}  # logits at a time
+
+
+class _KnownGradients(torch.autograd.Function):
+    """Joins a loss to the graph, given its inputs' gradients."""
+
+    @staticmethod
+    def forward(ctx: Any, loss: Tensor, gradients: list[Tensor | None], *inputs: Tensor) -> Tensor:
+        ctx.gradients = gradients
+        return loss.clone()
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        gradients = ctx.gradients
+        del ctx.gradients  # with no other owner, autograd takes them over instead of copying
+        return None, None, *(None if gradient is None else gradient.mul_(scale) for gradient in gradients)
+
+
+def vocabulary_loss(
+    passes: Passes, terms: dict[str, tuple[float, LogitTerm]]
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The cross-entropy plus the weighted terms, and each of them apart and unweighted ("mlm" is the first)."""
+    features, head = passes.student.before_logits, passes.model.lm_head  # [masked, width]
+    targets = passes.sample["target"].flatten()[passes.sample["masked"], None]
+    for_features, for_head = features.requires_grad, features.requires_grad and head.weight.requires_grad
+    parts = {name: features.new_zeros((), dtype=torch.float32) for name in ("mlm", *terms)}
+    by_features, by_weight, by_bias = [], None, None
+
+    with torch.no_grad():
+        weight = head.weight
+        if torch.is_autocast_enabled(features.device.type):
+            weight = weight.to(torch.get_autocast_dtype(features.device.type))  # once, not for each chunk
+        for rows in _chunks(len(features), len(weight), features.device):
+            log_probs = product(features[rows], weight, head.bias).log_softmax(-1, dtype=torch.float32)
+            parts["mlm"] -= log_probs.gather(1, targets[rows]).sum()
+            if not (for_features or terms):
+                continue
+            probs = log_probs.exp()
+            results = {
+                name: term.on_rows(passes, rows, log_probs, probs) for name, (_, term) in terms.items()
+            }
+            by_logits = probs.scatter_add_(1, targets[rows], probs.new_full(targets[rows].shape, -1))
+            for name, (value, gradient) in results.items():
+                parts[name] += value
+                by_logits.add_(gradient, alpha=terms[name][0])
+            del log_probs, results
+            if for_head:
+                by_bias = _add(by_bias, by_logits.sum(0))
+            by_logits = by_logits.to(weight.dtype)
+            by_features.append(product(by_logits, weight.T))
+            if for_head:
+                by_weight = _add(by_weight, by_logits.T @ features[rows].to(weight.dtype))
+
+    loss = parts["mlm"] + sum(scale * parts[name] for name, (scale, _) in terms.items())
+    if for_features:
+        gradients = [torch.cat(by_features).float(), by_weight, by_bias]
+        loss = _KnownGradients.apply(loss, gradients, features, head.weight, head.bias)
+    return loss, parts
+
+
+def _chunks(rows: int, vocabulary_size: int, device: torch.device) -> list[slice]:
+    """Chunks of near-equal size; a single empty one when there are no rows."""
+    count = max(1, min(rows, -(-rows * vocabulary_size // CHUNK.get(device.type, CHUNK["cpu"]))))
+    return [slice(rows * chunk // count, rows * (chunk + 1) // count) for chunk in range(count)]
+
+
+def _add(total: Tensor | None, part: Tensor) -> Tensor:
+    return part.float() if total is None else total.add_(part)

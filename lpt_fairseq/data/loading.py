@@ -1,0 +1,125 @@
+"""The training and validation data in the forms that fairseq's trainer takes."""
+
+from typing import Any
+
+import numpy as np
+from fairseq.data import FairseqDataset
+from fairseq.data.iterators import BufferedIterator, CountingIterator, EpochBatchIterating
+from torch.utils.data import DataLoader
+
+from lpt_fairseq.data import chance
+from lpt_fairseq.data.batches import masked_batch
+from lpt_fairseq.data.examples import ShardExamples
+from lpt_fairseq.data.masking import RATE
+from lpt_fairseq.data.replay import ReplayMix
+from lpt_fairseq.data.stream import Step
+from lpt_fairseq.data.vocabulary import Vocabulary
+from lpt_fairseq.errors import LptError
+
+Sample = dict[str, Any]
+
+
+class MicroBatches(FairseqDataset):
+    """The replay-mixing dataset. An item is a whole micro-batch, and `per_update` of them make an update."""
+
+    def __init__(
+        self, mix: ReplayMix, vocabulary: Vocabulary, rate: float, size: int, per_update: int
+    ) -> None:
+        self.mix, self.vocabulary, self.rate = mix, vocabulary, rate
+        self.batch_size, self.per_update, self.whole_batch = size, per_update, size * per_update
+
+    def numbers_in(self, epoch: int) -> range:
+        updates = self.mix.updates_in(epoch, self.whole_batch)
+        return range(updates.start * self.per_update, updates.stop * self.per_update)
+
+    def __getitem__(self, number: int) -> Sample:
+        update, part = divmod(number, self.per_update)
+        slots = range(part * self.batch_size, (part + 1) * self.batch_size)
+        drawn = self.mix.draw(update, slots, self.whole_batch)
+        batch = masked_batch(drawn.examples, drawn.mask_keys, self.vocabulary, self.rate)
+        return {**batch, "from_memory": drawn.from_memory}
+
+
+class UpdateIterator(EpochBatchIterating):
+    """Deals micro-batches to ranks in order. fairseq's own iterator shuffles them, and lists them all first."""
+
+    def __init__(self, batches: MicroBatches, epoch: int, rank: int, ranks: int, workers: int) -> None:
+        self.batches, self.epoch, self.rank, self.ranks, self.workers = batches, epoch, rank, ranks, workers
+        self.update_freq = batches.per_update // ranks
+        self._current: CountingIterator | None = None
+        self._skip = 0
+
+    def _numbers(self) -> range:
+        return self.batches.numbers_in(self.epoch)[self.rank :: self.ranks]
+
+    def __len__(self) -> int:
+        return len(self._numbers())
+
+    @property
+    def first_batch(self) -> Sample:
+        return self.batches[self._numbers()[self._skip]]
+
+    @property
+    def next_epoch_idx(self) -> int:
+        return self.epoch + self.end_of_epoch()
+
+    @property
+    def iterations_in_epoch(self) -> int:
+        return self._skip if self._current is None else self._current.n
+
+    def end_of_epoch(self) -> bool:
+        return self._current is not None and not self._current.has_next()
+
+    def next_epoch_itr(self, *_: Any, **__: Any) -> CountingIterator:
+        self.epoch = self.next_epoch_idx
+        loader = DataLoader(
+            self.batches,
+            batch_size=None,
+            sampler=self._numbers()[self._skip :],
+            num_workers=self.workers,
+            pin_memory=self.workers > 0,
+        )
+        self._current = CountingIterator(BufferedIterator(8, loader) if self.workers else loader, self._skip)
+        self._skip = 0
+        return self._current
+
+    def state_dict(self) -> dict[str, int]:
+        """The place is kept in updates, so a run may resume with the whole batch split another way."""
+        done = 0 if self.end_of_epoch() else self.iterations_in_epoch
+        return {
+            "epoch": self.next_epoch_idx,
+            "iterations_in_epoch": done,
+            "updates": done // self.update_freq,
+        }
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.epoch, self._skip = state["epoch"], state.get("updates", 0) * self.update_freq
+
+
+class ValidationSet(FairseqDataset):
+    """A step's validation examples, with the same masks for every method, seed and batch size."""
+
+    def __init__(self, step: Step, vocabulary: Vocabulary, length: int) -> None:
+        if step.valid is None or step.valid.tokens <= step.valid.documents:
+            raise LptError(
+                f"{step.folder} has no validation set. Give fairseq-preprocess a --validpref, "
+                "or train with --disable-validation."
+            )
+        self.examples, self.vocabulary = ShardExamples(step.valid, step.examples, length), vocabulary
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def __getitem__(self, number: int) -> int:
+        return number
+
+    def batches(self, size: int) -> list[np.ndarray]:
+        """Examples of like length go together, to save padding."""
+        order = np.argsort(self.examples.starts - self.examples.ends, kind="stable")
+        return [order[start : start + size] for start in range(0, len(order), size)]
+
+    def collater(self, numbers: Any) -> Sample:
+        if not len(numbers):  # a rank with no batch left
+            return {}
+        keys = chance.bits(chance.key("mask", "valid"), np.asarray(numbers))
+        return masked_batch([self.examples[number] for number in numbers], keys, self.vocabulary, RATE)

@@ -1,0 +1,144 @@
+"""Reading and writing checkpoints, with their descriptions.
+
+A description is kept in fairseq's `task_state`, so the weights stay exactly those of a stock RoBERTa.
+"""
+
+import zlib
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from lpt_fairseq import compat
+from lpt_fairseq.data.stream import tokenizer_files
+from lpt_fairseq.data.vocabulary import Vocabulary
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.files import check_format, replacing
+from lpt_fairseq.models.description import Description, Head, Sizes
+
+FORMAT = 1
+Weights = dict[str, torch.Tensor]
+
+# fairseq's options for the sizes that it shares with us.
+SIZE_OPTIONS = {
+    "layers": "encoder_layers",
+    "width": "encoder_embed_dim",
+    "ffn_width": "encoder_ffn_embed_dim",
+    "heads": "encoder_attention_heads",
+    "positions": "max_positions",
+    "activation": "activation_fn",
+}
+_ENCODER = "encoder.sentence_encoder."
+
+
+def to_record(description: Description) -> dict[str, Any]:
+    """A description in the types that torch loads safely."""
+    record = {field.name: getattr(description, field.name) for field in fields(description)}
+    packed = {name: zlib.compress(content, 1) for name, content in description.files.items()}
+    record["files"] = {
+        name: torch.from_numpy(np.frombuffer(z, np.uint8).copy()) for name, z in packed.items()
+    }
+    record["sizes"] = asdict(description.sizes)
+    record["head"] = asdict(description.head) if description.head else None
+    return {"format": FORMAT, **record}
+
+
+def from_record(record: dict[str, Any], path: Path) -> Description:
+    values = dict(record)
+    check_format(path, values.pop("format"), FORMAT)
+    values["files"] = {name: zlib.decompress(z.numpy().tobytes()) for name, z in record["files"].items()}
+    values["sizes"] = Sizes(**record["sizes"])
+    values["head"] = Head(**record["head"]) if record["head"] else None
+    return Description(**values)
+
+
+def read_checkpoint(path: Path) -> tuple[Description, Weights]:
+    """Read a model folder, one of our checkpoints, or a stock RoBERTa checkpoint of any age."""
+    path = Path(path) / "model.pt" if Path(path).is_dir() else Path(path)
+    state = compat.load_state(path)
+    record = (state.get("task_state") or {}).get("description")
+    if record:
+        return from_record(record, path), dict(state["model"])
+    weights = current_names(state["model"])
+    return _describe_stock(path, state, weights), weights
+
+
+def write_checkpoint(path: Path, description: Description, weights: Weights) -> None:
+    """Write weights alone, in a form that fairseq's own loaders take."""
+    sizes = description.sizes
+    stock = sizes.norm_eps == 1e-5 and not (description.adapters or description.head)
+    options = {
+        "arch": "roberta" if stock else "lifelong_roberta",  # a plain RoBERTa opens without the plug-in
+        "task": "masked_lm" if stock else "lifelong_mlm",
+        "criterion": "masked_lm" if stock else "lifelong_mlm",
+        "data": ".",
+        **{option: getattr(sizes, size) for size, option in SIZE_OPTIONS.items()},
+    }
+    state = compat.checkpoint_frame(options)
+    state |= {"model": weights, "task_state": {"description": to_record(description)}}
+    with replacing(path) as partial, partial.open("wb") as file:
+        try:
+            torch.save(state, file)
+        except RuntimeError as error:  # how torch reports a failed write
+            raise LptError(f"Can't write {path} ({error}). If the disk is full, free some space.") from None
+
+
+def write_model_folder(folder: Path, description: Description, weights: Weights) -> None:
+    """Write fairseq's hub layout: model.pt, dict.txt and the tokenizer."""
+    with replacing(folder) as partial:
+        partial.mkdir()
+        description.write_files(partial)
+        write_checkpoint(partial / "model.pt", description, weights)
+
+
+def current_names(weights: Weights) -> Weights:
+    """A stock RoBERTa's weights under today's names, without its classification heads."""
+    renamed = {}
+    for old, weight in weights.items():
+        name = "encoder." + old.removeprefix("decoder.") if old.startswith("decoder.") else old
+        name = name.replace(".emb_layer_norm.", ".layernorm_embedding.")
+        if ".in_proj_" in name:
+            for part, third in zip("qkv", weight.chunk(3), strict=True):
+                renamed[name.replace("in_proj_", f"{part}_proj.")] = third
+        elif not name.startswith("classification_heads."):
+            renamed[name] = weight
+    renamed[_ENCODER + "version"] = torch.tensor([3.0])
+    return renamed
+
+
+def _describe_stock(path: Path, state: dict[str, Any], weights: Weights) -> Description:
+    options = state.get("args") or (state.get("cfg") or {}).get("model") or {}
+    options = options if isinstance(options, dict) else vars(options)
+    needed = [_ENCODER + "layernorm_embedding.weight", "encoder.lm_head.dense.weight"]
+    if not all(name in weights for name in needed) or "encoder_attention_heads" not in options:
+        raise LptError(
+            f"{path} is not a RoBERTa with its LM head. Name a masked language model's checkpoint."
+        )
+    embedding = weights[_ENCODER + "embed_tokens.weight"]
+    if _ENCODER + "layer_norm.weight" in weights or not embedding.equal(weights["encoder.lm_head.weight"]):
+        raise LptError(f"{path} has pre-norm layers or an untied LM head. Only RoBERTa's own layout is read.")
+    sizes = Sizes(
+        layers=sum(name.endswith(".fc1.weight") for name in weights),
+        width=embedding.shape[1],
+        ffn_width=len(weights[_ENCODER + "layers.0.fc1.weight"]),
+        heads=options["encoder_attention_heads"],
+        positions=len(weights[_ENCODER + "embed_positions.weight"]) - 2,
+        activation=str(options.get("activation_fn") or "gelu").replace("gelu_fast", "gelu_accurate"),
+    )
+    files = tokenizer_files(path.parent)
+    dictionary = Vocabulary.read(path.parent / "dict.txt").digest if "dict.txt" in files else ""
+    return Description(sizes, len(embedding), dictionary, files)
+
+
+def check_dictionary(description: Description, checkpoint: Path, vocabulary: Vocabulary, path: Path) -> None:
+    """Refuse a checkpoint whose token ids mean other tokens than the data's."""
+    if description.vocabulary_size != len(vocabulary) or description.dictionary not in (
+        "",
+        vocabulary.digest,
+    ):
+        raise LptError(
+            f"{checkpoint} was made with another dictionary than {path} ({description.vocabulary_size} and "
+            f"{len(vocabulary)} tokens). Prepare the data with this model's dictionary, or use the data's model."
+        )

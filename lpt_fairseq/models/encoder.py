@@ -1,0 +1,132 @@
+"""RoBERTa's encoder, with fairseq's parameter names, computed on real tokens only.
+
+Hidden states are [tokens, width]: the batch's rows end to end, without their padding. Only attention
+needs the rectangle, and a `Grid` takes it there and back.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lpt_fairseq.data.vocabulary import PAD
+from lpt_fairseq.models import kernels
+from lpt_fairseq.models.description import Sizes
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": F.gelu,
+    "gelu_accurate": partial(F.gelu, approximate="tanh"),
+    "relu": F.relu,
+}
+
+
+@dataclass(frozen=True)
+class Dropouts:
+    hidden: float = 0.1
+    attention: float = 0.1
+    head: float = 0.1
+
+
+class Linear(nn.Linear):
+    def reset_parameters(self) -> None:
+        """Left to `initialise`: most weights are about to be loaded, and drawing them takes seconds."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return kernels.linear(input, self.weight, self.bias)
+
+
+def initialise(module: nn.Module) -> None:
+    """BERT's initial weights."""
+    for part in module.modules():
+        if isinstance(part, nn.Linear | nn.Embedding):
+            nn.init.normal_(part.weight, std=0.02)
+        if isinstance(part, nn.Linear):
+            nn.init.zeros_(part.bias)
+        if isinstance(part, nn.Embedding):
+            nn.init.zeros_(part.weight[PAD])
+
+
+class Grid:
+    """Where a batch's real tokens stand in its padded rectangle."""
+
+    def __init__(self, src_tokens: Tensor, real: Tensor) -> None:
+        self.shape = src_tokens.shape  # [batch, length]
+        self.real = real if len(real) < src_tokens.numel() else None
+        self.bias = None  # added to attention scores
+        if self.real is not None:
+            self.bias = torch.where(src_tokens == PAD, -torch.inf, 0.0)[:, None, None, :]
+
+    def pad(self, x: Tensor) -> Tensor:
+        """[tokens, ...] to [batch, length, ...]"""
+        if self.real is not None:
+            x = x.new_zeros(self.shape[0] * self.shape[1], *x.shape[1:]).index_copy_(0, self.real, x)
+        return x.view(*self.shape, *x.shape[1:])
+
+    def unpad(self, x: Tensor) -> Tensor:
+        """[batch, length, ...] to [tokens, ...]"""
+        x = x.flatten(0, 1)
+        return x if self.real is None else x.index_select(0, self.real)
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, sizes: Sizes, dropout: float) -> None:
+        super().__init__()
+        self.heads, self.dropout = sizes.heads, dropout
+        self.k_proj, self.v_proj, self.q_proj, self.out_proj = (
+            Linear(sizes.width, sizes.width) for _ in range(4)
+        )
+
+    def forward(self, x: Tensor, grid: Grid, rows: Tensor | None) -> Tensor:
+        query, key, value = (
+            grid.pad(projection(x)).unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            for projection in (self.q_proj, self.k_proj, self.v_proj)
+        )
+        mixed = kernels.attention(query, key, value, grid.bias, self.dropout * self.training)
+        mixed = grid.unpad(mixed.transpose(1, 2).flatten(2))
+        return self.out_proj(mixed if rows is None else mixed.index_select(0, rows))
+
+
+class Layer(nn.Module):
+    def __init__(self, sizes: Sizes, dropouts: Dropouts) -> None:
+        super().__init__()
+        self.activation, self.dropout = ACTIVATIONS[sizes.activation], dropouts.hidden
+        self.self_attn = SelfAttention(sizes, dropouts.attention)
+        self.self_attn_layer_norm = nn.LayerNorm(sizes.width, sizes.norm_eps)
+        self.fc1, self.fc2 = Linear(sizes.width, sizes.ffn_width), Linear(sizes.ffn_width, sizes.width)
+        self.final_layer_norm = nn.LayerNorm(sizes.width, sizes.norm_eps)
+
+    def forward(self, x: Tensor, grid: Grid, rows: Tensor | None = None) -> Tensor:
+        """The layer's output, at `rows` of `x` alone when they are given."""
+        rate = self.dropout * self.training
+        residual = x if rows is None else x.index_select(0, rows)
+        x = self.self_attn_layer_norm(kernels.dropout(self.self_attn(x, grid, rows), rate, residual))
+        return self.final_layer_norm(kernels.dropout(self.fc2(self.activation(self.fc1(x))), rate, x))
+
+
+class SentenceEncoder(nn.Module):
+    def __init__(self, sizes: Sizes, vocabulary_size: int, dropouts: Dropouts) -> None:
+        super().__init__()
+        self.dropout = dropouts.hidden
+        self.embed_tokens, self.embed_positions = (
+            nn.Embedding(rows, sizes.width, PAD, _weight=torch.empty(rows, sizes.width))
+            for rows in (vocabulary_size, PAD + 1 + sizes.positions)
+        )
+        self.layernorm_embedding = nn.LayerNorm(sizes.width, sizes.norm_eps)
+        self.layers = nn.ModuleList(Layer(sizes, dropouts) for _ in range(sizes.layers))
+        self.register_buffer("version", torch.tensor([3.0]))  # fairseq's layout of these weights
+
+    def forward(
+        self, src_tokens: Tensor, real: Tensor, read: Tensor, after_layer: Callable[[int, Tensor], Tensor]
+    ) -> Tensor:
+        grid = Grid(src_tokens, real)
+        positions = PAD + (src_tokens != PAD).cumsum(1)
+        x = self.embed_tokens(grid.unpad(src_tokens)) + self.embed_positions(grid.unpad(positions))
+        x = kernels.dropout(self.layernorm_embedding(x), self.dropout * self.training)
+        for depth, layer in enumerate(self.layers):
+            # Nothing attends to the last layer's output, so it is computed only where it is read.
+            rows = torch.searchsorted(real, read) if depth == len(self.layers) - 1 else None
+            x = after_layer(depth, layer(x, grid, rows))
+        return x

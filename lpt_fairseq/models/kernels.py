@@ -1,0 +1,80 @@
+"""Faster forms of three torch operations on CPUs. On a GPU, or when compiled, torch's own are used."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# torch sends fp32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN uses it on all.
+_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(
+    torch.ops.mkldnn, "_linear_pointwise"
+)
+_SMALL_PRODUCT = 1 << 24  # multiplications; below this, oneDNN's set-up for each new shape isn't repaid
+
+
+def _eager_on_cpu(x: Tensor) -> bool:
+    return x.device.type == "cpu" and not torch.compiler.is_compiling()
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    return (
+        _ONEDNN
+        and _eager_on_cpu(x)
+        and x.dtype == weight.dtype == torch.float32
+        and not torch.is_autocast_enabled("cpu")
+        and x.numel() * len(weight) >= _SMALL_PRODUCT
+    )
+
+
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias`, for use outside autograd."""
+    if _suits_onednn(x, weight):
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return F.linear(x, weight, bias)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return product(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        x, weight = ctx.saved_tensors
+        for_x, for_weight, for_bias = ctx.needs_input_grad
+        return (
+            product(grad, weight.T) if for_x else None,
+            grad.T @ x if for_weight else None,  # oneDNN would first copy the transpose
+            grad.sum(0) if for_bias else None,
+        )
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if x.dim() == 2 and _suits_onednn(x, weight):
+        return _Linear.apply(x, weight, bias)
+    return F.linear(x, weight, bias)
+
+
+def dropout(x: Tensor, rate: float, residual: Tensor | None = None) -> Tensor:
+    """`residual + F.dropout(x, rate)`. On a CPU the rate is met to the nearest 1/65536."""
+    if not (rate and _eager_on_cpu(x)):
+        return F.dropout(x, rate) if residual is None else residual + F.dropout(x, rate)
+    # torch draws one random number for each element. Here each 64-bit number serves four.
+    draws = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+    dropped = min(round(rate * 2**16), 2**16 - 1)
+    keep = torch.from_numpy((draws.numpy().view("uint16")[: x.numel()] >= dropped).view("uint8"))
+    start = x.new_zeros(()) if residual is None else residual
+    return torch.addcmul(start, x, keep.view(x.shape), value=2**16 / (2**16 - dropped))
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float) -> Tensor:
+    """Scaled dot-product attention with dropout, on [batch, heads, length, head width]."""
+    if not (rate and _eager_on_cpu(query)):
+        bias = None if bias is None else bias.to(query.dtype)
+        return F.scaled_dot_product_attention(query, key, value, bias, rate)
+    scores = (query * query.shape[-1] ** -0.5) @ key.mT  # torch's fused CPU kernel has no dropout
+    if bias is not None:
+        scores = scores + bias
+    return dropout(scores.softmax(-1), rate) @ value

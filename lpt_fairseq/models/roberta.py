@@ -1,0 +1,148 @@
+"""The `lifelong_roberta` architecture: the encoder, and the adapters and head that a description names."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from fairseq.dataclass import FairseqDataclass
+from fairseq.models import BaseFairseqModel
+from torch import Tensor, nn
+
+from lpt_fairseq.data.vocabulary import PAD
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.models.adapters import Adapter, Fusion
+from lpt_fairseq.models.checkpoint import Weights, current_names, read_checkpoint
+from lpt_fairseq.models.description import Description
+from lpt_fairseq.models.encoder import ACTIVATIONS, Dropouts, SentenceEncoder, initialise
+from lpt_fairseq.models.heads import LabelHead, LMHead
+from lpt_fairseq.options import option
+
+
+@dataclass
+class LifelongRobertaConfig(FairseqDataclass):
+    dropout: float = option(0.1, "dropout on hidden states")
+    attention_dropout: float = option(0.1, "dropout on attention weights")
+    pooler_dropout: float = option(0.1, "dropout in a downstream head")
+    compile_layers: bool = option(False, "compile the layers with torch.compile")
+    # A starting checkpoint sets these. From scratch, 0 means roberta-base's.
+    encoder_layers: int = option(0, "from scratch: the number of layers")
+    encoder_embed_dim: int = option(0, "from scratch: the width")
+    encoder_ffn_embed_dim: int = option(0, "from scratch: the width inside the feed-forward blocks")
+    encoder_attention_heads: int = option(0, "from scratch: the number of attention heads")
+    max_positions: int = option(0, "from scratch: the longest input")
+    activation_fn: str = option("", "from scratch: gelu, gelu_accurate or relu")
+
+
+class LifelongRoberta(BaseFairseqModel):
+    def __init__(
+        self, description: Description, dropouts: Dropouts | None = None, *, blank: bool = False
+    ) -> None:
+        """With `blank`, the encoder's weights are left undefined, for a checkpoint to fill."""
+        super().__init__()
+        self.description, sizes, dropouts = description, description.sizes, dropouts or Dropouts()
+        if sizes.width % sizes.heads:
+            raise LptError(f"The width, {sizes.width}, must be a multiple of the heads, {sizes.heads}.")
+        if sizes.activation not in ACTIVATIONS:
+            raise LptError(f"The activation {sizes.activation!r} is not one of {', '.join(ACTIVATIONS)}.")
+        body = SentenceEncoder(sizes, description.vocabulary_size, dropouts)
+        self.encoder = nn.ModuleDict(
+            {"sentence_encoder": body, "lm_head": LMHead(sizes, body.embed_tokens.weight)}
+        )
+        if not blank:
+            initialise(self.encoder)
+
+        depths = range(sizes.layers)
+        self.adapters = nn.ModuleList(  # [step][depth]
+            nn.ModuleList(Adapter(sizes.width, description.adapter_reduction) for _ in depths)
+            for _ in description.adapters
+        )
+        self.fusion = nn.ModuleList(Fusion(sizes.width) for _ in depths if description.fused)
+        self.active_adapter = -1
+        self.head = LabelHead(description.head, sizes.width, dropouts.head) if description.head else None
+        if self.head is not None:
+            initialise(self.head)
+            self.lm_head.requires_grad_(False)
+            body.requires_grad_(True)  # it shares the embeddings with the LM head
+        if description.fused:
+            self.adapters.requires_grad_(False)
+
+    @classmethod
+    def build_model(cls, cfg: LifelongRobertaConfig, task: Any) -> "LifelongRoberta":
+        if not hasattr(task, "description_for"):
+            raise LptError("--arch lifelong_roberta needs one of our tasks, such as --task lifelong_mlm.")
+        description, from_scratch = task.description_for(cfg)
+        dropouts = Dropouts(cfg.dropout, cfg.attention_dropout, cfg.pooler_dropout)
+        if not all(0 <= rate < 1 for rate in vars(dropouts).values()):
+            raise LptError(f"Dropout rates must be at least 0 and below 1, not {dropouts}.")
+        model = cls(description, dropouts, blank=not from_scratch)
+        if cfg.compile_layers:
+            model.compile_layers()
+        return model
+
+    @property
+    def lm_head(self) -> LMHead:
+        return self.encoder.lm_head
+
+    def compile_layers(self, **options: Any) -> None:
+        """All layers share one compiled graph, and it takes any batch size and length."""
+        for layer in self.encoder.sentence_encoder.layers:
+            layer.compile(dynamic=True, **options)
+
+    def use_adapter(self, step: str) -> None:
+        """Use a step's own adapter, or the newest for a step that has none."""
+        steps = self.description.adapters
+        self.active_adapter = steps.index(step) if step in steps else -1
+
+    def train_only_adapter(self, step: str) -> None:
+        self.use_adapter(step)
+        self.requires_grad_(False)
+        self.adapters[self.active_adapter].requires_grad_(True)
+
+    def features(self, src_tokens: Tensor, real: Tensor, read: Tensor) -> Tensor:
+        """The last hidden states at `read`, as [len(read), width].
+
+        `real` (the tokens that aren't padding, ascending) and `read` are positions in the flattened
+        `src_tokens`. The loader works them out, so that a GPU never waits for the host.
+        """
+        return self.encoder.sentence_encoder(src_tokens, real, read, self._adapt)
+
+    def _adapt(self, depth: int, x: Tensor) -> Tensor:
+        if self.fusion:
+            return self.fusion[depth](x, [step[depth] for step in self.adapters])
+        return self.adapters[self.active_adapter][depth](x) if self.adapters else x
+
+    def forward(
+        self, src_tokens: Tensor, features_only: bool = False, masked_tokens: Tensor | None = None, **_: Any
+    ) -> tuple[Tensor, dict[str, Any]]:
+        """Stock RoBERTa's call, for fairseq's own criterions. Features at padding are zero."""
+        real = (src_tokens != PAD).flatten().nonzero()[:, 0]
+        x = self.features(src_tokens, real, real)
+        x = x.new_zeros(src_tokens.numel(), x.shape[1]).index_copy(0, real, x).unflatten(0, src_tokens.shape)
+        if features_only:
+            return x, {}
+        return self.lm_head(x if masked_tokens is None else x[masked_tokens]), {}
+
+    def max_positions(self) -> int:
+        return self.description.sizes.positions
+
+    def upgrade_state_dict(self, weights: Weights) -> None:
+        """fairseq calls this before a strict load. New adapters, fusion and heads keep their initial values."""
+        renamed = current_names(weights)
+        weights.clear()
+        weights.update({name: w for name, w in self.state_dict().items() if not name.startswith("encoder.")})
+        weights.update(renamed)
+
+
+def load_model(path: Path) -> LifelongRoberta:
+    """A checkpoint's or model folder's model, in fp32 and with dropout off."""
+    description, weights = read_checkpoint(path)
+    with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random numbers
+        model = LifelongRoberta(description, blank=True)
+    try:
+        nn.Module.load_state_dict(model, weights)
+    except RuntimeError as error:
+        raise LptError(
+            f"The weights in {path} don't fit its description. Use another copy. {error}"
+        ) from None
+    return model.eval()

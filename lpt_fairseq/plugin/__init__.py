@@ -1,0 +1,24 @@
+"""Importing this package registers everything with fairseq. Nothing else does."""
+
+from importlib import import_module
+from importlib.util import find_spec
+
+from fairseq.criterions import register_criterion
+from fairseq.models import register_model
+from fairseq.optim import register_optimizer
+from fairseq.tasks import register_task
+
+from lpt_fairseq import compat
+from lpt_fairseq.criterions.lifelong_mlm import PRESETS, LifelongCriterionConfig
+from lpt_fairseq.models.roberta import LifelongRoberta, LifelongRobertaConfig
+from lpt_fairseq.tasks.adamw import LifelongAdamW, LifelongAdamWConfig
+from lpt_fairseq.tasks.lifelong_mlm import LifelongMLMConfig, LifelongMLMTask
+
+compat.install()
+register_task("lifelong_mlm", dataclass=LifelongMLMConfig)(LifelongMLMTask)
+register_model("lifelong_roberta", dataclass=LifelongRobertaConfig)(LifelongRoberta)
+register_optimizer("lifelong_adamw", dataclass=LifelongAdamWConfig)(LifelongAdamW)
+for name, criterion in PRESETS.items():
+    register_criterion(name, dataclass=LifelongCriterionConfig)(criterion)
+if find_spec(f"{__name__}.downstream"):
+    import_module(f"{__name__}.downstream")

@@ -1,0 +1,149 @@
+"""What pretraining and fine-tuning share: the model's description, the dictionary check and precision."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Optional
+
+import torch
+from fairseq.data import Dictionary
+from fairseq.dataclass import FairseqDataclass
+from fairseq.tasks import FairseqTask
+from omegaconf import II
+
+from lpt_fairseq import compat
+from lpt_fairseq.data.stream import tokenizer_files
+from lpt_fairseq.data.vocabulary import MASK, SPECIALS, Vocabulary
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.models.checkpoint import (
+    SIZE_OPTIONS,
+    check_dictionary,
+    from_record,
+    read_checkpoint,
+    to_record,
+)
+from lpt_fairseq.models.description import Description, Sizes
+from lpt_fairseq.options import option
+from lpt_fairseq.tasks import device
+
+
+@dataclass
+class LifelongConfig(FairseqDataclass):
+    precision: str = option("auto", "auto (bf16 on a GPU that has it, else fp32), fp32, bf16 or fp16")
+    seed: int = II("common.seed")
+    cpu: bool = II("common.cpu")
+    amp: bool = II("common.amp")
+    fp16: bool = II("common.fp16")
+    save_dir: str = II("checkpoint.save_dir")
+    restore_file: str = II("checkpoint.restore_file")
+    finetune_from_model: Optional[str] = II("checkpoint.finetune_from_model")  # noqa: UP045 - for fairseq
+
+
+class LifelongTask(FairseqTask, compat.Guarded):
+    """A task whose data is token ids passes its dict.txt. Any other uses the model's own dictionary."""
+
+    def __init__(self, cfg: LifelongConfig, dictionary_path: Path | None = None) -> None:
+        super().__init__(cfg)
+        self.dictionary_path = dictionary_path
+        self.description: Description | None = None  # known once the model is built
+        self.on_gpu = torch.cuda.is_available() and not cfg.cpu
+        self.autocast_to = device.choose_precision(
+            cfg.precision, on_gpu=self.on_gpu, amp=cfg.amp, half_weights=cfg.fp16
+        )
+        if not self.on_gpu:
+            device.keep_freed_memory()
+
+    @classmethod
+    def setup_task(cls, cfg: Any, **_: Any) -> "LifelongTask":
+        return cls(cfg)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        assert self.dictionary_path is not None
+        return Vocabulary.read(self.dictionary_path)
+
+    @cached_property
+    def _dictionary(self) -> Dictionary:
+        """fairseq's criterions ask for one, if only to learn the padding index."""
+        dictionary = Dictionary()
+        for symbol in self.vocabulary.symbols[len(SPECIALS) :] if self.dictionary_path else [MASK]:
+            dictionary.add_symbol(symbol, overwrite=True)
+        return dictionary
+
+    source_dictionary = target_dictionary = property(lambda self: self._dictionary)
+
+    def describe(self, description: Description) -> Description:
+        """The model to train, given the one that it starts from."""
+        return description
+
+    def description_for(self, model_cfg: Any) -> tuple[Description, bool]:
+        """The description of the model to build, and whether that starts from random weights."""
+        if self.description is not None:  # a checkpoint is being opened, and has described itself
+            self._check_dictionary(self.description, Path("The checkpoint"))
+            return self.description, False
+        asked = {size: value for size, name in SIZE_OPTIONS.items() if (value := getattr(model_cfg, name))}
+        path = self._starting_checkpoint()
+        if path is None:
+            if self.dictionary_path is None:
+                raise LptError("Name the model to start from with --finetune-from-model.")
+            start = Description(Sizes(**asked), len(self.vocabulary), self.vocabulary.digest)
+        else:
+            start, _ = read_checkpoint(path)
+            self._check_dictionary(start, path)
+            for size, value in asked.items():
+                if value != getattr(start.sizes, size):
+                    flag = "--" + SIZE_OPTIONS[size].replace("_", "-")
+                    raise LptError(
+                        f"{path} has {size} {getattr(start.sizes, size)}. Leave out {flag} {value}."
+                    )
+        if self.dictionary_path is not None and len(start.files) < 2:  # no tokenizer yet: take the data's
+            files = tokenizer_files(self.dictionary_path.parent)
+            start = replace(start, dictionary=self.vocabulary.digest, files=files)
+        self.description = self.describe(start)
+        if start.head is not None and start.head != self.description.head:
+            raise LptError(
+                f"{path} is already fine-tuned for another task. Start from a pretrained checkpoint."
+            )
+        return self.description, path is None
+
+    def _starting_checkpoint(self) -> Path | None:
+        cfg, last = self.cfg, Path(self.cfg.save_dir) / "checkpoint_last.pt"
+        named = cfg.finetune_from_model if cfg.restore_file == last.name else cfg.restore_file
+        if not named:
+            return None  # the options describe the model, in a resumed run too
+        if Path(named).is_dir():
+            raise LptError(
+                f"{named} is a folder. Name the checkpoint in it, such as {Path(named) / 'model.pt'}."
+            )
+        # A run may resume after its starting model was deleted. It may not start from random weights,
+        # as fairseq would for a missing --restore-file.
+        return last if cfg.finetune_from_model and last.exists() and not Path(named).exists() else Path(named)
+
+    def _check_dictionary(self, description: Description, checkpoint: Path) -> None:
+        if self.dictionary_path is not None:
+            check_dictionary(description, checkpoint, self.vocabulary, self.dictionary_path)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"description": to_record(self.description)} if self.description else {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if "description" in state:
+            self.description = from_record(state["description"], Path("The checkpoint"))
+
+    def train_step(
+        self,
+        sample: Any,
+        model: Any,
+        criterion: Any,
+        optimizer: Any,
+        update_num: int,
+        ignore_grad: bool = False,
+    ) -> tuple[torch.Tensor, int, dict[str, Any]]:
+        with device.autocast(self.autocast_to, self.on_gpu):
+            loss, sample_size, log = criterion(model, sample)
+        optimizer.backward(loss * 0 if ignore_grad else loss)
+        return loss, sample_size, log
+
+    def valid_step(self, sample: Any, model: Any, criterion: Any) -> tuple[torch.Tensor, int, dict[str, Any]]:
+        with device.autocast(self.autocast_to, self.on_gpu):
+            return super().valid_step(sample, model, criterion)

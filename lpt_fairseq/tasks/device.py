@@ -1,0 +1,42 @@
+"""Getting the most from the device: its precision, and on CPUs the allocator."""
+
+import ctypes
+import platform
+from contextlib import AbstractContextManager
+
+import torch
+
+from lpt_fairseq.errors import LptError
+
+PRECISIONS = ("auto", "fp32", "bf16", "fp16")
+
+
+def choose_precision(asked: str, *, on_gpu: bool, amp: bool, half_weights: bool) -> torch.dtype | None:
+    """The type to autocast to, or None. `amp` and `half_weights` are fairseq's --amp and --fp16."""
+    if asked not in PRECISIONS:
+        raise LptError(f"--precision is one of {', '.join(PRECISIONS)}, not {asked!r}.")
+    if asked == "fp16" or amp or half_weights:
+        if not on_gpu:
+            raise LptError(
+                "fp16 (--fp16, --amp, --precision fp16) needs a GPU. Use --precision fp32 or bf16."
+            )
+        if asked in ("fp32", "bf16") or not (amp or half_weights):
+            raise LptError(
+                f"--precision {asked} doesn't fit common.amp={amp} and common.fp16={half_weights}."
+            )
+        return None if half_weights else torch.float16
+    has_bf16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if asked == "bf16" or (asked == "auto" and has_bf16) else None
+
+
+def autocast(dtype: torch.dtype | None, on_gpu: bool) -> AbstractContextManager:
+    return torch.autocast("cuda" if on_gpu else "cpu", dtype, enabled=dtype is not None)
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the system, and the next one pays a fault for every page."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)

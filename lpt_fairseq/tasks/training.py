@@ -1,0 +1,46 @@
+"""`fairseq-train`, run in this process."""
+
+import contextlib
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from fairseq import options
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq.distributed import utils as distributed_utils
+from fairseq_cli.train import main
+
+from lpt_fairseq import compat
+from lpt_fairseq.criterions.lifelong_mlm import parse_terms
+from lpt_fairseq.errors import LptError, nearest
+from lpt_fairseq.tasks.lifelong_mlm import check_config
+
+
+def check_options(argv: Sequence[str]) -> Any:
+    """Parse a command line as fairseq-train would, without opening its files, and return the config."""
+    parser, complaint = options.get_training_parser(), io.StringIO()
+    parser.allow_abbrev = False
+    try:
+        with contextlib.redirect_stderr(complaint):
+            args, unknown = options.parse_args_and_arch(
+                parser, [str(word) for word in argv], parse_known=True
+            )
+    except SystemExit:
+        raise LptError(
+            f"fairseq refuses an option: {complaint.getvalue().split('error: ')[-1].strip()}"
+        ) from None
+    if unknown:
+        name = unknown[0].lstrip("-").partition("=")[0].replace("-", "_")
+        raise LptError(f"fairseq has no option {name!r}.{nearest(name, vars(args))}")
+    cfg = convert_namespace_to_omegaconf(args)
+    if args.task == "lifelong_mlm":
+        check_config(args)
+        parse_terms(getattr(args, "loss_terms", ""))
+    return cfg
+
+
+def train(argv: Sequence[str]) -> None:
+    """`argv` is fairseq-train's, and names the plug-in with --user-dir."""
+    cfg = check_options(argv)
+    compat.forget_earlier_runs()
+    distributed_utils.call_main(cfg, main)

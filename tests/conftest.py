@@ -1,0 +1,36 @@
+import os
+from functools import cache
+
+import pytest
+
+# Tiny models gain nothing from threads, and equal threads make results comparable bit for bit.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@cache
+def hub_failure():
+    import huggingface_hub
+
+    try:
+        huggingface_hub.hf_hub_download("FacebookAI/roberta-base", "config.json", force_download=True)
+    except Exception as error:
+        return f"the Hugging Face hub can't be reached ({type(error).__name__})"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("hub") and hub_failure():
+        # A CI run that skipped these would look as green as one that passed them.
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(hub_failure())
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("there is no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    """A tiny model, a teacher and a three-step stream of token ids. Treat them as read-only."""
+    from tests.toy import Toy
+
+    return Toy(tmp_path_factory.mktemp("toy"))

@@ -1,0 +1,94 @@
+"""fairseq's own commands, in processes of their own."""
+
+import json
+import math
+import re
+import socket
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from lpt_fairseq.data.memory import write_memory
+from lpt_fairseq.data.stream import open_step
+from lpt_fairseq.tasks.scoring import mlm_loss
+from tests.toy import NO_DROPOUT, documents, program, run, same_weights, weights
+
+USER_DIR = Path(__file__).parents[2] / "user_dir"
+
+
+def test_fairseq_preprocess_train_and_validate_work_together(toy, tmp_path):
+    text, rng = tmp_path / "text", np.random.default_rng(0)
+    text.write_text("".join(" ".join(f"w{i}" for i in words) + "\n\n" for words in documents(rng, 30)))
+    inputs = ("--srcdict", toy.model.parent / "dict.txt", "--trainpref", text, "--validpref", text)
+    assert (
+        run(program("fairseq-preprocess"), "--only-source", *inputs, "--destdir", tmp_path / "bin").returncode
+        == 0
+    )
+    data = f"{tmp_path / 'bin'}:{tmp_path / 'bin'}"
+    argv = [w for w in toy.argv(tmp_path, "--user-dir", USER_DIR, data=data) if w != "--disable-validation"]
+    trained = run(program("fairseq-train"), *argv, "--tensorboard-logdir", tmp_path / "board")
+    assert trained.returncode == 0, trained.stderr
+    assert list(tmp_path.glob("board/train_inner/events*"))
+    logged = json.loads(re.findall(r"\| valid \| (\{.*)", trained.stdout)[-1])["valid_loss"]
+    expected = mlm_loss(tmp_path / "checkpoint_last.pt", open_step(data), 16)
+    assert float(logged) * math.log(2) == pytest.approx(expected, abs=1e-3)
+
+    for checkpoint in (tmp_path / "checkpoint_best.pt", toy.model):
+        options = ("--user-dir", USER_DIR, "--task", "lifelong_mlm", "--time-step", "b", "--path", checkpoint)
+        options += ("--tokens-per-sample", 16, "--batch-size", 5, "--log-format", "json", "--cpu")
+        validated = run(program("fairseq-validate"), toy.stream, *options)
+        assert validated.returncode == 0, validated.stderr
+        logged = json.loads(re.findall(r"\| valid \| (\{.*)", validated.stdout)[-1])["valid_loss"]
+        assert float(logged) * math.log(2) == pytest.approx(mlm_loss(checkpoint, toy.step("b"), 16), abs=1e-3)
+
+
+def test_hydra_trains_the_same_model(toy, tmp_path):
+    config = {
+        "hydra": {"run": {"dir": str(tmp_path)}},
+        "common": {"user_dir": str(USER_DIR), "cpu": True},
+        "task": {"_name": "lifelong_mlm", "data": str(toy.stream), "time_step": "a", "tokens_per_sample": 16},
+        "model": {"_name": "lifelong_roberta"},
+        "criterion": {"_name": "mlm_logit_kd", "teacher": str(toy.teacher)},
+        "optimizer": {"_name": "lifelong_adamw"},
+        "lr_scheduler": {"_name": "polynomial_decay", "total_num_update": 20},
+        "optimization": {"lr": [1e-2], "max_update": 6, "clip_norm": 1},
+        "dataset": {"batch_size": 4},
+        "distributed_training": {"distributed_world_size": 1},
+        "checkpoint": {"finetune_from_model": str(toy.model), "save_dir": str(tmp_path / "hydra")},
+    }
+    (tmp_path / "step.yaml").write_text(json.dumps({"defaults": ["config", "_self_"], **config}))
+    done = run(program("fairseq-hydra-train"), "--config-dir", tmp_path, "--config-name", "step")
+    assert done.returncode == 0, done.stderr
+    expected = toy.train(tmp_path / "plain", "--criterion", "mlm_logit_kd", "--teacher", toy.teacher)
+    assert same_weights(tmp_path / "hydra/checkpoint_last.pt", expected)
+
+
+def test_an_error_has_no_traceback(toy, tmp_path):
+    failed = run(program("fairseq-train"), *toy.argv(tmp_path, "--criterion", "mlm_logit_kd"))
+    assert failed.returncode == 1 and "needs a teacher" in failed.stderr and "Traceback" not in failed.stderr
+
+
+def on_two_ranks(argv):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--no-python")
+    done = run(
+        *launcher, "--master-addr", "127.0.0.1", "--master-port", port, program("fairseq-train"), *argv
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_two_ranks_give_one_ranks_weights_and_resume(toy, tmp_path):
+    write_memory(tmp_path / "memory", toy.step("a"), previous=None, length=16, size=10, seed=1)
+    options = ("--replay-memory", tmp_path / "memory", "--replay-every", 2, *NO_DROPOUT, "--max-update", 14)
+    options += ("--criterion", "mlm_logit_kd", "--teacher", toy.teacher)
+    one = toy.train(tmp_path / "one", *options, "--batch-size", 8, step="b")
+
+    argv = toy.argv(tmp_path / "two", *options, "--batch-size", 2, "--update-freq", 2, step="b")
+    argv.remove("--disable-validation")
+    on_two_ranks([*argv, "--max-update", 4])
+    on_two_ranks([*argv, "--batch-size", 4, "--update-freq", 1])  # the same whole batch, split another way
+    torch.testing.assert_close(weights(tmp_path / "two/checkpoint_last.pt"), weights(one), atol=5e-4, rtol=0)
