@@ -43,10 +43,10 @@ def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _checkpoint(args: argparse.Namespace) -> Path:
-    choices = {name: getattr(args, name) for name in RUN_CHOICES if getattr(args, name) is not None}
-    if (args.model / "jobs").is_dir():
-        from lpt_fairseq.experiment.results import find_checkpoint
+    from lpt_fairseq.experiment.results import find_checkpoint, is_run
 
+    choices = {name: getattr(args, name) for name in RUN_CHOICES if getattr(args, name) is not None}
+    if is_run(args.model):
         return find_checkpoint(args.model, **choices)
     if choices:
         flag = "--" + next(iter(choices)).replace("_", "-")

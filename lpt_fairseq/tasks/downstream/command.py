@@ -1,0 +1,68 @@
+"""The `fairseq-train` command of one fine-tuning job. Imports no torch."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lpt_fairseq.corpora.labelled.kinds import check_metric
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.files import USER_DIR
+
+CHECKPOINTS = "checkpoints"  # in a job's folder, while it runs
+DEFAULTS = {
+    "optimizer": "lifelong_adamw",
+    "lr": 2e-5,
+    "clip_norm": 1,
+    "batch_size": 16,
+    "batch_size_valid": 64,
+    "max_epoch": 10,
+    "patience": 3,
+    "log_format": "json",
+    "log_interval": 50,
+}
+
+
+def finetune_argv(
+    data: Path,
+    checkpoint: Path,
+    out: Path,
+    *,
+    kind: str,
+    metric: str | None = None,
+    seed: int = 1,
+    options: Mapping[str, Any] | None = None,
+) -> list[str]:
+    """Keeps only the weights of the epoch that is best on dev. `options` are fairseq's, by their names."""
+    fixed = {
+        "user_dir": USER_DIR,
+        "task": f"lifelong_{kind}",
+        "arch": "lifelong_roberta",
+        "criterion": "lifelong_downstream",
+        "finetune_from_model": checkpoint / "model.pt" if checkpoint.is_dir() else checkpoint,
+        "seed": seed,
+        "valid_subset": "valid",
+        "best_checkpoint_metric": check_metric(kind, metric),
+        "maximize_best_checkpoint_metric": True,
+        "save_dir": out / CHECKPOINTS,
+        "no_epoch_checkpoints": True,
+        "no_last_checkpoints": True,
+        "no_save_optimizer_state": True,
+        "distributed_world_size": 1,
+        **dict.fromkeys(("no_save", "disable_validation", "max_valid_steps", "restore_file", "train_subset")),
+    }
+    for name in options or ():
+        if name in fixed:
+            raise LptError(f"A fine-tuning job sets {name} itself. Remove it from the options.")
+    return [str(data), *as_flags({**DEFAULTS, **(options or {}), **fixed})]
+
+
+def as_flags(options: Mapping[str, Any]) -> list[str]:
+    """fairseq's options as words of a command line. True is a bare flag; False and None are left out."""
+    words = []
+    for name, value in options.items():
+        flag = "--" + name.replace("_", "-")
+        if value is True:
+            words.append(flag)
+        elif value is not None and value is not False:
+            words += [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
+    return words

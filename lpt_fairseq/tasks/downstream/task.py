@@ -1,0 +1,146 @@
+"""The fairseq tasks `lifelong_classification`, `lifelong_tagging` and `lifelong_multilabel`."""
+
+import logging
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+from fairseq.data.iterators import EpochBatchIterator
+from fairseq.logging import metrics
+from omegaconf import MISSING
+
+from lpt_fairseq.corpora.labelled.kinds import KINDS
+from lpt_fairseq.corpora.labelled.metrics import score
+from lpt_fairseq.corpora.labelled.prepare import open_labelled
+from lpt_fairseq.corpora.labelled.source import SPLIT_NAMES, LabelledSource
+from lpt_fairseq.criterions.downstream import DownstreamCriterion
+from lpt_fairseq.data.tokenizers import Tokenizer
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.models.description import Description, Head
+from lpt_fairseq.models.roberta import LifelongRoberta
+from lpt_fairseq.options import option
+from lpt_fairseq.tasks.base import LifelongConfig, LifelongTask
+from lpt_fairseq.tasks.downstream.dataset import LabelledDataset, tokenizer_of
+
+logger = logging.getLogger(__name__)
+
+SHORTEST_INPUT = 16  # <s>, </s> and four markers, with room to spare
+
+
+@dataclass
+class DownstreamConfig(LifelongConfig):
+    data: str = option(MISSING, "a folder with train, dev and test files, or one file to split")
+    text_field: str = option("", "the field or column of the text, where it isn't obvious")
+    label_field: str = option("", "the field or column of the labels, where it isn't obvious")
+    tokens_per_sample: int = option(256, "the longest input, if the model takes that many")
+
+
+class DownstreamTask(LifelongTask):
+    kind: ClassVar[str]
+
+    def __init__(self, cfg: DownstreamConfig) -> None:
+        super().__init__(cfg)
+        if cfg.tokens_per_sample < SHORTEST_INPUT:
+            raise LptError(f"--tokens-per-sample must be at least {SHORTEST_INPUT} for fine-tuning.")
+        source = LabelledSource(cfg.data, self.kind, None, cfg.text_field or None, cfg.label_field or None)
+        self.data = open_labelled(source)
+        for note in self.data.notes:
+            logger.info(note)
+        self._outputs: dict[str, dict[int, list]] = defaultdict(dict)  # by split and window
+        self._validated: dict[str, Any] = {}
+
+    def describe(self, description: Description) -> Description:
+        length = min(self.cfg.tokens_per_sample, description.sizes.positions)
+        head = Head(self.kind, self.data.labels, {"tokens_per_sample": length})
+        return replace(description, head=head, fused=bool(description.adapters))
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> LifelongRoberta:
+        if getattr(cfg, "_name", None) != "lifelong_roberta":
+            raise LptError(f"--task lifelong_{self.kind} needs --arch lifelong_roberta.")
+        return super().build_model(cfg, from_checkpoint)
+
+    def before_training(self, criterion: Any, resumed: dict[str, Any] | None) -> None:
+        if not isinstance(criterion, DownstreamCriterion):
+            raise LptError(f"--task lifelong_{self.kind} needs --criterion lifelong_downstream.")
+        if resumed is not None:
+            # fairseq would forget its patience, or go on with a run on other data.
+            raise LptError(
+                f"{self.cfg.save_dir} holds an earlier run, and fine-tuning is never resumed. "
+                "Name a new --save-dir."
+            )
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        assert self.description is not None
+        return tokenizer_of(self.description)
+
+    def load_dataset(self, split: str, **_: Any) -> None:
+        if split not in SPLIT_NAMES:
+            raise LptError(f"A labelled set has the splits train, valid and test, not {split!r}.")
+        assert self.description is not None and self.description.head is not None
+        examples = self.data.splits[SPLIT_NAMES[split]]
+        self.datasets[split] = LabelledDataset(split, examples, self.description.head, self.tokenizer)
+
+    def has_sharded_data(self, split: str) -> bool:
+        return False
+
+    def get_batch_iterator(
+        self,
+        dataset: LabelledDataset,
+        max_sentences: int | None = None,
+        num_shards: int = 1,
+        shard_id: int = 0,
+        epoch: int = 1,
+        **_: Any,
+    ) -> EpochBatchIterator:
+        """Without workers: the text is tokenized already, and a batch takes microseconds."""
+        if not max_sentences or max_sentences < 1:
+            raise LptError("Fine-tuning counts in examples. Pass --batch-size, not --max-tokens.")
+
+        def batches(dataset: LabelledDataset, epoch: int) -> list[Any]:
+            if dataset.split == "train":
+                return dataset.shuffled_batches(max_sentences, self.cfg.seed, epoch)
+            return dataset.sorted_batches(max_sentences)
+
+        return EpochBatchIterator(
+            dataset,
+            dataset.collater,
+            batches,
+            num_shards=num_shards,
+            shard_id=shard_id,
+            epoch=epoch,
+            disable_shuffling=True,
+        )
+
+    def begin_valid_epoch(self, epoch: int, model: Any) -> None:
+        self._outputs.clear()
+        self._validated = {"epoch": epoch}
+
+    def valid_step(self, sample: Any, model: Any, criterion: Any) -> tuple[Any, int, dict[str, Any]]:
+        loss, sample_size, log = super().valid_step(sample, model, criterion)
+        outputs = self.datasets[sample["split"]].window_outputs(sample["windows"], log.pop("logits"))
+        return loss, sample_size, log | {"split": sample["split"], "outputs": outputs}
+
+    def reduce_metrics(self, logs: list[dict[str, Any]], criterion: Any) -> None:
+        """F1 is no average over batches: it is logged once, when a split's last window has come in."""
+        super().reduce_metrics(logs, criterion)
+        for log in logs:
+            if "outputs" in log:
+                dataset, outputs = self.datasets[log["split"]], self._outputs[log["split"]]
+                outputs.update(log["outputs"])
+                if len(outputs) == len(dataset):
+                    self._log_scores(dataset, dataset.example_outputs(self._outputs.pop(dataset.split)))
+
+    def _log_scores(self, dataset: LabelledDataset, outputs: list[list]) -> None:
+        scores = score(self.kind, dataset.head.labels, dataset.examples, outputs)
+        self._validated[dataset.split] = scores
+        for name, value in scores.items():
+            metrics.log_scalar(name, value, round=4)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A checkpoint is saved right after validation, and so holds its own epoch and scores."""
+        return {**super().state_dict(), "validated": self._validated}
+
+
+TASKS = {f"lifelong_{kind}": type(f"{kind.title()}Task", (DownstreamTask,), {"kind": kind}) for kind in KINDS}
