@@ -1,0 +1,46 @@
+"""lpt run, status and cancel"""
+
+import argparse
+from pathlib import Path
+
+
+def add_commands(commands: argparse._SubParsersAction) -> None:
+    run = commands.add_parser(
+        "run",
+        help="run an experiment, or whatever of it is missing",
+        description="Check an experiment file, prepare its data, train and score each method, and report. "
+        "Run again, it does only what is missing.",
+    )
+    run.add_argument("experiment", metavar="EXPERIMENT.yaml", type=Path)
+    run.add_argument("--out", metavar="RUN", type=Path, required=True, help="the run's folder")
+    run.add_argument("--cluster", choices=("local", "slurm"), default="local", help="default: local")
+    run.add_argument("--dry-run", action="store_true", help="print the commands and the size; write nothing")
+    run.add_argument("--wait", action="store_true", help="on SLURM, follow the run to its end")
+    run.add_argument("overrides", metavar="key=value", nargs="*", help="as in train.lr=3e-4")
+    run.set_defaults(run=_run)
+
+    for name, function, summary in (
+        ("status", _status, "show what is done, running and failed, and where its log is"),
+        ("cancel", _cancel, "stop a run's jobs; `lpt run` can go on from there"),
+    ):
+        parser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        parser.add_argument("folder", metavar="RUN", type=Path, help="the --out of `lpt run`")
+        parser.set_defaults(run=function)
+
+
+def _run(args: argparse.Namespace) -> None:
+    from lpt_fairseq.experiment.run import run_experiment
+
+    run_experiment(args.experiment, args.out, args.overrides, args.cluster, args.dry_run, args.wait)
+
+
+def _status(args: argparse.Namespace) -> None:
+    from lpt_fairseq.experiment.status import print_status
+
+    print_status(args.folder)
+
+
+def _cancel(args: argparse.Namespace) -> None:
+    from lpt_fairseq.experiment.run import cancel_run
+
+    cancel_run(args.folder)

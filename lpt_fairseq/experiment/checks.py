@@ -1,0 +1,101 @@
+"""All that can be checked of the missing jobs before any long work."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lpt_fairseq.data.shards import shard_files
+from lpt_fairseq.data.stream import open_step
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.experiment import commands
+from lpt_fairseq.experiment.jobs import Job, JobFolder
+from lpt_fairseq.experiment.options import uncommon
+from lpt_fairseq.experiment.plan import Plan
+from lpt_fairseq.experiment.work import preparation
+from lpt_fairseq.files import digest
+from lpt_fairseq.models.convert.source import locate
+
+
+def jobs_to_run(run: Path, plan: Plan) -> list[Job]:
+    """The jobs that are not done, and those whose deleted shards a job that is not done will read."""
+    missing = {job.name for job in plan.missing(run)}
+    readers = {job.inputs["data"]: job for job in plan.missing(run) if job.kind in ("train", "memory")}
+    for name, reader in readers.items():
+        data = plan.jobs[name]
+        if name not in missing and not _has_shards(run, data):
+            if not data.extras["files"]:
+                raise LptError(
+                    f"The job `{reader.label}` needs the text of {data.extras['where']}, but its files "
+                    "and shards are gone. Restore them, or go on from a finished step with continue_from."
+                )
+            missing.add(name)
+    return [job for name, job in plan.jobs.items() if name in missing]
+
+
+def _has_shards(run: Path, data: Job) -> bool:
+    if "data_bin" in data.extras:
+        return bool(data.extras["files"])
+    step = open_step(JobFolder(run, data.name).stream)
+    return all(file.exists() for shard in step.train for file in shard_files(shard.prefix))
+
+
+def check_jobs(jobs: list[Job], ranks: int) -> None:
+    for job in jobs:
+        if job.extras.get("files") == []:
+            raise LptError(
+                f"{job.extras['where']}: its files are gone, and the job `{job.label}` was not done with "
+                "these settings. Restore the files, or the earlier settings."
+            )
+        if job.kind == "train":
+            commands.split_batch(job, ranks)
+        elif "data_bin" in job.settings:
+            with _blaming(job.extras["where"]):
+                open_step(job.extras["data_bin"])
+        elif job.kind == "prepare":
+            with _blaming(job.extras["where"]):
+                preparation.source_of(job).check()
+    _check_fairseq_options(jobs, ranks)
+
+
+def _check_fairseq_options(jobs: list[Job], ranks: int) -> None:
+    """One job stands for each set of options. Importing fairseq takes seconds, so only if need be."""
+    doubtful = {}
+    for job in jobs:
+        if job.kind in ("train", "finetune"):
+            options = uncommon({**job.settings.get("options", {}), **job.extras["bookkeeping"]}, job.kind)
+            doubtful |= {digest([job.kind, options]): job} if options else {}
+    for job in doubtful.values():
+        from lpt_fairseq.tasks.training import check_options
+
+        with _blaming(job.kind):
+            check_options(
+                commands.train_argv(job, 1, ranks) if job.kind == "train" else commands.finetune_command(job)
+            )
+
+
+def check_labelled_sets(jobs: list[Job]) -> None:
+    """For a dry run. A real one reads them into the run instead."""
+    for job in jobs:
+        if job.kind == "labelled":
+            with tempfile.TemporaryDirectory() as scratch, _blaming(job.extras["where"]):
+                preparation.labelled(job, JobFolder(Path(scratch), job.name))
+
+
+def fetch_inputs(run: Path, jobs: list[Job]) -> None:
+    """Read the labelled sets, which is their check, and download models: compute nodes are often offline."""
+    for job in jobs:
+        if job.kind == "labelled":
+            with _blaming(job.extras["where"]):
+                JobFolder(run, job.name).do_here(job, preparation.labelled)
+    for job in jobs:
+        if "hub" in job.settings:
+            job.extras["path"] = str(locate(job.settings["hub"]).absolute())
+
+
+@contextmanager
+def _blaming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except LptError as error:
+        raise LptError(f"{key}: {error}") from None

@@ -1,0 +1,203 @@
+"""Planning the jobs that bring the user's model, corpora and labelled sets into a run."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from lpt_fairseq.corpora.labelled.source import LabelledSource
+from lpt_fairseq.corpora.source import expand
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.experiment.jobs import Graph, JobFolder, key_of
+from lpt_fairseq.experiment.plan import Plan, Start
+from lpt_fairseq.experiment.results import earlier_scores, is_run
+from lpt_fairseq.experiment.schema import build
+from lpt_fairseq.experiment.settings import ContinueFrom, Corpus, DownstreamEntry, Experiment, Scratch
+from lpt_fairseq.experiment.sources import Sources
+from lpt_fairseq.files import digest
+from lpt_fairseq.models.convert.source import HUB_NAME
+
+
+class Inputs:
+    """Each method adds jobs to the graph and returns their names."""
+
+    def __init__(self, graph: Graph, sources: Sources, base: Path) -> None:
+        self.graph, self.sources, self.base = graph, sources, base
+        self._found: dict[str, tuple[str, list[str]]] = {}
+
+    def start(self, experiment: Experiment, seed: int) -> Start:
+        if isinstance(experiment.start, ContinueFrom):
+            return self._inherit(experiment.start)
+        if isinstance(experiment.start, Scratch):
+            tokenizer = self._tokenizer(experiment.start, experiment.stream[0])
+            settings = {"sizes": experiment.start.sizes, "seed": seed}
+            return Start(self.graph.add("new_model", [], settings, {"tokenizer": tokenizer}), tokenizer)
+        model = self._import(experiment.start, "model")
+        return Start(model, model)
+
+    def corpus(self, corpus: Corpus, tokenizer: str, earlier: Iterable[str] | None) -> str:
+        """`earlier` are the steps whose validation sets it must not train on. None: it is only scored."""
+        settings = {
+            "name": corpus.name,
+            "reading": corpus.reading,
+            "validation_only": earlier is None or None,
+        }
+        if corpus.data_bin:  # read as it is, whatever came before
+            folders = [str(self._path(part)) for part in corpus.data_bin.split(":") if part]
+            if any(":" in folder for folder in folders):
+                raise LptError(
+                    f"{corpus.where}: fairseq can't read {self.base}, since it has a colon. Move it."
+                )
+            content, files = self._find(corpus.where, corpus.data_bin.split(":"), self._data_bin_files)
+            settings["data_bin"], inputs = content, {"tokenizer": tokenizer}
+            paths: dict[str, Any] = {"data_bin": ":".join(folders)}
+        else:
+            settings["content"], files = self._corpus_files(corpus)
+            inputs, paths = {"tokenizer": tokenizer, **_numbered(earlier or [])}, {}
+        return self.graph.add(
+            "prepare", [corpus.name], settings, inputs, files=files, where=corpus.where, **paths
+        )
+
+    def labelled(self, entry: DownstreamEntry, steps: dict[str, str]) -> str:
+        where = f"downstream.{entry.name}"
+        if entry.path is None:
+            inputs = {"train": steps[entry.train_step or entry.step], "test": steps[entry.step]}
+            inputs |= _numbered(steps.values())
+            return self.graph.add("hashtags", [entry.name], {"reading": entry.reading}, inputs)
+        path = str(self._path(entry.path))
+        source = LabelledSource(path=path, kind=entry.kind, **entry.reading)
+        content, files = self._find(where, [entry.path], lambda _: source.files())
+        settings = {"content": content, "kind": entry.kind, "reading": entry.reading}
+        return self.graph.add("labelled", [entry.name], settings, path=path, files=files, where=where)
+
+    def _path(self, written: str) -> Path:
+        return Path(os.path.abspath(self.base / os.path.expanduser(written)))
+
+    def _find(
+        self, where: str, parts: Sequence[str], files_of: Callable[[str], Iterable[Path]]
+    ) -> tuple[str, list[str]]:
+        """A source's digest, and its files: none, if they have been deleted since."""
+        identity = digest([where, parts])
+        if identity not in self._found:
+            files: dict[Path, None] = {}
+            problem = None
+            for part in filter(None, parts):
+                try:
+                    files |= dict.fromkeys(files_of(part))
+                except LptError as error:
+                    problem = problem or error
+            if self.sources.path.absolute() in files:
+                raise LptError(f"{where}: the run's own files are among these. Keep the two folders apart.")
+            content = self.sources.digest(where, parts, list(files), problem)
+            self._found[identity] = content, [os.path.abspath(file) for file in files]
+        return self._found[identity]
+
+    def _corpus_files(self, corpus: Corpus) -> tuple[str, list[str]]:
+        return self._find(corpus.where, corpus.files, lambda pattern: expand([pattern], self.base))
+
+    def _data_bin_files(self, written: str) -> list[Path]:
+        folder = self._path(written)
+        shards = sorted(file for name in ("train*", "valid") for file in folder.glob(f"{name}.[bi][id][nx]"))
+        if not shards:
+            raise LptError(f"There are no shards in {folder}. Name fairseq-preprocess's --destdir.")
+        return [*shards, *folder.glob("dict.txt")]
+
+    def _model_files(self, written: str) -> list[Path]:
+        path = self._path(written)
+        if not path.exists():
+            raise LptError(f"There is no model or tokenizer at {path}.")
+        if path.is_file():
+            return [path, *path.parent.glob("dict.txt")]
+        return sorted(file for file in path.glob("[!.]*") if file.is_file() and file.suffix != ".md")
+
+    def _import(self, written: str, where: str) -> str:
+        is_local = self._path(written).exists() or self.sources.knows(where, [written])
+        if not is_local and HUB_NAME.fullmatch(written) and not written.endswith(".pt"):
+            return self.graph.add("import", [], {"hub": written})
+        content, files = self._find(where, [written], self._model_files)
+        return self.graph.add(
+            "import", [], {"content": content}, path=str(self._path(written)), files=files, where=where
+        )
+
+    def _tokenizer(self, scratch: Scratch, first: Corpus) -> str:
+        if scratch.tokenizer is None:
+            if first.data_bin:
+                raise LptError("model.vocab_size needs text in the first step. Set model.tokenizer instead.")
+            content, files = self._corpus_files(first)
+            settings = {"content": content, "reading": first.reading, "vocab_size": scratch.vocab_size}
+            return self.graph.add("tokenizer", [], settings, files=files, where=first.where)
+        path, where = self._path(scratch.tokenizer), "model.tokenizer"
+        remembered = self.sources.knows(where, [scratch.tokenizer]) or []
+        if (
+            path.suffix != ".model"
+            and not (path / "dict.txt").exists()
+            and str(path / "dict.txt") not in remembered
+        ):
+            return self._import(scratch.tokenizer, where)  # a Hugging Face model, for its tokenizer
+        content, files = self._find(where, [scratch.tokenizer], self._model_files)
+        return self.graph.add("tokenizer", [], {"content": content}, path=str(path), files=files, where=where)
+
+    def _inherit(self, origin: ContinueFrom) -> Start:
+        """Take over what a finished step left. Once that is done, the earlier run may be deleted."""
+        run, identity = self._path(origin.run), digest(["continue_from", asdict(origin)])
+        if is_run(run) or identity not in self.sources.remembered:
+            if run.resolve() == self.sources.path.parent.resolve():
+                raise LptError(
+                    "continue_from names this run itself. Add steps to its stream, or name a new --out."
+                )
+            self.sources.remembered[identity] = asdict(_left_by(run, origin))
+        left = build(Start, self.sources.remembered[identity], "continue_from")
+
+        def inherit(name: str) -> str:
+            folder = JobFolder(run, name).path
+            files = [str(folder)] if folder.exists() else []
+            return self.graph.add(
+                "inherit",
+                name.split("-")[:1],
+                {"job": key_of(name)},
+                path=str(folder),
+                files=files,
+                where="continue_from",
+            )
+
+        return replace(
+            left,
+            model=inherit(left.model),
+            tokenizer=inherit(left.model),
+            memory=left.memory and inherit(left.memory),
+            first=left.first and inherit(left.first),
+            steps={name: inherit(job) for name, job in left.steps.items()},
+            evaluate={name: inherit(job) for name, job in left.evaluate.items()},
+        )
+
+
+def _left_by(run: Path, origin: ContinueFrom) -> Start:
+    """The state of an earlier run after one of its steps, in that run's jobs."""
+    plan = Plan.load(run)
+    try:
+        chain, last = plan.find(origin.method, origin.step, origin.variant, origin.seed)
+    except LptError as error:
+        raise LptError(f"continue_from: {error}") from None
+    for name in filter(None, (last.model, last.memory)):
+        if not JobFolder(run, name).done:
+            raise LptError(
+                f"continue_from: {plan.jobs[name].label} is not done in {run}. Finish that run first."
+            )
+    stages = chain.stages[: chain.stages.index(last) + 1] if chain.role == "continual" else [last]
+    first = chain.start.first or stages[0].model
+    steps = {**chain.start.steps, **{stage.step: stage.data for stage in stages}}
+    scores = [score for score in earlier_scores(run, plan, chain) if score.after in steps]
+    return Start(
+        model=last.model,
+        tokenizer=last.model,
+        memory=last.memory,
+        first=first if JobFolder(run, first).weights.exists() else None,
+        steps=steps,
+        evaluate=chain.evaluate,
+        scores=[score for score in scores if score.dataset in steps or score.dataset in chain.evaluate],
+    )
+
+
+def _numbered(jobs: Iterable[str]) -> dict[str, str]:
+    return {f"other{place}": job for place, job in enumerate(jobs)}

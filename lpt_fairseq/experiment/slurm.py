@@ -1,0 +1,243 @@
+"""Submitting the missing jobs to SLURM, through submitit.
+
+All preparation is one SLURM job. Each step of each method is one, with its scores. The fine-tuning of one
+model is an array. The report comes last.
+"""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import submitit
+from submitit.core.utils import FailedJobError
+
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.experiment import children, squeue
+from lpt_fairseq.experiment.jobs import Job, JobFolder
+from lpt_fairseq.experiment.plan import Plan
+from lpt_fairseq.experiment.resources import Resources
+from lpt_fairseq.experiment.results import collect
+from lpt_fairseq.experiment.status import QUEUED, RUNNING, job_states
+
+MAX_ARRAY = 1000  # under SLURM's default MaxArraySize
+_SIGNAL_SPREAD = 2  # seconds within which SLURM's signals reach all of a job's processes
+
+
+def submit(run: Path, plan: Plan, jobs: list[Job], resources: dict[str, Resources]) -> int:
+    """Submit those of `jobs` that SLURM doesn't have already, and return their number."""
+    run = run.resolve()
+    if "%" in str(run) or not str(run).isprintable():
+        raise LptError(f"SLURM can't write logs under {str(run)!r}. Choose a folder without % in its path.")
+    submitter = _Submitter(run, plan, resources)
+    new = [job for job in jobs if job.name not in submitter.live]
+    for job in new:
+        JobFolder(run, job.name).forget_failure()
+    for kind, members in _groups(new):
+        if kind == "finetune":
+            for first in range(0, len(members), MAX_ARRAY):
+                submitter.submit(kind, [[job] for job in members[first : first + MAX_ARRAY]])
+        else:
+            submitter.submit(kind, [members])
+    submitter.submit_report(renew=bool(new))
+    return len(new)
+
+
+def _groups(jobs: list[Job]) -> list[tuple[str, list[Job]]]:
+    """The jobs that go to SLURM together, with the kind of their resources. Each comes after its inputs."""
+    groups: dict[tuple[str, str], list[Job]] = {}
+    for job in jobs:
+        if job.prepares:
+            key = "prepare", ""
+        elif job.kind == "train":
+            key = "train", job.name
+        elif job.kind == "score" and ("train", job.inputs["model"]) in groups:
+            key = "train", job.inputs["model"]
+        else:
+            key = job.kind, job.inputs["model"]
+        groups.setdefault(key, []).append(job)
+    return [(kind, members) for (kind, _), members in groups.items()]
+
+
+class _Submitter:
+    def __init__(self, run: Path, plan: Plan, resources: dict[str, Resources]) -> None:
+        self.run, self.plan, self.resources = run, plan, resources
+        queue, ledger = squeue.read_queue(run), squeue.read_ledger(run)
+        states = job_states(run, plan, queue)
+        in_queue = {slurm_id for slurm_id, entry in queue.items() if entry.live}
+        # SLURM may not yet have removed the dependants of a failed or cancelled job. They are lost.
+        self.live: dict[str, str] = {}
+        lost = in_queue - set(ledger.values())  # a kill came between sbatch and the ledger
+        unfinished = {job.name for job in plan.missing(run)}
+        for name, job in plan.jobs.items():
+            if ledger.get(name) in in_queue and name in unfinished:
+                if (
+                    states[name].state in (RUNNING, QUEUED)
+                    and unfinished & {*job.inputs.values()} <= self.live.keys()
+                ):
+                    self.live[name] = ledger[name]
+                elif queue[ledger[name]].state == "PENDING":
+                    lost.add(ledger[name])
+        squeue.cancel(run, lost)
+        self.live = {name: slurm_id for name, slurm_id in self.live.items() if slurm_id not in lost}
+        # Jobs of an earlier plan, with other settings, go on and stay known.
+        self.ledger = {name: slurm_id for name, slurm_id in ledger.items() if slurm_id in in_queue - lost}
+
+    def submit(self, kind: str, batches: list[list[Job]]) -> None:
+        jobs = [job for batch in batches for job in batch]
+        needs = {name for job in jobs for name in job.inputs.values()}
+        # No training starts until all the data is there and sound.
+        needs |= set() if kind == "prepare" else {name for name in self.live if self.plan.jobs[name].prepares}
+        after = _dependency("afterok", [self.live[name] for name in needs if name in self.live])
+        label = kind if kind in ("prepare", "finetune") else jobs[0].name
+        ranks = self.resources[kind].ranks if kind == "train" else 1
+        with children.holding_back(signal.SIGINT):
+            ids = self._sbatch(kind, label, after, [Worker(self.run, batch, ranks) for batch in batches])
+            given = {
+                job.name: slurm_id for batch, slurm_id in zip(batches, ids, strict=True) for job in batch
+            }
+            self.live |= given
+            self._record(given)
+
+    def submit_report(self, renew: bool) -> None:
+        if squeue.REPORT in self.ledger and not renew:
+            return
+        squeue.cancel(self.run, filter(None, [self.ledger.get(squeue.REPORT)]))  # it would come too early
+        after = _dependency("afterany", [slurm_id.partition("_")[0] for slurm_id in self.live.values()])
+        self._record({squeue.REPORT: self._sbatch("report", "report", after, [Report(self.run)])[0]})
+
+    def _record(self, given: dict[str, str]) -> None:
+        self.ledger |= given
+        squeue.write_ledger(self.run, self.ledger)
+
+    def _sbatch(self, kind: str, label: str, after: str | None, work: list[Any]) -> list[str]:
+        resources = self.resources[kind]
+        executor = submitit.SlurmExecutor(
+            squeue.slurm_folder(self.run), max_num_timeout=resources.max_requeues
+        )
+        executor.update_parameters(
+            job_name=squeue.name_prefix(self.run) + label, dependency=after, **_parameters(resources)
+        )
+        # Submitted from inside another SLURM job, ours would inherit that one's identity.
+        configuration = {name: value for name, value in os.environ.items() if name == "SLURM_CONF"}
+        try:
+            with submitit.helpers.clean_env():
+                os.environ.update(configuration)
+                return [job.job_id for job in executor.submit_array(work)]
+        except FailedJobError as error:
+            raise LptError(
+                f"SLURM refused a {kind} job: {str(error).strip()}\nCheck `slurm` and `slurm.{kind}`. "
+                "What was submitted before goes on, and the same command submits the rest."
+            ) from None
+
+
+def _dependency(condition: str, ids: Iterable[str]) -> str | None:
+    ids = sorted(set(ids))
+    return ":".join([condition, *ids]) if ids else None
+
+
+def _parameters(resources: Resources) -> dict[str, Any]:
+    cpus = resources.cpus_per_task
+    return {
+        **{
+            key: getattr(resources, key)
+            for key in (
+                "partition",
+                "account",
+                "qos",
+                "constraint",
+                "gres",
+                "nodes",
+                "setup",
+                "array_parallelism",
+            )
+        },
+        "gpus_per_node": resources.gpus_per_node or None,
+        "ntasks_per_node": 1,
+        "cpus_per_task": cpus,
+        "mem": resources.mem_gb and f"{round(resources.mem_gb * 1024)}M",
+        "time": resources.timeout_min,
+        "signal_delay_s": min(90, 15 * resources.timeout_min),
+        "wckey": None,  # submitit's own is refused at some sites
+        "stderr_to_stdout": True,
+        "additional_parameters": {
+            "kill_on_invalid_dep": "yes",  # or else the dependants of a failed job wait for ever
+            "requeue": True,
+            **{
+                key.lstrip("-").replace("-", "_"): value
+                for key, value in resources.sbatch.items()
+                if value not in (None, False)
+            },
+        },
+        # srun 22.05 doesn't inherit the CPUs. One failed node would leave the others waiting for it.
+        "srun_args": [
+            "--kill-on-bad-exit=1",
+            *([f"--cpus-per-task={cpus}"] if cpus else []),
+            *resources.srun,
+        ],
+    }
+
+
+@dataclass
+class Worker:
+    """One node's part in a SLURM job. All that it has done is on disk, so a requeue only starts it again."""
+
+    run: Path
+    jobs: list[Job]
+    ranks: int  # on this node, for training
+
+    def __call__(self) -> None:
+        place = submitit.JobEnvironment()
+        signal.signal(signal.SIGTERM, _leave)
+        # A requeue can leave these behind, and they would fail this attempt.
+        result = place.paths.result_pickle
+        for stale in (result, Path(f"{result}.save_tmp"), Path(f"{place.paths.submitted_pickle}.save_tmp")):
+            stale.unlink(missing_ok=True)
+        jobs = [job for job in self.jobs if not JobFolder(self.run, job.name).done]
+        jobs = [job for job in jobs if place.node == 0 or job.kind == "train"]
+        cpus = None if "OMP_NUM_THREADS" in os.environ else os.environ.get("SLURM_CPUS_PER_TASK")
+        children.warm_up(
+            jobs, max(1, int(cpus) // self.ranks) if cpus else children.share_of_cores(self.ranks)
+        )
+        for job in jobs:
+            try:
+                children.attempt(self.run, job, self._environments(job, place))
+            except children.JobFailed as failure:
+                time.sleep(_SIGNAL_SPREAD)  # if it died of a preemption, this worker's own signal is near
+                JobFolder(self.run, job.name).fail(str(failure))
+                print(f"{job.label} failed: {failure}", flush=True)
+                if job.kind != "score":  # nothing depends on a score, so the method goes on
+                    sys.exit(1)
+
+    def checkpoint(self) -> submitit.helpers.DelayedSubmission:
+        """submitit requeues at a time-out only what has this method."""
+        return submitit.helpers.DelayedSubmission(self)
+
+    def _environments(self, job: Job, place: submitit.JobEnvironment) -> list[children.Environment]:
+        if job.kind != "train":
+            return [{}]
+        port = 20000 + int(place.raw_job_id) % 10000  # below those that Linux gives to outgoing connections
+        address = place.hostnames[0] if place.num_nodes > 1 else "127.0.0.1"
+        return children.rank_environments(self.ranks, address, port, place.node, place.num_nodes)
+
+
+def _leave(*_: object) -> NoReturn:
+    """submitit ignores SIGTERM, so a cancelled job would hold its nodes until SLURM lost patience."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    time.sleep(_SIGNAL_SPREAD)  # a preemption may send the signal to requeue next
+    sys.exit(128 + signal.SIGTERM)
+
+
+@dataclass
+class Report:
+    run: Path
+
+    def __call__(self) -> None:
+        from lpt_fairseq.report.write import write_report
+
+        collect(self.run)
+        write_report(self.run)
