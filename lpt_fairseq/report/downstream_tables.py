@@ -15,7 +15,7 @@ METRIC_NAMES = {"macro_f1": "macro-F1", "micro_f1": "micro-F1", "lrap": "LRAP"}
 
 def retention_table(scores: Scores) -> Table | None:
     tasks = _same_step_tasks(scores)
-    tracked = [task for task in tasks if len(task.after) > 1]
+    tracked = [task for task in tasks if task.after != scores.steps[-1:]]
     if not tracked:
         return None
     headings = Headings(scores.steps)
@@ -25,8 +25,8 @@ def retention_table(scores: Scores) -> Table | None:
         for position, after in enumerate(headings.shown(task.after))
     ]
     notes = [*headings.key(), _metrics(tasks)]
-    # A task of an earlier run's step was not fine-tuned right after it in this run.
-    tracked = [task for task in tracked if task.step in task.after]
+    # Forgetting needs both ends, which a task of an earlier run's step, or with its own `after`, may lack.
+    tracked = [task for task in tracked if {task.step, scores.steps[-1]} <= set(task.after)]
     if tracked and scores.continual:
         entries: list[Entry | Cell] = [
             Entry(scores.downstream_forgetting(method, tracked), rival=True)
@@ -39,18 +39,25 @@ def retention_table(scores: Scores) -> Table | None:
     return _table(
         "Knowledge retention (the paper's Table 1)",
         "Test scores, fine-tuned after the task's own step and after later ones.",
-        *(scores, tasks, columns, notes),
+        scores,
+        tasks,
+        columns,
+        notes,
     )
 
 
 def adaptation_table(scores: Scores) -> Table | None:
-    tasks = _same_step_tasks(scores)
+    tasks = [task for task in _same_step_tasks(scores) if scores.steps[-1] in task.after]
     if not tasks or (len(tasks) == 1 and len(tasks[0].after) > 1):  # Table 1 has said it all
         return None
+    columns = [_column(scores, task, scores.steps[-1], _metric(task), first=True) for task in tasks]
     return _table(
         "The final model (the paper's Table 3)",
         "Test scores, fine-tuned at the end of the stream.",
-        *(scores, tasks, [_final_column(scores, task) for task in tasks], []),
+        scores,
+        tasks,
+        columns,
+        [],
     )
 
 
@@ -58,11 +65,20 @@ def temporal_table(scores: Scores) -> Table | None:
     tasks = [task for task in scores.variant.downstream if _is_temporal(task)]
     if not tasks:
         return None
-    columns = [_final_column(scores, task, f"{task.train_step} → {task.step}") for task in tasks]
+    headings = Headings(scores.steps)
+    columns = []
+    for task in tasks:
+        for position, after in enumerate(task.after):
+            model = "" if task.after == scores.steps[-1:] else f", {headings.after(after)}"
+            label = f"{task.train_step} → {task.step}{model}"
+            columns.append(_column(scores, task, after, label, first=position == 0))
     return _table(
         "Temporal generalization (the paper's Table 4)",
-        "The final model, fine-tuned on an earlier step and tested on a later one.",
-        *(scores, tasks, columns, [_metrics(tasks)]),
+        "Test scores on a later step, fine-tuned on an earlier one's examples.",
+        scores,
+        tasks,
+        columns,
+        [*headings.key(), _metrics(tasks)],
     )
 
 
@@ -77,10 +93,6 @@ def _same_step_tasks(scores: Scores) -> list[Downstream]:
 def _methods(scores: Scores) -> list[Method]:
     """The starting model's losses are always scored, but it is fine-tuned only on request."""
     return [method for method in scores.methods if method in scores.variant.methods]
-
-
-def _final_column(scores: Scores, task: Downstream, label: str = "") -> Column:
-    return _column(scores, task, scores.steps[-1], label or _metric(task), first=True)
 
 
 def _column(scores: Scores, task: Downstream, after: str, label: str, *, first: bool) -> Column:

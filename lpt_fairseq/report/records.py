@@ -17,7 +17,7 @@ from typing import Any, Literal, TypeVar
 from filelock import FileLock
 
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.files import read_json, replacing, write_json
+from lpt_fairseq.files import read_json, replacing, spreadsheet_cell, write_json
 
 FORMAT = 1
 BASE = "base"  # `after`, for the model that the run started from
@@ -162,18 +162,8 @@ def _read_summary(path: Path) -> Summary:
     return Summary(stored["title"], stored["model"], variants, missing)
 
 
-def _to_cell(value: object) -> object:
-    """Put an apostrophe before text that a spreadsheet would run as a formula.
-
-    Text that starts with an apostrophe gets another, so that reading can always drop one.
-    """
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@", "'")):
-        return "'" + value
-    return value
-
-
 _FROM_CELL: dict[str, Callable[[str], object]] = {
-    "str": lambda cell: cell.removeprefix("'"),
+    "str": lambda cell: cell.removeprefix("'"),  # undoes spreadsheet_cell
     "int": int,
     "int | None": lambda cell: int(cell) if cell else None,
     "float": float,
@@ -189,7 +179,7 @@ def _write_rows(path: Path, row_type: type[Row], rows: Iterable[Row]) -> None:
         quoted = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
         plain.writerow(columns)
         for row in rows:
-            cells = [_to_cell(getattr(row, column)) for column in columns]
+            cells = [spreadsheet_cell(getattr(row, column)) for column in columns]
             # Older Pythons leave a carriage return unquoted, which would split the row.
             (quoted if any("\r" in str(cell) for cell in cells) else plain).writerow(cells)
 

@@ -168,3 +168,15 @@ def test_missing_jobs_are_counted_by_state():
     said = contents(replace(records, summary=replace(records.summary, missing=missing))).missing
     assert said[1:] == ["1 failed: train er.", "8 waiting: j0; j1; j2; j3; j4; j5 and 2 more."]
     assert contents(records).missing == []
+
+
+@pytest.mark.parametrize("after", [["a"], ["b"], ["a", "b"], ["b", "c"], ["c"]])
+@pytest.mark.parametrize("train_step", [None, "c"])
+def test_a_finished_run_shows_every_fine_tuning_and_misses_nothing(after, train_step):
+    tasks = [task("t", "a", ["a", "b", "c"], after=after, train_step=train_step)]
+    records = random_run(
+        [Variant("", ["a", "b", "c"], methods("base", "er"), downstream=tasks)], finetune_seeds=[1]
+    )
+    shown = {text for table in contents(records).sections[0].tables for text in texts(table)["er"]}
+    assert "?" not in shown
+    assert shown >= {f"{row.value:.1f}" for row in records.results if row.dataset == "t"}
