@@ -1,0 +1,189 @@
+import gzip
+import json
+
+import pytest
+
+from lpt_fairseq.corpora.labelled.prepare import open_labelled, prepare_labelled
+from lpt_fairseq.corpora.labelled.source import LabelledSource
+from lpt_fairseq.errors import LptError
+
+GOOD = [{"text": "a fine day", "label": "good"}, {"text": "a poor day", "label": "bad"}]
+TAGGED = [{"tokens": ["Ada", "ran"], "tags": ["B-PER", "O"]}]
+
+
+def json_lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def write_set(folder, content, suffix=".jsonl", **others):
+    """The same content in each split, but for those in `others`. None leaves a split out."""
+    for split in ("train", "dev", "test"):
+        if (text := others.get(split, content)) is not None:
+            text = json_lines(text) if isinstance(text, list) else text
+            (folder / f"{split}{suffix}").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return folder
+
+
+def read(path, kind="classification", **settings):
+    return open_labelled(LabelledSource(path, kind, **settings))
+
+
+def pairs(data, split="train"):
+    return [(example.text, example.labels) for example in data.splits[split]]
+
+
+def numbered(count):
+    return [{"text": f"text {number}", "label": "ab"[number % 2]} for number in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "content"),
+    [
+        (".txt", json_lines(GOOD)),
+        (".json", json.dumps(GOOD, indent=2)),
+        (".jsonl.gz", gzip.compress(json_lines(GOOD).encode())),
+        (".csv", "My set\r\n\r\nLabel;Text\r\ngood ;a fine day\r\n;\r\nbad;a poor day\r\n".encode("utf-16")),
+        (".tsv", "sentence\tclass\na fine day\tgood\na poor day\tbad\n"),
+        (".txt", "###1\ngood\ta fine day\n\n###2\nbad\ta poor day\n"),
+    ],
+)
+def test_every_format_gives_the_same_examples(tmp_path, suffix, content):
+    data = read(write_set(tmp_path, content, suffix))
+    assert pairs(data) == [("a fine day", ("good",)), ("a poor day", ("bad",))]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "content"),
+    [
+        (".jsonl", json_lines(TAGGED)),
+        (".csv", "text,tags\nAda ran,B-PER O\n"),
+        (".csv", "tokens,ner_tags\n\"['Ada', 'ran']\",['B-PER' 'O']\n"),
+        (".tsv", "Ada\tB-PER\r\nran\tO"),
+        (".conll", "-DOCSTART- -X- -X- O\n\n# sent_id = 1\nAda NNP B-NP B-PER\nran VBD B-VP O\n\n\n"),
+    ],
+)
+def test_every_format_gives_the_same_tags(tmp_path, suffix, content):
+    assert pairs(read(write_set(tmp_path, content, suffix), "tagging")) == [(("Ada", "ran"), ("B-PER", "O"))]
+
+
+def test_odd_conll_words_are_kept_and_blank_tags_are_said(tmp_path):
+    data = read(write_set(tmp_path, "MPa 1/2  B-X\n O\n# O\nC \nx I-X\n", ".txt"), "tagging")
+    assert pairs(data) == [(("MPa 1/2", "", "#", "C", "x"), ("B-X", "O", "O", "O", "I-X"))]
+    assert "1 blank tags in train.txt (first at line 4) were read as O." in data.notes
+
+
+@pytest.mark.parametrize(
+    ("cell", "separator"), [("b|a", None), ('"a, b"', None), ("a b", " "), ('"[""a"", ""b""]"', None)]
+)
+def test_a_cell_holds_several_labels(tmp_path, cell, separator):
+    folder = write_set(tmp_path, f"text,labels\none,{cell}\ntwo,\n", ".csv")
+    assert pairs(read(folder, "multilabel", label_separator=separator)) == [("one", ("a", "b")), ("two", ())]
+
+
+def test_labels_keep_their_spelling(tmp_path):
+    labels = ["=1+1", "<script>", "007", "Größe", "two words", "None"]
+    rows = [{"text": "x", "label": label} for label in [*labels, 0, True]]
+    assert set(read(write_set(tmp_path, rows)).labels) == {*labels, "0", "true"}
+
+
+def test_a_missing_dev_is_carved_from_train_with_copies_on_one_side_and_said(tmp_path):
+    data = read(write_set(tmp_path, numbered(50) * 2, dev=None, test=numbered(2)))
+    train, dev = set(pairs(data)), set(pairs(data, "dev"))
+    assert (len(train), len(dev), train & dev) == (45, 5, set())
+    assert "There is no dev split: 10 examples were carved from train." in data.notes
+
+
+def test_one_file_is_split_by_its_column_or_else_carved(tmp_path):
+    path = tmp_path / "all.jsonl"
+    path.write_text(json_lines(numbered(100)))
+    assert [len(examples) for examples in read(path).splits.values()] == [81, 9, 10]
+    splits = ["train"] * 3 + ["Validation"] * 2 + ["test"]
+    path.write_text(
+        json_lines(row | {"split": split} for row, split in zip(numbered(6), splits, strict=True))
+    )
+    assert [len(examples) for examples in read(path).splits.values()] == [3, 2, 1]
+
+
+def test_train_size_takes_one_fixed_sample_from_all_of_train(tmp_path):
+    write_set(tmp_path, numbered(200))
+    sample = read(tmp_path, train_size=20)
+    numbers = {int(text.split()[1]) for text, _ in pairs(sample)}
+    assert len(numbers) == 20 and min(numbers) < 50 and max(numbers) > 150
+    assert sample == read(tmp_path, train_size=20) and len(sample.splits["test"]) == 200
+
+
+def test_a_label_seen_only_in_test_is_a_miss_and_is_said(tmp_path):
+    write_set(tmp_path, [*GOOD, GOOD[0]], test=[GOOD[0], {"text": "hm", "label": "odd"}])
+    summary = prepare_labelled(LabelledSource(tmp_path, "classification"), tmp_path / "out")
+    assert summary["labels"] == ["bad", "good"]
+    assert summary["baseline"] == {
+        "name": "majority",
+        "scores": {"micro_f1": 50, "macro_f1": pytest.approx(100 / 3)},
+    }
+    assert "Labels in test but not in train count as misses: 'odd'." in summary["notes"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "suffix", "content"),
+    [
+        ("classification", ".csv", 'text,label\n"two\nlines",=1\nx,[a]\n'),
+        ("tagging", ".txt", "a b B-X\n O\nc O\n"),
+        ("multilabel", ".jsonl", [{"text": "x", "labels": ["a|b", "c d"]}, {"text": "y", "labels": []}]),
+    ],
+)
+def test_a_prepared_set_reads_as_its_source_did(tmp_path, kind, suffix, content):
+    prepare_labelled(LabelledSource(write_set(tmp_path, content, suffix), kind), tmp_path / "out")
+    assert read(tmp_path / "out", kind).splits == read(tmp_path, kind).splits
+
+
+@pytest.mark.parametrize(
+    ("kind", "suffix", "content", "message"),
+    [
+        ("classification", ".jsonl", [*GOOD, {"text": " ", "label": "bad"}], "line 3 has an empty text"),
+        ("classification", ".csv", "text,label\na,good\nb,\n", "line 3 has no label"),
+        ("classification", ".csv", "text,mood\na,good\n", "Set label_field"),
+        ("classification", ".jsonl", [{"text": "a", "label": ["x", "y"]}], "kind: multilabel"),
+        ("classification", ".jsonl", [{"text": {"a": 1}, "label": "x"}], "holds a dict"),
+        ("classification", ".jsonl", GOOD[:1], "at least two labels"),
+        ("classification", ".jsonl", "", "no examples"),
+        ("classification", ".txt", "###1\nno tab here\n", "line 2: expected a label, a tab"),
+        ("tagging", ".jsonl", [{"tokens": ["a", "b"], "tags": ["O"]}], "line 1 has 2 words and 1 tags"),
+        ("tagging", ".jsonl", [{"tokens": [], "tags": []}], "line 1 has an empty tokens"),
+        ("tagging", ".jsonl", [{"tokens": ["a"], "tags": [3]}], "'3' is not an entity tag"),
+        ("tagging", ".txt", "Ada B-PER\nran\n", "line 2: expected a word and its tag"),
+        ("tagging", ".txt", "Ada PER\n", "'PER' is not an entity tag"),
+        ("tagging", ".csv", "text,label\n" + "Ada,B-PER\nran,O\n" * 20, "every sentence has one word"),
+        ("multilabel", ".csv", "text,labels\na,x|y\nb,x;z\n", "Set label_separator"),
+        ("multilabel", ".csv", "text,labels\na,x y\n", "Set label_separator"),
+        ("multilabel", ".jsonl", [{"text": "a", "labels": [0, 1, 0]}], "row of 0s and 1s"),
+    ],
+)
+def test_bad_rows_are_refused_by_file_and_line(tmp_path, kind, suffix, content, message):
+    with pytest.raises(LptError, match=message):
+        read(write_set(tmp_path, content, suffix), kind)
+
+
+@pytest.mark.parametrize(
+    ("splits", "settings", "message"),
+    [
+        ({"train": None}, {}, "no train file"),
+        ({"test": None}, {}, "Rename dev.jsonl to test"),
+        ({"test": [{"text": "a", "label": -1}]}, {}, "none of the labels in test"),
+        ({}, {"text_field": "txet"}, "Did you mean 'text'"),
+        ({}, {"train_size": 0.5}, "whole number"),
+        ({}, {"format": "conll"}, "needs kind: tagging"),
+    ],
+)
+def test_a_set_that_cannot_be_scored_is_refused(tmp_path, splits, settings, message):
+    with pytest.raises(LptError, match=message):
+        read(write_set(tmp_path, GOOD, **splits), **settings)
+
+
+def test_shards_are_joined_but_two_candidates_for_a_split_are_refused(tmp_path):
+    write_set(tmp_path, GOOD, train=None)
+    for shard in range(2):
+        (tmp_path / f"train-0000{shard}-of-00002.jsonl").write_text(json_lines(GOOD))
+    assert len(read(tmp_path).splits["train"]) == 4
+    (tmp_path / "train_old.jsonl").write_text(json_lines(GOOD))
+    with pytest.raises(LptError, match="look like the train split"):
+        read(tmp_path)
