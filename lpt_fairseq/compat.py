@@ -16,6 +16,7 @@ from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from fairseq import checkpoint_utils, tasks
@@ -82,7 +83,8 @@ def checkpoint_frame(options: dict[str, Any]) -> dict[str, Any]:
     """The entries that fairseq's loaders expect around the weights, for a checkpoint it didn't write."""
     history = {"criterion_name": "", "optimizer_name": "", "lr_scheduler_state": {}, "num_updates": 0}
     return {
-        "args": argparse.Namespace(**options),
+        # fairseq reads an absent switch that refers to another, such as "${common.amp}", as true.
+        "args": argparse.Namespace(**options, amp=False, fp16=False, cpu=False, tpu=False),
         "optimizer_history": [history],
         "extra_state": {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}},
     }
@@ -137,7 +139,9 @@ def _load_checkpoint(original: Callable, cfg: Any, trainer: Any, **options: Any)
     resumed = load_state(last).get("task_state", {}) if resuming else None
     trainer.task.before_training(trainer.get_criterion(), resumed)
 
-    loaded = original(cfg, trainer, **options)
+    # The trainer ignores the options in a checkpoint, but would first spend half a second converting them.
+    with patch.object(checkpoint_utils, "convert_namespace_to_omegaconf", lambda _: None):
+        loaded = original(cfg, trainer, **options)
     if resuming and 0 < trainer.cfg.optimization.max_update <= trainer.get_num_updates():
         # fairseq tests for the end only after an update, so it would train one more.
         logger.info(f"{last} already has its {trainer.get_num_updates()} updates; nothing is left to do")

@@ -36,14 +36,14 @@ def make_model(folder, seed, vocabulary=VOCABULARY, sizes=SIZES, noise=0.2):
     return folder / "model.pt"
 
 
-def add_step(stream, name, shards, valid=None, examples="packed", vocabulary_size=len(VOCABULARY)):
+def add_step(stream, name, shards, valid=None, examples="packed"):
     """`shards` holds lists of documents, which are lists of ids without their `</s>`."""
     folder = step_folder(stream, name)
     folder.mkdir(parents=True)
 
     def write(prefix, documents):
         tokens = np.concatenate([[*document, EOS] for document in documents] or [[]])
-        return write_shard(folder / prefix, tokens, [len(d) + 1 for d in documents], vocabulary_size)
+        return write_shard(folder / prefix, tokens, [len(d) + 1 for d in documents], len(VOCABULARY))
 
     written = [write(f"train{number}", documents) for number, documents in enumerate(shards)]
     write_step(

@@ -75,7 +75,7 @@ class LifelongCriterion(FairseqCriterion):
             return
         if not self.cfg.teacher:
             raise LptError(
-                f"The loss term {pupils[0]} needs a teacher. Pass --teacher with the previous step's checkpoint, "
+                f"The loss term {pupils[0]} needs a teacher. Pass --teacher PREVIOUS.pt, "
                 "or train a first step with --criterion lifelong_mlm."
             )
         path = Path(self.cfg.teacher)

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
+import torch
 from fairseq.dataclass import FairseqDataclass
 from torch import Tensor
 
 from lpt_fairseq.criterions.passes import Passes
-from lpt_fairseq.criterions.term import LogitTerm
+from lpt_fairseq.criterions.term import LogitTerm, Prediction
 from lpt_fairseq.models.kernels import product
 from lpt_fairseq.options import option
 
@@ -19,15 +20,16 @@ class LogitKDOptions(FairseqDataclass):
 
 
 class LogitKD(LogitTerm):
-    def on_rows(self, passes: Passes, rows: slice, log_probs: Tensor, probs: Tensor) -> tuple[Tensor, Tensor]:
+    def on_rows(self, passes: Passes, rows: slice, student: Prediction) -> tuple[Tensor, Tensor]:
         temperature, head = self.cfg.kd_temperature, passes.teacher.model.lm_head
-        teacher_logits = product(passes.teacher.before_logits[rows], head.weight, head.bias).float()
+        logits = product(passes.teacher.before_logits[rows], head.weight, head.bias)
         if temperature != 1:
-            teacher_logits /= temperature
-            log_probs = (log_probs / temperature).log_softmax(-1)
-            probs = log_probs.exp()
-        teacher_log_probs = teacher_logits.log_softmax(-1)
-        teacher_probs = teacher_log_probs.exp()
-        # In place, because each of these is as large as the logits.
-        divergence = teacher_log_probs.sub_(log_probs).mul_(teacher_probs).sum()
-        return temperature**2 * divergence, teacher_probs.sub_(probs).mul_(-temperature)
+            logits, student = logits.float() / temperature, Prediction(student.logits / temperature)
+        teacher = Prediction(logits)
+        # The sum of p (log p - log q), in place because each of these is as large as the logits.
+        divergence = teacher.logits.sub_(student.logits).mul_(teacher.probs).sum(-1)
+        divergence += student.log_normaliser - teacher.log_normaliser
+        gradient = torch.sub(student.probs, teacher.probs, out=teacher.probs)
+        if temperature != 1:
+            gradient *= temperature
+        return temperature**2 * divergence.sum(), gradient

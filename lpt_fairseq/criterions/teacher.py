@@ -16,7 +16,7 @@ class Teacher:
         self._placed = False
 
     def beside(self, student: nn.Module) -> LifelongRoberta:
-        """The model on the student's device, and in half precision if that is what the student computes in."""
+        """The model on the student's device, in half precision if the student computes in that."""
         if not self._placed:
             like = next(student.parameters())
             self.model.to(like.device, like.dtype)

@@ -22,9 +22,20 @@ class Term:
         raise NotImplementedError
 
 
+class Prediction:
+    """Distributions over the vocabulary, [rows, vocabulary], in fp32."""
+
+    def __init__(self, logits: Tensor) -> None:
+        self.logits = logits.float()
+        self.probs = self.logits.softmax(-1)
+        # log p = logits - log_normaliser. It is read off the largest p, which can't have underflowed;
+        # log_softmax or logsumexp would exponentiate everything a second time.
+        self.log_normaliser = self.logits.amax(-1) - self.probs.amax(-1).log()  # [rows]
+
+
 class LogitTerm(Term):
     """A term on the student's predictions. They are too many to hold, so it sees some rows at a time."""
 
-    def on_rows(self, passes: Passes, rows: slice, log_probs: Tensor, probs: Tensor) -> tuple[Tensor, Tensor]:
+    def on_rows(self, passes: Passes, rows: slice, student: Prediction) -> tuple[Tensor, Tensor]:
         """The term at these masked positions, and its gradient by the logits, [rows, vocabulary]."""
         raise NotImplementedError

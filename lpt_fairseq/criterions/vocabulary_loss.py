@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lpt_fairseq.criterions.passes import Passes
-from lpt_fairseq.criterions.term import LogitTerm
+from lpt_fairseq.criterions.term import LogitTerm, Prediction
 from lpt_fairseq.models.kernels import product
 
 CHUNK = {"cpu": 1 << 23, "cuda": 1 << 26}  # logits at a time
@@ -34,7 +34,7 @@ class _KnownGradients(torch.autograd.Function):
 def vocabulary_loss(
     passes: Passes, terms: dict[str, tuple[float, LogitTerm]]
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    """The cross-entropy plus the weighted terms, and each of them apart and unweighted ("mlm" is the first)."""
+    """The cross-entropy plus the weighted terms, and each of them unweighted, by name."""
     features, head = passes.student.before_logits, passes.model.lm_head  # [masked, width]
     targets = passes.sample["target"].flatten()[passes.sample["masked"], None]
     for_features, for_head = features.requires_grad, features.requires_grad and head.weight.requires_grad
@@ -46,19 +46,17 @@ def vocabulary_loss(
         if torch.is_autocast_enabled(features.device.type):
             weight = weight.to(torch.get_autocast_dtype(features.device.type))  # once, not for each chunk
         for rows in _chunks(len(features), len(weight), features.device):
-            log_probs = product(features[rows], weight, head.bias).log_softmax(-1, dtype=torch.float32)
-            parts["mlm"] -= log_probs.gather(1, targets[rows]).sum()
+            student = Prediction(product(features[rows], weight, head.bias))
+            parts["mlm"] += (student.log_normaliser - student.logits.gather(1, targets[rows])[:, 0]).sum()
             if not (for_features or terms):
                 continue
-            probs = log_probs.exp()
-            results = {
-                name: term.on_rows(passes, rows, log_probs, probs) for name, (_, term) in terms.items()
-            }
-            by_logits = probs.scatter_add_(1, targets[rows], probs.new_full(targets[rows].shape, -1))
+            results = {name: term.on_rows(passes, rows, student) for name, (_, term) in terms.items()}
+            minus_one = student.probs.new_full(targets[rows].shape, -1)
+            by_logits = student.probs.scatter_add_(1, targets[rows], minus_one)
             for name, (value, gradient) in results.items():
                 parts[name] += value
                 by_logits.add_(gradient, alpha=terms[name][0])
-            del log_probs, results
+            del student, results
             if for_head:
                 by_bias = _add(by_bias, by_logits.sum(0))
             by_logits = by_logits.to(weight.dtype)

@@ -41,7 +41,7 @@ class MicroBatches(FairseqDataset):
 
 
 class UpdateIterator(EpochBatchIterating):
-    """Deals micro-batches to ranks in order. fairseq's own iterator shuffles them, and lists them all first."""
+    """Deals micro-batches to ranks in order. fairseq's iterator would list and shuffle them all."""
 
     def __init__(self, batches: MicroBatches, epoch: int, rank: int, ranks: int, workers: int) -> None:
         self.batches, self.epoch, self.rank, self.ranks, self.workers = batches, epoch, rank, ranks, workers

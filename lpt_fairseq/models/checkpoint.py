@@ -140,5 +140,5 @@ def check_dictionary(description: Description, checkpoint: Path, vocabulary: Voc
     ):
         raise LptError(
             f"{checkpoint} was made with another dictionary than {path} ({description.vocabulary_size} and "
-            f"{len(vocabulary)} tokens). Prepare the data with this model's dictionary, or use the data's model."
+            f"{len(vocabulary)} tokens). Prepare the data for this model, or use the data's model."
         )

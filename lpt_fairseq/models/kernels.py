@@ -10,7 +10,7 @@ from torch import Tensor
 _ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(
     torch.ops.mkldnn, "_linear_pointwise"
 )
-_SMALL_PRODUCT = 1 << 24  # multiplications; below this, oneDNN's set-up for each new shape isn't repaid
+_SMALL_PRODUCT = 200_000_000  # multiplications; below this, oneDNN's set-up for each new shape isn't repaid
 
 
 def _eager_on_cpu(x: Tensor) -> bool:

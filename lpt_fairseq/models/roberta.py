@@ -127,7 +127,7 @@ class LifelongRoberta(BaseFairseqModel):
         return self.description.sizes.positions
 
     def upgrade_state_dict(self, weights: Weights) -> None:
-        """fairseq calls this before a strict load. New adapters, fusion and heads keep their initial values."""
+        """fairseq calls this before a strict load. New adapters, fusion and heads stay as they are."""
         renamed = current_names(weights)
         weights.clear()
         weights.update({name: w for name, w in self.state_dict().items() if not name.startswith("encoder.")})

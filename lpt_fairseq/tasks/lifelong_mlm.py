@@ -135,8 +135,8 @@ class LifelongMLMTask(LifelongTask):
         for what, value in self._course.items():
             if saved.get(what) != value:
                 raise LptError(
-                    f"{self.cfg.save_dir} holds a run with another {what} ({saved.get(what)!r}, not {value!r}). "
-                    "Name a new --save-dir, or resume with that run's options."
+                    f"{self.cfg.save_dir} holds a run with another {what} "
+                    f"({saved.get(what)!r}, not {value!r}). Name a new --save-dir, or resume with that run's options."
                 )
 
     def state_dict(self) -> dict[str, Any]:

@@ -47,7 +47,6 @@ def test_fairseq_preprocess_train_and_validate_work_together(toy, tmp_path):
 
 def test_hydra_trains_the_same_model(toy, tmp_path):
     config = {
-        "hydra": {"run": {"dir": str(tmp_path)}},
         "common": {"user_dir": str(USER_DIR), "cpu": True},
         "task": {"_name": "lifelong_mlm", "data": str(toy.stream), "time_step": "a", "tokens_per_sample": 16},
         "model": {"_name": "lifelong_roberta"},
@@ -59,8 +58,15 @@ def test_hydra_trains_the_same_model(toy, tmp_path):
         "distributed_training": {"distributed_world_size": 1},
         "checkpoint": {"finetune_from_model": str(toy.model), "save_dir": str(tmp_path / "hydra")},
     }
-    (tmp_path / "step.yaml").write_text(json.dumps({"defaults": ["config", "_self_"], **config}))
-    done = run(program("fairseq-hydra-train"), "--config-dir", tmp_path, "--config-name", "step")
+    (tmp_path / "step.yaml").write_text(json.dumps(config))
+    done = run(
+        program("fairseq-hydra-train"),
+        "--config-dir",
+        tmp_path,
+        "--config-name",
+        "step",
+        f"hydra.run.dir={tmp_path}",
+    )
     assert done.returncode == 0, done.stderr
     expected = toy.train(tmp_path / "plain", "--criterion", "mlm_logit_kd", "--teacher", toy.teacher)
     assert same_weights(tmp_path / "hydra/checkpoint_last.pt", expected)

@@ -115,8 +115,9 @@ def test_a_full_disk_is_explained(toy, tmp_path, monkeypatch):
 
 
 def test_adapters_leave_the_base_and_earlier_losses_untouched(toy, tmp_path):
-    first = toy.train(tmp_path / "a", "--adapter", "a", "--adapter-reduction", 4)
-    second = toy.train(tmp_path / "b", "--adapter", "b", "--adapter-reduction", 4, step="b", start=first)
+    options = ("--adapter-reduction", 4, "--batch-size", 32, "--lr", 5e-2, "--max-update", 20)
+    first = toy.train(tmp_path / "a", *options, "--adapter", "a")
+    second = toy.train(tmp_path / "b", *options, "--adapter", "b", step="b", start=first)
     assert read_checkpoint(second)[0].adapters == ("a", "b")
     assert all(weight.equal(weights(second)[name]) for name, weight in weights(toy.model).items())
     base, after_a, after_b = (
