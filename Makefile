@@ -1,0 +1,35 @@
+# `make demo` and `make test` build the environment that they need. To use your own: make test VENV=path
+PYTHON ?= python3
+VENV ?= .venv
+# The tested release. For a build that suits your GPU, see docs/install.md.
+TORCH ?= torch==2.13.0
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint install
+
+demo: install
+	$(BIN)/lpt demo
+
+test: lint
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+lint: $(VENV)/.test-tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: $(VENV)/.installed
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# fairseq and fastBPE are compiled. With build isolation, pip would fetch a second torch just for that.
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -c 'import torch' 2>/dev/null || $(BIN)/python -m pip install '$(TORCH)'
+	$(BIN)/python -m pip install 'setuptools>=77' wheel Cython numpy
+	$(BIN)/python -m pip install --no-build-isolation -e .
+	touch $@
+
+$(VENV)/.test-tools: $(VENV)/.installed
+	$(BIN)/python -m pip install --no-build-isolation -e '.[test,fastbpe]'
+	touch $@
