@@ -1,0 +1,172 @@
+"""Training speed and peak memory: ours, stock fairseq and `transformers`, on the same model and text.
+
+    python benchmarks/train_step.py MODEL CORPUS [--clean tweets] [--batch-size 32] [--device cuda]
+
+Each contender is a process of its own, and they take turns for several rounds. An update is timed from
+one log line to the next, so loading, masking, clipping and the optimizer all count. Run it on an idle machine.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+
+from lpt_fairseq.data.shards import shard_files
+from lpt_fairseq.data.stream import open_step
+from lpt_fairseq.files import USER_DIR
+
+LENGTH, WARM_UP = 128, 2
+# Stock fairseq needs these two to read a checkpoint on torch 2.6+, and to keep tweets apart on NumPy 2.
+STOCK = (
+    "import argparse, types, numpy, torch; torch.serialization.add_safe_globals([argparse.Namespace]); "
+    "numpy.compat = types.SimpleNamespace(long=int); from fairseq_cli.train import cli_main; cli_main()"
+)
+OURS = ("lifelong_mlm", "mlm_logit_kd", "mlm_rep_kd", "mlm_contrastive_kd")
+CONTENDERS = ("stock", *OURS, "transformers", "transformers_logit_kd")
+
+
+@dataclass
+class Timings:
+    speeds: list[float] = field(default_factory=list)  # real tokens a second, of each update
+    tokens: list[float] = field(default_factory=list)
+    peak_gb: float = 0
+
+
+def commands(args, work: Path) -> dict[str, list]:
+    from lpt_fairseq.models.checkpoint import SIZE_OPTIONS, read_checkpoint
+
+    step, start = open_step(work / "stream"), work / "model/model.pt"
+    (work / "bin").mkdir()
+    (work / "bin/dict.txt").symlink_to(step.dictionary)
+    for path in shard_files(step.train[0].prefix):
+        (work / f"bin/train{path.suffix}").symlink_to(path)
+
+    updates, on_cpu = WARM_UP + args.updates, args.device == "cpu"
+    common = ["--finetune-from-model", start, "--tokens-per-sample", LENGTH, "--batch-size", args.batch_size]
+    common += ["--lr", 1e-4, "--clip-norm", 1, "--max-update", updates, "--distributed-world-size", 1]
+    common += ["--adam-betas", "(0.9, 0.98)", "--adam-eps", 1e-6, "--weight-decay", 0.01]
+    common += ["--no-save", "--save-dir", work, "--disable-validation", "--log-format", "json"]
+    common += ["--log-interval", 1, *(["--cpu", "--num-workers", 0] if on_cpu else [])]
+
+    stock = [sys.executable, "-c", STOCK, work / "bin", *common, "--task", "masked_lm", "--arch", "roberta"]
+    stock += ["--criterion", "masked_lm", "--optimizer", "adam", *([] if on_cpu else ["--fp16"])]
+    stock += ["--sample-break-mode", "none" if step.examples == "packed" else "eos"]
+    stock += ["--shorten-method", "truncate"] * (step.examples != "packed")
+    sizes = read_checkpoint(start)[0].sizes
+    for size, option in SIZE_OPTIONS.items():
+        stock += ["--" + option.replace("_", "-"), getattr(sizes, size)]
+
+    ours = [Path(sys.executable).with_name("fairseq-train"), work / "stream", *common, "--user-dir", USER_DIR]
+    ours += ["--task", "lifelong_mlm", "--arch", "lifelong_roberta", "--optimizer", "lifelong_adamw"]
+    ours += ["--teacher", start, *["--compile-layers"] * args.compile]
+    plain = [sys.executable, Path(__file__).with_name("transformers_step.py"), args.model, work / "stream"]
+    plain += [args.batch_size, updates, args.device]
+    return {
+        "stock": stock,
+        **{criterion: [*ours, "--criterion", criterion] for criterion in OURS},
+        "transformers": plain,
+        "transformers_logit_kd": [*plain, "distill"],
+    }
+
+
+def measure(command: list, timings: Timings) -> None:
+    env = os.environ | {"PYTHONUNBUFFERED": "1"}
+    process = subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=env
+    )
+    output, ends = [], []
+    for line in process.stdout:
+        output.append(line)
+        if "train_inner | {" in line:
+            ends.append(time.perf_counter())
+            if len(ends) > WARM_UP:
+                timings.tokens.append(float(json.loads(line[line.index("{") :])["wpb"]))
+                timings.speeds.append(timings.tokens[-1] / (ends[-1] - ends[-2]))
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit("".join(output[-20:]))
+    timings.peak_gb = max(timings.peak_gb, usage.ru_maxrss * 1024 / 1e9)
+
+
+def peak_flops(device: str) -> float:
+    """The best rate of a large matrix product, in the precision that training uses."""
+    import torch
+
+    from lpt_fairseq.models.kernels import product
+
+    size, dtype = (2048, torch.float32) if device == "cpu" else (8192, torch.bfloat16)
+    x, seconds = torch.randn(size, size, device=device, dtype=dtype), []
+    for multiply in (torch.matmul, product) * 8:
+        start = time.perf_counter()
+        float(multiply(x, x)[0, 0])
+        seconds.append(time.perf_counter() - start)
+    return 2 * size**3 / min(seconds)
+
+
+def flops_per_token(model: Path, length: float, teacher: bool) -> float:
+    """The matrix products of an update as stock RoBERTa does it, with the LM head at masked tokens only."""
+    from lpt_fairseq.models.checkpoint import read_checkpoint
+
+    description, _ = read_checkpoint(model)
+    sizes = description.sizes
+    layers = sizes.layers * sizes.width * (4 * sizes.width + 2 * sizes.ffn_width + 2 * length)
+    head = 0.15 * sizes.width * (sizes.width + description.vocabulary_size)
+    return 2 * (layers + head) * (3 + teacher)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("model", help="a hub name or a Hugging Face folder")
+    parser.add_argument("corpus")
+    parser.add_argument("--clean", choices=["tweets"])
+    parser.add_argument("--batch-size", type=int, default=32)
+    parser.add_argument("--updates", type=int, default=12, help="timed in each round")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--compile", action="store_true", help="pass --compile-layers to ours")
+    parser.add_argument("--only", nargs="+", choices=CONTENDERS[1:], default=CONTENDERS[1:])
+    args = parser.parse_args()
+
+    results = {name: Timings() for name in ("stock", *args.only)}
+    with tempfile.TemporaryDirectory() as folder:
+        work, lpt = Path(folder), [sys.executable, "-m", "lpt_fairseq"]
+        subprocess.run([*lpt, "import", args.model, work / "model"], check=True)
+        prepare = [
+            "prepare",
+            args.corpus,
+            "--stream",
+            work / "stream",
+            "--step",
+            "one",
+            "--model",
+            work / "model",
+        ]
+        subprocess.run([*lpt, *prepare, *(["--clean", args.clean] if args.clean else [])], check=True)
+        command = commands(args, work)
+        for _ in range(args.rounds):
+            for name, timings in results.items():
+                measure(command[name], timings)
+
+        peak = peak_flops(args.device)
+        table = Table("", "tokens/s", "quartiles", "x stock", "peak host GB", "of floor", box=None)
+        for name, timings in results.items():
+            low, median, high = statistics.quantiles(timings.speeds)
+            ratio = median / statistics.median(results["stock"].speeds)
+            length = statistics.mean(timings.tokens) / args.batch_size
+            share = median * flops_per_token(work / "model", length, "_kd" in name) / peak
+            cells = f"{median:,.0f}", f"{low:,.0f}-{high:,.0f}", f"{ratio:.2f}", f"{timings.peak_gb:.2f}"
+            table.add_row(name, *cells, f"{share:.0%}")
+    Console(width=100).print(table, f"Matrix products peak at {peak / 1e9:,.0f} GFLOP/s.")
+
+
+if __name__ == "__main__":
+    main()
