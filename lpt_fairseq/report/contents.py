@@ -11,7 +11,7 @@ from lpt_fairseq.report.records import Missing, Records
 from lpt_fairseq.report.scores import Scores
 from lpt_fairseq.report.table import Table
 
-JOBS_NAMED = 6  # for each state; `lpt status` lists them all
+JOBS_NAMED = 3  # for each state; `lpt status` lists them all
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lpt_fairseq.report.records import BASE
 
-SHORT_NAME = 7  # "2020-Q1" fits above a number; "computer_science" doesn't
+SHORT_NAME = 4  # "after 2016" is about as wide as the numbers below it
 MOST_STEPS_IN_FULL = 5
 
 

@@ -93,7 +93,7 @@ def compared(
             noise=best is not None and not is_best and estimate.within_noise_of(best),
         )
 
-    seeds = frozenset(estimate.seeds for estimate, rival in done if rival)
+    seeds = frozenset(estimate.seeds for estimate, rival in done if rival or estimate.seeds > 1)
     return Column(group, label, [cell(entry) for entry in entries], seeds)
 
 

@@ -166,7 +166,7 @@ def test_missing_jobs_are_counted_by_state():
     records = paper_run()
     missing = [Missing("train er", "failed"), *(Missing(f"j{number}", "waiting") for number in range(8))]
     said = contents(replace(records, summary=replace(records.summary, missing=missing))).missing
-    assert said[1:] == ["1 failed: train er.", "8 waiting: j0; j1; j2; j3; j4; j5 and 2 more."]
+    assert said[1:] == ["1 failed: train er.", "8 waiting: j0; j1; j2 and 5 more."]
     assert contents(records).missing == []
 
 
@@ -179,4 +179,6 @@ def test_a_finished_run_shows_every_fine_tuning_and_misses_nothing(after, train_
     )
     shown = {text for table in contents(records).sections[0].tables for text in texts(table)["er"]}
     assert "?" not in shown
-    assert shown >= {f"{row.value:.1f}" for row in records.results if row.dataset == "t"}
+    assert shown >= {
+        f"{row.value:.1f}" for row in records.results if (row.method, row.dataset) == ("er", "t")
+    }
