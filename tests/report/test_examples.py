@@ -1,0 +1,137 @@
+"""Each file in examples/ is planned by --dry-run, on a few rows in each source's published format."""
+
+import bz2
+import gzip
+import json
+import shlex
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from lpt_fairseq.cli import main
+from lpt_fairseq.experiment import estimate
+from lpt_fairseq.models.convert.source import HubError
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+SPLITS = ("train", "dev", "test")
+FIELDS = ("Biology", "Computer Science", "Materials Science")
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pack = {".gz": gzip.compress, ".bz2": bz2.compress}.get(path.suffix, bytes)
+    path.write_bytes(pack(text.encode()))
+
+
+def write_rows(path, rows):
+    write(path, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def write_corpora(data):
+    papers = [{"paper_id": field, "mag_field_of_study": [field], "abstract": "A study."} for field in FIELDS]
+    write_rows(data / "s2orc/metadata/metadata_0.jsonl.gz", papers)
+    parses = [{"paper_id": field, "body_text": [{"text": f"On {field}."}]} for field in FIELDS]
+    write_rows(data / "s2orc/pdf_parses/pdf_parses_0.jsonl.gz", parses)
+    for field in ("biomedical", "computer_science", "materials_science"):
+        write_rows(data / f"papers/{field}.jsonl.gz", [{"text": f"On {field}."}])
+    for year in (2014, 2016, 2018, 2020):
+        tweet = {
+            "id_str": "1",
+            "created_at": f"Thu Jan 26 16:00:00 +0000 {year}",
+            "lang": "en",
+            "text": "Hi #all",
+        }
+        write_rows(data / f"twitter/{year}/01/26/16/00.json.bz2", [tweet])
+        write_rows(data / f"tweets/{year}.jsonl.gz", [{"text": f"Hi #all in {year}"}])
+
+
+def write_downstream(folder):
+    for split in SPLITS:
+        for name in ("chemprot", "acl_arc", "scierc"):
+            rows = [{"text": f"{name} {split} {label}", "label": label} for label in "ab"]
+            write_rows(folder / f"{name}/{split}.jsonl", rows)
+        for name in ("rct", "rct_standin"):
+            write(folder / f"{name}/{split}.txt", f"###1\nMETHODS\tWe {split}.\nRESULTS\tIt did {split}.\n\n")
+        write(folder / f"matscholar_ner/{split}.txt", f"zinc B-MAT\noxide I-MAT\n{split} O\n\n")
+        write(folder / f"synthesis/sfex-{split}-fnames.txt", f"{split}\n")
+        write(folder / f"synthesis/data/{split}.txt", f"5 g zinc {split}\n")
+        write(
+            folder / f"synthesis/data/{split}.ann",
+            "T1\tNumber 0 1\t5\nT2\tAmount-Unit 2 3\tg\nT3\tMaterial 4 8\tzinc\n"
+            "R1\tNumber_Of Arg1:T1 Arg2:T2\nR2\tAmount_Of Arg1:T2 Arg2:T3\n",
+        )
+
+
+@pytest.fixture
+def dry_run(tmp_path, monkeypatch, capsys):
+    """Gives each planned fairseq command, by its job's label, as a dictionary of options."""
+
+    def no_hub(*_, **__):
+        raise HubError("offline")
+
+    write_corpora(tmp_path)
+    write_downstream(tmp_path / "downstream")
+    monkeypatch.setenv("LPT_DATA", str(tmp_path))
+    monkeypatch.setattr(estimate, "download", no_hub)
+
+    def plan(name, *more):
+        status = main(["run", str(EXAMPLES / name), "--out", str(tmp_path / "run"), "--dry-run", *more])
+        output = capsys.readouterr()
+        assert status == 0, output.err
+        commands = {}
+        for block in output.out.split("\n\n"):
+            label, _, command = block.strip().partition("\n")
+            if command.startswith("fairseq-train"):
+                words = shlex.split(command.replace("\\\n", " "))
+                commands[label.removeprefix("# ")] = dict(pairwise(words))
+        return commands
+
+    return plan
+
+
+def whole_batch(options, ranks):
+    return int(options["--batch-size"]) * int(options.get("--update-freq", 1)) * ranks
+
+
+def count(commands, kind):
+    return sum(label.startswith(kind) for label in commands)
+
+
+def test_papers_has_the_settings_of_section_5_1(dry_run):
+    commands = dry_run("papers.yaml", "--cluster", "slurm")
+    for label, updates in [
+        ("adapter biomedical", 8000),
+        ("naive computer_science", 4000),
+        ("logit_kd materials_science", 4400),
+    ]:
+        options = commands[f"train {label}"]
+        assert int(options["--max-update"]) == updates
+        assert (options["--batch-size"], whole_batch(options, ranks=8)) == ("128", 2048)
+        assert (float(options["--lr"]), options["--tokens-per-sample"]) == (5e-4, "128")
+    # Distinct models after each step: 3, 6 and 6, with the starting model and two task-specific ones.
+    assert count(commands, "train") == 3 + 6 + 6 + 2
+    assert count(commands, "finetune") == 3 * 2 * ((3 + 6 + 6 + 1) + (6 + 6 + 2) + (6 + 2))
+
+
+def test_tweets_has_the_settings_of_section_5_1(dry_run):
+    commands = dry_run("tweets.yaml", "--cluster", "slurm")
+    for year in (2014, 2016, 2018, 2020):
+        options = commands[f"train task_specific {year}"]
+        assert (options["--max-update"], whole_batch(options, ranks=8), float(options["--lr"])) == (
+            "8000",
+            2048,
+            3e-4,
+        )
+    assert count(commands, "finetune") == 3 * 5 * (4 + 3)  # seeds, rows, and the columns of Tables 3 and 4
+
+
+def test_papers_small_plans_every_method(dry_run):
+    commands = dry_run("papers_small.yaml")
+    assert count(commands, "train") == 3 + 6 + 7 + 2
+    assert commands["train er computer_science"]["--max-update"] == "165"
+    assert count(dry_run("papers_small.yaml", "downstream=null"), "finetune") == 0
+
+
+def test_tweets_small_plans_both_hashtag_tables(dry_run):
+    assert count(dry_run("tweets_small.yaml"), "finetune") == 2 * 5 * (4 + 3)
