@@ -94,25 +94,20 @@ def _held_out(step: Step, others: Sequence[Step]) -> list[Tweet]:
     """The held-out tweets that have hashtags and words, each remaining text once, in order of hash."""
     if not step.info.get("held_out"):
         raise LptError(f"The step {step.name!r} holds out no tweets for hashtag prediction. Set its holdout.")
-    tagged = [
-        text
-        for record in read_records(step.folder / HOLDOUT_FILE)
-        if _HASHTAGS.search(text := record.get("text"))
-    ]
-    trained = hashes.among(
-        np.array([hashes.text_hash(text) for text in tagged], np.uint64), others, hashes.TRAINED
-    )
     tweets: dict[int, Tweet] = {}
-    for whole, is_trained in zip(tagged, trained, strict=True):
-        text = whole
-        while (shorter := _HASHTAGS.sub("", text)) != text:  # taking one out can bring two pieces together
-            text = shorter
-        text = " ".join(text.split())
-        if not is_trained and regex.search(r"\p{L}", regex.sub(r"\b(USER|URL)\b", "", text)):
-            tags = frozenset(tag for run in _HASHTAGS.findall(whole) for tag in _label(run).split("#"))
-            tweet = Tweet(hashes.text_hash(text), text, tags)
-            tweets.setdefault(tweet.hash, tweet)
-    return [tweets[key] for key in sorted(tweets)]
+    wholes: dict[int, int] = {}
+    for record in read_records(step.folder / HOLDOUT_FILE):
+        whole = record.get("text")
+        if tags := frozenset(tag for run in _HASHTAGS.findall(whole) for tag in _label(run).split("#")):
+            text = " ".join(_HASHTAGS.sub("", whole).split())
+            key = hashes.text_hash(text)
+            if key not in tweets and regex.search(r"\p{L}", regex.sub(r"\b(USER|URL)\b", "", text)):
+                tweets[key], wholes[key] = Tweet(key, text, tags), hashes.text_hash(whole)
+    keys = sorted(tweets)
+    # Someone may have posted the same words without the hashtags.
+    trained = hashes.among(np.array(keys, np.uint64), others, hashes.TRAINED)
+    trained |= hashes.among(np.array([wholes[key] for key in keys], np.uint64), others, hashes.TRAINED)
+    return [tweets[key] for key, is_trained in zip(keys, trained, strict=True) if not is_trained]
 
 
 def _choose_labels(tweets: Sequence[Tweet], options: HashtagOptions) -> frozenset[str]:

@@ -22,7 +22,7 @@ def pair_shards(files: Sequence[Path], full_text: bool) -> list[list[Path]]:
     metadata: dict[str, Path] = {}
     parses: dict[str, Path] = {}
     for path in files:
-        first = next(read_records(path, "json", Reading(skip_broken=True)), None)
+        first = next(read_records(path, reading=Reading(skip_broken=True)), None)
         if first is None or "paper_id" not in first.fields:
             raise LptError(f"{path} is no S2ORC shard: it doesn't start with a paper_id. Leave it out.")
         shards = parses if _is_parse(first) else metadata

@@ -187,7 +187,7 @@ class DocumentReader:
 
     def read(self, task: Sequence[Part], reading: Reading) -> Iterator[Document]:
         if self.format == "s2orc" and not self.source.text_field:
-            chosen = self._full_texts(*task, reading=reading)
+            chosen = self._full_texts(task[0], task[1], reading)
         else:
             chosen = (choice for part in task for choice in self._chosen(part, reading))
         for record, value, step in chosen:
@@ -204,7 +204,8 @@ class DocumentReader:
                 reading.skipped["no text"] += 1
 
     def _records(self, part: Part, reading: Reading) -> Iterator[Iterator[Record]]:
-        return part_records(part, "json" if self.format in ("s2orc", "twitter") else self.format, reading)
+        format = "json" if self.source.format in ("s2orc", "twitter") else self.source.format
+        return part_records(part, format, reading)
 
     def _chosen(self, part: Part, reading: Reading) -> Iterator[tuple[Record, Any, str]]:
         """The records that the selection keeps, with the value of their text field and their step."""

@@ -53,9 +53,14 @@ def table_rows(file: TextFile, separator: str) -> Iterator[tuple[int, dict[str, 
 
 
 def _reader(lines: Iterator[str], separator: str, quoted: bool, strict: bool) -> Iterator[Row]:
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     lines = (line.replace("\0", "\udc00") for line in lines)  # before Python 3.11, csv refuses NUL
-    return csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)
+    return csv.reader(
+        lines,
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=strict,
+    )
 
 
 def _rows(file: TextFile, separator: str, quoted: bool) -> Iterator[tuple[int, Row]]:

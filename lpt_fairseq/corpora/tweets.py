@@ -71,5 +71,9 @@ def clean_tweet(text: str, skipped: Counter[str]) -> str | None:
             return None
         text = text[retweet.end() :]
     text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
-    text = _LINK.sub(lambda link: " URL" if link.string[: link.start()][-1:].isalnum() else "URL", text)
-    return " ".join(_USER.sub("USER", text).split())
+    return " ".join(_USER.sub("USER", _LINK.sub(_url, text)).split())
+
+
+def _url(link: re.Match[str]) -> str:
+    follows_word = link.start() and link.string[link.start() - 1].isalnum()
+    return " URL" if follows_word else "URL"

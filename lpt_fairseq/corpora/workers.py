@@ -13,7 +13,8 @@ from typing import Any, TypeVar, cast
 
 from lpt_fairseq.errors import LptError
 
-Task, Result = TypeVar("Task"), TypeVar("Result")
+Task = TypeVar("Task")
+Result = TypeVar("Result")
 Advance = Callable[[int], None]
 
 

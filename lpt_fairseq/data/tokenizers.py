@@ -28,6 +28,8 @@ TRAINING_CHARACTERS = 50_000_000  # sentencepiece holds all of its training text
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SPACE_AFTER_WORD = re.compile(r" (?<=\S )")
+# Tokenizers take hundreds of bytes a character, so a book goes in by stretches, cut between words.
+_STRETCH = re.compile(r".{1,250000}(?:\Z|(?<=\S)(?= ))|.{1,250000}", re.DOTALL)
 
 
 def without_surrogates(text: str) -> str:
@@ -41,7 +43,13 @@ class Tokenizer(ABC):
 
     def encode(self, texts: Iterable[str]) -> list[np.ndarray]:
         """Each text's indices, without `<s>` and `</s>`."""
-        return [np.array(self._encode(without_surrogates(text)), np.int64) for text in texts]
+        encoded = []
+        for text in texts:
+            ids = array("i")
+            for stretch in _STRETCH.findall(without_surrogates(text)):
+                ids.extend(self._encode(stretch))
+            encoded.append(np.array(ids, np.int64))
+        return encoded
 
     def encode_words(self, words: Iterable[str]) -> list[np.ndarray]:
         """Each word's indices as in the middle of a sentence. There is at least one a word."""
@@ -216,7 +224,7 @@ def has_tokenizer(folder: Path) -> bool:
 
 def load_tokenizer(folder: Path) -> Tokenizer:
     vocabulary = Vocabulary.read(folder / "dict.txt")
-    if (folder / "tokenizer.json").is_file():
+    if (folder / "special_tokens.json").is_file():
         return _HuggingFace(vocabulary, folder)
     if (folder / SENTENCEPIECE).is_file():
         return _SentencePiece(vocabulary, folder / SENTENCEPIECE)
