@@ -57,7 +57,7 @@ def _missing(jobs: list[Missing]) -> list[str]:
     by_state: dict[str, list[str]] = {}
     for job in jobs:
         by_state.setdefault(job.state, []).append(job.job)
-    sentences = ["This run is unfinished. `lpt status` has the details."]
+    sentences = ["This run is unfinished; lpt status has the details."]
     for state, names in by_state.items():
         more = f" and {len(names) - JOBS_NAMED} more" if len(names) > JOBS_NAMED else ""
         sentences.append(f"{len(names)} {state}: {'; '.join(names[:JOBS_NAMED])}{more}.")

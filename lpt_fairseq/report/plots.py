@@ -22,6 +22,7 @@ WIDTH = 10  # inches
 GREY = "#6b7280"
 COLOURS = ["#d55e00", "#e69f00", "#009e73", "#0072b2", "#56b4e9", "#cc79a7", "#7b4fa3", "#8c6d31", "#222222"]
 MARKERS = "os^DvPX"  # with 9 colours, 63 methods look different
+CURVE_POINTS = 16  # in each step
 MOST_NUMBERED_CELLS = 8  # a side, in a heat map
 
 
@@ -30,7 +31,7 @@ def validation_losses(scores: Scores) -> Figure | None:
     if not losses:
         return None
     models, corpora = _models(scores), _corpora(scores)
-    figure, panels = _panels(len(corpora), height=3.2)
+    figure, panels = _panels(len(corpora), height=3.5)
     for column, (corpus, axes) in enumerate(zip(corpora, panels, strict=True)):
         if corpus in scores.variant.steps:
             axes.axvspan(models.index(corpus) - 1, models.index(corpus), color="#eef2f7", zorder=0)
@@ -39,6 +40,7 @@ def validation_losses(scores: Scores) -> Figure | None:
         axes.set_title(printable(corpus))
         _name_ticks(axes, ["start", *models[1:]])
     figure.supylabel("validation loss (nats)", size="medium")
+    figure.supxlabel("after training on", size="medium")
     _legend(figure, scores, list(losses))
     return figure
 
@@ -55,13 +57,12 @@ def training_curves(scores: Scores, points: list[CurvePoint]) -> Figure | None:
     figure, (axes,) = _panels(1, height=3.8)
     for position, step in enumerate(steps):
         for method in methods:
-            curve = logged[method.name, step]
-            updates = sorted(curve)
-            # Replay adds updates, so every curve is stretched to the width of its step.
-            progress = [position + update / max(updates[-1], 1) for update in updates]
-            look = _look(scores, method) | {"linestyle": "-", "linewidth": 1.3}
-            look["markevery"] = [-1] if updates else None
-            axes.plot(progress, [fmean(curve[update]) for update in updates], **look)
+            if curve := logged[method.name, step]:
+                updates, losses = _smoothed(curve)
+                look = _look(scores, method)
+                look.update(markevery=[-1], linestyle="-" if scores.mlm_loss(method, step, step) else "--")
+                # Replay adds updates, so every curve is stretched to the width of its step.
+                axes.plot(position + updates / max(1, *curve), losses, **look)
         axes.axvline(position, color=GREY, linewidth=0.8)
     axes.set_xticks(np.arange(len(steps)) + 0.5, [printable(step) for step in steps])
     axes.tick_params(axis="x", length=0, labelrotation=90 if len(steps) > 8 else 0)
@@ -108,8 +109,7 @@ def retention_against_adaptation(scores: Scores) -> Figure | None:
         return None
     figure, (axes,) = _panels(1, height=4.2)
     for method, (x, y) in points.items():
-        look = _look(scores, method) | {"markersize": 10}
-        axes.errorbar(x.mean, y.mean, xerr=x.deviation, yerr=y.deviation, **look)
+        axes.errorbar(x.mean, y.mean, y.deviation, x.deviation, markersize=10, **_look(scores, method))
     axes.set_xlabel("adaptation: final loss on the newest step (nats)")
     axes.set_ylabel("retention: final loss on earlier steps (nats)")
     axes.grid(True)
@@ -117,6 +117,13 @@ def retention_against_adaptation(scores: Scores) -> Figure | None:
     axes.text(0.01, 0.02, "↙ better", transform=axes.transAxes, color=GREY)
     _legend(figure, scores, list(points))
     return figure
+
+
+def _smoothed(curve: dict[int, list[float]]) -> tuple[np.ndarray, np.ndarray]:
+    """Updates and losses, averaged over seeds and over neighbouring lines of the log."""
+    points = np.array([(update, fmean(losses)) for update, losses in sorted(curve.items())])
+    means = np.array([part.mean(axis=0) for part in np.array_split(points, min(len(points), CURVE_POINTS))])
+    return means[:, 0], means[:, 1]
 
 
 def _models(scores: Scores) -> list[str]:
@@ -157,7 +164,7 @@ def _look(scores: Scores, method: Method) -> dict[str, Any]:
 
 
 def _name_ticks(axes: Axes, names: list[str]) -> None:
-    slanted = sum(map(len, names)) > 22
+    slanted = len(names) * max(map(len, names)) > 26  # the characters that fit under a narrow panel
     style: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     axes.set_xticks(range(len(names)), [printable(name) for name in names], **style)
 
