@@ -3,7 +3,7 @@
     python benchmarks/train_step.py MODEL CORPUS [--clean tweets] [--batch-size 32] [--device cuda]
 
 Each contender is a process of its own, and they take turns for several rounds. An update is timed from
-one log line to the next, so loading, masking, clipping and the optimizer all count. Run it on an idle machine.
+one log line to the next, so loading, masking, clipping and the optimizer all count. Use an idle machine.
 """
 
 import argparse

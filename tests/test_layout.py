@@ -12,8 +12,8 @@ import lpt_fairseq
 
 PACKAGE = Path(lpt_fairseq.__file__).parent
 LAYERS = [
-    *("__main__", "cli", "demo", "plugin", "experiment", "report", "tasks", "criterions", "models"),
-    *("corpora", "data", "compat", "options", "files", "errors"),
+    *("__main__", "cli", "demo", "plugin", "extend", "experiment", "report", "tasks", "criterions", "models"),
+    *("corpora", "data", "compat", "plugins", "options", "files", "errors"),
 ]
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path

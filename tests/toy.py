@@ -16,6 +16,7 @@ from lpt_fairseq.data.vocabulary import BOS, EOS, SPECIALS, Vocabulary
 from lpt_fairseq.files import USER_DIR
 from lpt_fairseq.models.checkpoint import read_checkpoint, write_model_folder
 from lpt_fairseq.models.description import Description, Sizes
+from lpt_fairseq.models.encoder import Dropouts
 from lpt_fairseq.models.roberta import LifelongRoberta
 from lpt_fairseq.tasks.training import train
 
@@ -69,6 +70,13 @@ def stock_model(checkpoint):
     (model,), _ = load_model_ensemble([str(checkpoint)], {"data": str(checkpoint.parent)})
     assert type(model).__module__.startswith("fairseq.")
     return model.eval()
+
+
+def student_of(toy, dropout=0.0):
+    description, weights = read_checkpoint(toy.model)
+    model = LifelongRoberta(description, Dropouts(dropout, dropout))
+    model.load_state_dict(weights)
+    return model.train()
 
 
 def weights(checkpoint):

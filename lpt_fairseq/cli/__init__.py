@@ -5,10 +5,9 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
-from importlib.util import find_spec
 
 from lpt_fairseq import __version__
+from lpt_fairseq.cli import corpora, demo, models, report, runs
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import USER_DIR
 
@@ -19,9 +18,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"lpt {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for group in ("demo", "runs", "report", "models", "corpora"):
-        if find_spec(f"{__name__}.{group}"):
-            import_module(f"{__name__}.{group}").add_commands(commands)
+    for group in (demo, runs, report, models, corpora):
+        group.add_commands(commands)
     user_dir = commands.add_parser("user-dir", help="print the --user-dir for fairseq's commands")
     user_dir.set_defaults(run=lambda _: print(USER_DIR))
     return parser

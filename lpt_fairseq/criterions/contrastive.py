@@ -1,6 +1,7 @@
 """Contrastive distillation (section 4.4): SimCSE, and keeping the teacher's similarities in a micro-batch."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -38,6 +39,10 @@ class SimCSE(Term):
 
 class ContrastiveKD(Term):
     """Equation 2."""
+
+    def __init__(self, cfg: Any) -> None:
+        super().__init__(cfg)
+        self.notes["off_diagonal"] = 0.0
 
     def __call__(self, passes: Passes) -> Tensor:
         teacher = self._scores(passes.teacher.sentences).softmax(1)  # B^(t-1)

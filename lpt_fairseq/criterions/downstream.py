@@ -39,3 +39,7 @@ class DownstreamCriterion(FairseqCriterion):
         """The loss is logged in base 2, like fairseq's own."""
         loss, size = (float(sum(log[key] for log in logs)) for key in ("loss", "sample_size"))
         metrics.log_scalar("loss", loss / max(size, 1) / math.log(2), size, round=4)
+
+    @staticmethod
+    def logging_outputs_can_be_summed() -> bool:
+        return True

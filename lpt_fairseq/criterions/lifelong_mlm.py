@@ -10,48 +10,45 @@ from fairseq.logging import metrics
 from omegaconf import II
 from torch import Tensor
 
-from lpt_fairseq.criterions.contrastive import ContrastiveKD, ContrastiveOptions, SimCSE
-from lpt_fairseq.criterions.logit_kd import LogitKD, LogitKDOptions
+from lpt_fairseq.criterions.contrastive import ContrastiveOptions
+from lpt_fairseq.criterions.ewc import EWCOptions
+from lpt_fairseq.criterions.logit_kd import LogitKDOptions
 from lpt_fairseq.criterions.passes import Passes
-from lpt_fairseq.criterions.rep_kd import RepKD
+from lpt_fairseq.criterions.registry import TERMS, parse_terms
+from lpt_fairseq.criterions.seed_kd import SeedOptions
 from lpt_fairseq.criterions.teacher import Teacher
-from lpt_fairseq.criterions.term import LogitTerm, Term
+from lpt_fairseq.criterions.term import LogitTerm
 from lpt_fairseq.criterions.vocabulary_loss import vocabulary_loss
-from lpt_fairseq.errors import LptError, nearest
+from lpt_fairseq.data.replay import deal, exactly
+from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import check_dictionary
 from lpt_fairseq.models.roberta import LifelongRoberta
 from lpt_fairseq.options import option
-
-TERMS: dict[str, type[Term]] = {
-    "logit_kd": LogitKD,
-    "rep_kd": RepKD,
-    "simcse": SimCSE,
-    "contrastive_kd": ContrastiveKD,
-}
+from lpt_fairseq.plugins import load_plugins
 
 
 @dataclass
-class LifelongCriterionConfig(LogitKDOptions, ContrastiveOptions):
+class LifelongCriterionConfig(LogitKDOptions, ContrastiveOptions, SeedOptions, EWCOptions):
     loss_terms: str = option("", f"name=weight,... added to the MLM loss, from: {', '.join(TERMS)}")
     teacher: str = option("", "the checkpoint that distillation imitates")
+    distill_share: float = option(
+        1.0, "the share of updates whose stream examples the teacher sees; it sees all the memory's"
+    )
+    plugins: str = option("", "your own modules or .py files that register loss terms, as a:b:...")
     mask_prob: float = II("task.mask_prob")
 
 
-def parse_terms(text: str) -> dict[str, float]:
-    weights = {}
-    for entry in filter(None, text.replace(" ", "").split(",")):
-        name, _, weight = entry.partition("=")
-        if name not in TERMS:
-            raise LptError(
-                f"There is no loss term {name!r}.{nearest(name, TERMS)} Known: {', '.join(TERMS)}."
-            )
-        try:
-            weights[name] = float(weight or 1)
-        except ValueError:
-            weights[name] = math.nan
-        if not 0 <= weights[name] < math.inf:
-            raise LptError(f"The weight in --loss-terms {entry} must be a number, 0 or more.")
-    return weights
+def check_config(cfg: Any) -> dict[str, float]:
+    """Check the options, load the plug-ins, and return the weights in --loss-terms."""
+    positive = ["kd_temperature", "contrastive_temperature", "ewc_examples", "seed_queue_size"]
+    for name in (*positive, "seed_teacher_temperature", "seed_student_temperature"):
+        if not getattr(cfg, name) > 0:
+            raise LptError(f"--{name.replace('_', '-')} must be above 0.")
+    for name in ("distill_share", "ewc_decay"):
+        if not 0 <= getattr(cfg, name) <= 1:
+            raise LptError(f"--{name.replace('_', '-')} must be from 0 to 1.")
+    load_plugins(cfg.plugins.split(":"))
+    return parse_terms(cfg.loss_terms)
 
 
 class LifelongCriterion(FairseqCriterion):
@@ -61,10 +58,8 @@ class LifelongCriterion(FairseqCriterion):
 
     def __init__(self, cfg: LifelongCriterionConfig, task: Any) -> None:
         super().__init__(task)
-        if min(cfg.kd_temperature, cfg.contrastive_temperature) <= 0:
-            raise LptError("--kd-temperature and --contrastive-temperature must be above 0.")
         self.cfg = cfg
-        self.weights = {name: w for name, w in (self.preset | parse_terms(cfg.loss_terms)).items() if w}
+        self.weights = {name: w for name, w in (self.preset | check_config(cfg)).items() if w}
         self.terms = {name: TERMS[name](cfg) for name in self.weights}
         self.teacher: Teacher | None = None
 
@@ -98,14 +93,23 @@ class LifelongCriterion(FairseqCriterion):
         terms = self.terms if model.training else {}
         teacher = self.teacher.beside(model) if self.teacher and terms else None
         passes = Passes(sample, model, teacher, any(term.reads_every_token for term in terms.values()))
-        if teacher is not None:
-            passes.teacher  # noqa: B018 - first, so that its memory is free again for the student's pass
+        taught = self._taught(passes) if teacher else None
+        if taught is not None:
+            taught.teacher  # noqa: B018 - first, so that its memory is free again for the student's pass
 
-        on_logits = {name: (self.weights[name], t) for name, t in terms.items() if isinstance(t, LogitTerm)}
+        applied = {name: taught if term.needs_teacher else passes for name, term in terms.items()}
+        on_logits = {
+            name: (self.weights[name], term, own)
+            for name, term in terms.items()
+            if isinstance(term, LogitTerm) and (own := applied[name])
+        }
         loss, parts = vocabulary_loss(passes, on_logits)
         for name, term in terms.items():
-            if name not in on_logits:
-                parts[name] = term(passes)
+            term.notes = dict.fromkeys(term.notes, 0.0)
+            if (own := applied[name]) is None:
+                parts[name] = loss.new_zeros(())  # every rank must log the same names
+            elif name not in on_logits:
+                parts[name] = term(own)
                 loss = loss + self.weights[name] * parts[name]
 
         log = {
@@ -113,10 +117,22 @@ class LifelongCriterion(FairseqCriterion):
             "ntokens": sample["ntokens"],
             "nsentences": sample["nsentences"],
             "from_memory": sample.get("from_memory", 0),
-            **{f"nats/{name}": part.detach() for name, part in {"loss": loss, **parts}.items()},
-            **{f"note/{name}": note.detach() for term in terms.values() for name, note in term.notes.items()},
+            "nats/loss": loss.detach(),
+            **{f"nats/{name}": parts[name].detach() for name in ("mlm", *terms)},
+            **{
+                f"note/{name}": loss.new_zeros(()) + note
+                for term in terms.values()
+                for name, note in term.notes.items()
+            },
         }
         return loss, passes.masked_tokens, log
+
+    def _taught(self, passes: Passes) -> Passes | None:
+        """What the teacher sees of a micro-batch."""
+        share = self.cfg.distill_share
+        return (
+            passes if share == 1 or deal(passes.sample["update"], exactly(share))[0] else passes.over_memory()
+        )
 
     @staticmethod
     def reduce_metrics(logs: list[dict[str, Any]]) -> None:

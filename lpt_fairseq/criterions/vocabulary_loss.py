@@ -32,9 +32,12 @@ class _KnownGradients(torch.autograd.Function):
 
 
 def vocabulary_loss(
-    passes: Passes, terms: dict[str, tuple[float, LogitTerm]]
+    passes: Passes, terms: dict[str, tuple[float, LogitTerm, Passes]]
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    """The cross-entropy plus the weighted terms, and each of them unweighted, by name."""
+    """The cross-entropy plus the weighted terms, and each of them unweighted, by name.
+
+    A term comes with its weight and with what it applies to: `passes`, or those of its last examples.
+    """
     features, head = passes.student.before_logits, passes.model.lm_head  # [masked, width]
     targets = passes.sample["target"].flatten()[passes.sample["masked"], None]
     for_features, for_head = features.requires_grad, features.requires_grad and head.weight.requires_grad
@@ -50,13 +53,19 @@ def vocabulary_loss(
             parts["mlm"] += (student.log_normaliser - student.logits.gather(1, targets[rows])[:, 0]).sum()
             if not (for_features or terms):
                 continue
-            results = {name: term.on_rows(passes, rows, student) for name, (_, term) in terms.items()}
+            by_terms = []
+            for name, (scale, term, own) in terms.items():
+                skipped = passes.masked_tokens - own.masked_tokens
+                if (first := max(rows.start, skipped)) < rows.stop:
+                    own_rows = slice(first - skipped, rows.stop - skipped)
+                    value, gradient = term.on_rows(own, own_rows, student.from_row(first - rows.start))
+                    parts[name] += value
+                    by_terms.append((scale, gradient))
             minus_one = student.probs.new_full(targets[rows].shape, -1)
             by_logits = student.probs.scatter_add_(1, targets[rows], minus_one)
-            for name, (value, gradient) in results.items():
-                parts[name] += value
-                by_logits.add_(gradient, alpha=terms[name][0])
-            del student, results
+            for scale, gradient in by_terms:
+                by_logits[-len(gradient) :].add_(gradient, alpha=scale)
+            del student, by_terms
             if for_head:
                 by_bias = _add(by_bias, by_logits.sum(0))
             by_logits = by_logits.to(weight.dtype)
@@ -64,7 +73,7 @@ def vocabulary_loss(
             if for_head:
                 by_weight = _add(by_weight, by_logits.T @ features[rows].to(weight.dtype))
 
-    loss = parts["mlm"] + sum(scale * parts[name] for name, (scale, _) in terms.items())
+    loss = parts["mlm"] + sum(scale * parts[name] for name, (scale, *_) in terms.items())
     if for_features:
         gradients = [torch.cat(by_features).float(), by_weight, by_bias]
         loss = _KnownGradients.apply(loss, gradients, features, head.weight, head.bias)

@@ -37,7 +37,15 @@ class MicroBatches(FairseqDataset):
         slots = range(part * self.batch_size, (part + 1) * self.batch_size)
         drawn = self.mix.draw(update, slots, self.whole_batch)
         batch = masked_batch(drawn.examples, drawn.mask_keys, self.vocabulary, self.rate)
-        return {**batch, "from_memory": drawn.from_memory}
+        batch |= {"update": update, "from_memory": drawn.from_memory}
+        if (
+            0 < drawn.from_memory < len(slots)
+        ):  # for a teacher that sees these alone; their masks are the same
+            old = slice(-drawn.from_memory, None)
+            batch["memory"] = masked_batch(
+                drawn.examples[old], drawn.mask_keys[old], self.vocabulary, self.rate
+            )
+        return batch
 
 
 class UpdateIterator(EpochBatchIterating):

@@ -38,6 +38,7 @@ class Description:
     adapter_reduction: int = 16
     fused: bool = False
     head: Head | None = None
+    term_states: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)  # tensors, by loss term
 
     def write_files(self, folder: Path) -> None:
         """Write the dictionary and the tokenizer into a folder."""

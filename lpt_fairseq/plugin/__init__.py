@@ -1,8 +1,5 @@
 """Importing this package registers everything with fairseq. Nothing else does."""
 
-from importlib import import_module
-from importlib.util import find_spec
-
 from fairseq.criterions import register_criterion
 from fairseq.models import register_model
 from fairseq.optim import register_optimizer
@@ -11,8 +8,10 @@ from fairseq.tasks import register_task
 from lpt_fairseq import compat
 from lpt_fairseq.criterions.lifelong_mlm import PRESETS, LifelongCriterionConfig
 from lpt_fairseq.models.roberta import LifelongRoberta, LifelongRobertaConfig
+from lpt_fairseq.plugin import downstream  # noqa: F401 - registers the fine-tuning tasks
 from lpt_fairseq.tasks.adamw import LifelongAdamW, LifelongAdamWConfig
-from lpt_fairseq.tasks.lifelong_mlm import LifelongMLMConfig, LifelongMLMTask
+from lpt_fairseq.tasks.lifelong_mlm import LifelongMLMTask
+from lpt_fairseq.tasks.lifelong_mlm_options import LifelongMLMConfig
 
 compat.install()
 register_task("lifelong_mlm", dataclass=LifelongMLMConfig)(LifelongMLMTask)
@@ -20,5 +19,3 @@ register_model("lifelong_roberta", dataclass=LifelongRobertaConfig)(LifelongRobe
 register_optimizer("lifelong_adamw", dataclass=LifelongAdamWConfig)(LifelongAdamW)
 for name, criterion in PRESETS.items():
     register_criterion(name, dataclass=LifelongCriterionConfig)(criterion)
-if find_spec(f"{__name__}.downstream"):
-    import_module(f"{__name__}.downstream")

@@ -99,7 +99,7 @@ class LifelongTask(FairseqTask, compat.Guarded):
         if self.dictionary_path is not None and len(start.files) < 2:  # no tokenizer yet: take the data's
             files = tokenizer_files(self.dictionary_path.parent)
             start = replace(start, dictionary=self.vocabulary.digest, files=files)
-        self.description = self.describe(start)
+        self.description = self.describe(replace(start, term_states={}))
         if start.head is not None and start.head != self.description.head:
             raise LptError(
                 f"{path} is already fine-tuned for another task. Start from a pretrained checkpoint."

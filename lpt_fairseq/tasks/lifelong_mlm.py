@@ -1,61 +1,30 @@
 """The `lifelong_mlm` task: masked-LM pretraining on one time step, with replay."""
 
 import logging
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, List, Optional  # noqa: UP035 - fairseq's parser needs the old spellings
+from typing import Any
 
 from fairseq.data.iterators import EpochBatchIterator
 from fairseq.distributed.utils import get_global_rank, get_global_world_size
-from omegaconf import II, MISSING
 
 from lpt_fairseq.criterions.lifelong_mlm import LifelongCriterion
+from lpt_fairseq.criterions.term import Lesson, Term
 from lpt_fairseq.data.loading import MicroBatches, UpdateIterator, ValidationSet
-from lpt_fairseq.data.masking import RATE
 from lpt_fairseq.data.memory import Memory, write_memory
 from lpt_fairseq.data.replay import ReplayMix
 from lpt_fairseq.data.stream import open_step
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.models.checkpoint import read_checkpoint
 from lpt_fairseq.models.description import Description
 from lpt_fairseq.models.roberta import LifelongRoberta
-from lpt_fairseq.options import option
-from lpt_fairseq.tasks.base import LifelongConfig, LifelongTask
+from lpt_fairseq.tasks.averaging import Averaging
+from lpt_fairseq.tasks.base import LifelongTask
+from lpt_fairseq.tasks.lifelong_mlm_options import LifelongMLMConfig, check_config, mixed_steps
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass
-class LifelongMLMConfig(LifelongConfig):
-    data: str = option(MISSING, "a stream, or fairseq-preprocess's output as dir1:dir2:...")
-    time_step: str = option("", "the stream's step to train on; for a data-bin, its name in the memory")
-    tokens_per_sample: int = option(128, "the longest example, <s> and </s> included")
-    examples: str = option("", "packed or document; by default, as the step was prepared")
-    mask_prob: float = option(RATE, "the share of tokens to predict in training")
-    replay_memory: str = option("", "the memory to replay")
-    replay_every: int = option(10, "stream updates between two updates from memory")
-    write_memory: str = option("", "where to write the memory with this step added")
-    memory_size: int = option(100_000, "the examples in the memory that is written")
-    adapter: str = option("", "train only an adapter of this name, adding it if it is new")
-    adapter_reduction: int = option(16, "how many times narrower than the model an adapter is")
-    batch_size: Optional[int] = II("dataset.batch_size")  # noqa: UP045
-    update_freq: List[int] = II("optimization.update_freq")  # noqa: UP006
-
-
-def check_config(cfg: Any) -> None:
-    rules = [
-        (cfg.tokens_per_sample >= 3, "--tokens-per-sample must be at least 3"),
-        (cfg.examples in ("", "packed", "document"), "--examples must be packed or document"),
-        (0 < cfg.mask_prob < 1, "--mask-prob must be between 0 and 1"),
-        (cfg.replay_every >= 1, "--replay-every must be at least 1"),
-        (cfg.memory_size >= 0, "--memory-size can't be negative"),
-        (cfg.adapter_reduction >= 1, "--adapter-reduction must be at least 1"),
-        (
-            len(cfg.update_freq) == 1 and cfg.update_freq[0] >= 1,
-            "--update-freq must be one number, 1 or more",
-        ),
-    ]
-    if broken := [message for holds, message in rules if not holds]:
-        raise LptError("; ".join(broken) + ".")
 
 
 class LifelongMLMTask(LifelongTask):
@@ -65,7 +34,9 @@ class LifelongMLMTask(LifelongTask):
         super().__init__(cfg, step.dictionary)
         self.step = replace(step, examples=cfg.examples or step.examples)
         self.length = cfg.tokens_per_sample
-        self._course: dict[str, Any] = {}
+        self._course: dict[str, Any] = {}  # what a resumed run must keep
+        self._terms: dict[str, Term] = {}
+        self._averaging: Averaging | None = None
 
     def describe(self, description: Description) -> Description:
         if description.head is not None:
@@ -114,6 +85,8 @@ class LifelongMLMTask(LifelongTask):
             "whole batch": batches.whole_batch,
             "seed": cfg.seed,
             "replay interval": batches.mix.every,
+            "replay share": batches.mix.share,
+            "mixture": [str(share) for _, share in batches.mix.others],
             "adapter": cfg.adapter,
             "set of loss terms": getattr(criterion, "weights", {}),
         }
@@ -121,6 +94,9 @@ class LifelongMLMTask(LifelongTask):
             self._check_same_course(resumed.get("course", {}))
         if isinstance(criterion, LifelongCriterion):
             criterion.load_teacher(self.model)
+            self._start_terms(criterion.terms, resumed)
+        if cfg.average_share:
+            self._averaging = Averaging(Path(cfg.finetune_from_model), cfg.average_share, cfg.average_every)
         if cfg.write_memory and get_global_rank() == 0:
             # The memory doesn't depend on training. Written first, a fault in it costs no training time.
             previous = Path(cfg.replay_memory) if cfg.replay_memory else None
@@ -136,13 +112,46 @@ class LifelongMLMTask(LifelongTask):
             if saved.get(what) != value:
                 raise LptError(
                     f"{self.cfg.save_dir} holds a run with another {what} "
-                    f"({saved.get(what)!r}, not {value!r}). Name a new --save-dir, or resume with that run's options."
+                    f"({saved.get(what)!r}, not {value!r}). "
+                    "Name a new --save-dir, or resume with that run's options."
                 )
 
+    def _start_terms(self, terms: dict[str, Term], resumed: dict[str, Any] | None) -> None:
+        start = Path(self.cfg.finetune_from_model) if self.cfg.finetune_from_model else None
+        heirs = [name for name, term in terms.items() if term.inherits_state]
+        if heirs and not self.cfg.max_update:
+            raise LptError(f"The loss term {heirs[0]} must know which update is the last. Pass --max-update.")
+        if resumed is not None:
+            states = resumed["description"]["term_states"]
+        else:
+            left = read_checkpoint(start)[0].term_states if heirs and start else {}
+            states = {name: left[name] for name in heirs if name in left}
+        self._terms, self._lesson = terms, Lesson(self.model, start, self._single_examples)
+        for name, term in terms.items():
+            place = "cuda" if self.on_gpu else "cpu"
+            term.state = {key: value.to(place, copy=True) for key, value in states.get(name, {}).items()}
+            term.before_training(self._lesson)
+
+    def _single_examples(self, count: int) -> Iterator[dict[str, Any]]:
+        mix = ReplayMix(self.step, None, length=self.length, every=0, seed=self.cfg.seed)
+        singles = MicroBatches(mix, self.vocabulary, self.cfg.mask_prob, size=1, per_update=1)
+        return (singles[number] for number in range(count))
+
+    def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
+        optimizer.step()
+        last = update_num + 1 == self.cfg.max_update
+        if self._averaging:
+            self._averaging.after_update(self.model, update_num + 1, last)
+        for term in self._terms.values():
+            term.after_update(self._lesson, last)
+
     def state_dict(self) -> dict[str, Any]:
+        if self.description is not None:
+            states = {name: term.state for name, term in self._terms.items() if term.state}
+            self.description = replace(self.description, term_states=states)
         return {**super().state_dict(), "course": self._course}
 
-    def load_dataset(self, split: str, **_: Any) -> None:
+    def load_dataset(self, split: str, **unused: Any) -> None:
         if split in self.datasets:
             return
         if split not in ("train", "valid"):
@@ -156,10 +165,17 @@ class LifelongMLMTask(LifelongTask):
         if cfg.replay_memory:
             memory = Memory.read(Path(cfg.replay_memory))
             memory.check_dictionary(self.vocabulary, self.step.dictionary)
-        mix = ReplayMix(self.step, memory, length=self.length, every=cfg.replay_every, seed=cfg.seed)
-        if not mix.stream.per_pass:
+        others = mixed_steps(cfg.mix_with)
+        for other, _ in others:
+            if Vocabulary.read(other.dictionary).digest != self.vocabulary.digest:
+                raise LptError(
+                    f"{other.dictionary} differs from {self.dictionary_path}. Mix one stream's steps."
+                )
+        replay = {"every": cfg.replay_every, "share": cfg.replay_share}
+        mix = ReplayMix(self.step, memory, length=self.length, seed=cfg.seed, others=others, **replay)
+        if not all(examples.per_pass for examples in (mix.stream, *dict(mix.others))):
             raise LptError(
-                f"{self.step.folder} has no training text. Prepare it from a corpus that isn't empty."
+                f"A corpus of {self.step.name!r} has no training text. Prepare it from a corpus that isn't empty."
             )
         per_update = cfg.update_freq[0] * get_global_world_size()
         self.datasets[split] = MicroBatches(mix, self.vocabulary, cfg.mask_prob, cfg.batch_size, per_update)

@@ -12,9 +12,9 @@ from fairseq.distributed import utils as distributed_utils
 from fairseq_cli.train import main
 
 from lpt_fairseq import compat
-from lpt_fairseq.criterions.lifelong_mlm import parse_terms
+from lpt_fairseq.criterions import lifelong_mlm as criterion
 from lpt_fairseq.errors import LptError, nearest
-from lpt_fairseq.tasks.lifelong_mlm import check_config
+from lpt_fairseq.tasks.lifelong_mlm_options import check_config
 
 
 def check_options(argv: Sequence[str]) -> Any:
@@ -36,7 +36,8 @@ def check_options(argv: Sequence[str]) -> Any:
     cfg = convert_namespace_to_omegaconf(args)
     if args.task == "lifelong_mlm":
         check_config(args)
-        parse_terms(getattr(args, "loss_terms", ""))
+    if args.criterion in criterion.PRESETS:
+        criterion.check_config(args)
     return cfg
 
 

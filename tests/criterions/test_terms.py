@@ -9,25 +9,16 @@ from fairseq.criterions.masked_lm import MaskedLmConfig, MaskedLmLoss
 from fairseq.logging import metrics
 
 from lpt_fairseq.criterions import vocabulary_loss
-from lpt_fairseq.criterions.lifelong_mlm import parse_terms
 from lpt_fairseq.criterions.passes import Passes
+from lpt_fairseq.criterions.registry import parse_terms
 from lpt_fairseq.data.batches import masked_batch
 from lpt_fairseq.data.vocabulary import PAD
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models import kernels
 from lpt_fairseq.models.checkpoint import read_checkpoint
-from lpt_fairseq.models.encoder import Dropouts
-from lpt_fairseq.models.roberta import LifelongRoberta
-from tests.toy import VOCABULARY, random_sample, stock_model
+from tests.toy import VOCABULARY, random_sample, stock_model, student_of
 
 ALL_TERMS = "logit_kd,rep_kd,simcse,contrastive_kd"
-
-
-def student_of(toy, dropout=0.0):
-    description, weights = read_checkpoint(toy.model)
-    model = LifelongRoberta(description, Dropouts(dropout, dropout))
-    model.load_state_dict(weights)
-    return model.train()
 
 
 class Plain:
