@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -79,6 +80,17 @@ def _source(args: argparse.Namespace) -> "Source":
     return Source(**{**settings, "files": expand(args.files, Path()), "where": where or None})
 
 
+@contextmanager
+def _flags_in_errors() -> Iterator[None]:
+    """Messages name an experiment file's keys. Here the user needs the flags."""
+    try:
+        yield
+    except LptError as error:
+        keys = r"(?<= )(text_field|date_field|date_order|skip_broken)\b"
+        raise LptError(re.sub(keys, lambda key: "--" + key[0].replace("_", "-"), str(error))) from None
+
+
+@_flags_in_errors()
 def _prepare(args: argparse.Namespace) -> None:
     from rich.console import Console
 

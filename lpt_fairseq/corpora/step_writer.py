@@ -108,7 +108,7 @@ class StepWriter:
         trained = ~self.reserved & ~taken
         hashes.write_hashes(self.folder, hashes.TRAINED, self.hashes[trained])
         documents = np.sort(self.documents[trained])
-        ends = np.cumsum(self.spool.sizes[documents], dtype=np.int64)
+        ends = np.cumsum(self.spool.sizes[documents] + 32, dtype=np.int64)  # a document's own overhead
         batches = np.split(documents, np.flatnonzero(np.diff(ends // BATCH_BYTES)) + 1)
         shards: list[Shard] = []
         pending: list[tuple[np.ndarray, np.ndarray]] = []

@@ -161,6 +161,12 @@ def test_prepare_and_show_on_the_command_line(tmp_path, byte_bpe, capsys):
     assert len(capsys.readouterr().out.splitlines()) == 3
 
 
+def test_the_command_lines_messages_name_its_flags(tmp_path, capsys):
+    path = write(tmp_path / "a.jsonl", [{"body": "a b", "abstract": "c d"}])
+    assert main(["prepare", str(path), "--stream", str(tmp_path / "stream"), "--step", "a"]) == 1
+    assert "Set --text-field to one of: 'body', 'abstract'" in capsys.readouterr().err
+
+
 def test_one_dictionary_serves_the_whole_stream(tmp_path, byte_bpe, capsys):
     def prepare(step, *options):
         path = write(tmp_path / f"{step}.txt", sentences(100, start=100 * step))
