@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import socket
 import sys
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 
-from lpt_fairseq.data.memory import write_memory
+from lpt_fairseq.data.memory import Memory, write_memory
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.tasks.scoring import mlm_loss
 from tests.toy import NO_DROPOUT, documents, program, run, same_weights, weights
@@ -98,3 +99,15 @@ def test_two_ranks_give_one_ranks_weights_and_resume(toy, tmp_path):
     on_two_ranks([*argv, "--max-update", 4])
     on_two_ranks([*argv, "--batch-size", 4, "--update-freq", 1])  # the same whole batch, split another way
     torch.testing.assert_close(weights(tmp_path / "two/checkpoint_last.pt"), weights(one), atol=5e-4, rtol=0)
+
+
+def test_the_example_chain_is_a_whole_experiment(toy, tmp_path):
+    script, more = (
+        USER_DIR.with_name("examples") / "fairseq_chain.sh",
+        "--tokens-per-sample 16 --batch-size 4 --cpu",
+    )
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    done = run(script, toy.stream, toy.model.parent, tmp_path, "a", "b", UPDATES="10", MORE=more, PATH=path)
+    assert done.returncode == 0, done.stderr
+    assert "logit_kd" in done.stdout and "max_update: 11" in done.stdout
+    assert list(Memory.read(tmp_path / "b/memory").shards) == ["a", "b"]
