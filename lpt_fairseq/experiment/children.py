@@ -4,6 +4,7 @@ A job's processes end with the worker that started them, however that ends.
 """
 
 import errno
+import logging
 import multiprocessing
 import os
 import resource
@@ -19,29 +20,23 @@ from multiprocessing import forkserver
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
 
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.experiment.jobs import Job, JobFolder
+from lpt_fairseq.experiment.jobs import Job, JobFolder, Outcome
+from lpt_fairseq.experiment.sources import stamp
 
-# By name, so that only a job's own process imports them.
-_PREPARATION, _MODELLING = (f"lpt_fairseq.experiment.work.{name}" for name in ("preparation", "modelling"))
+# The function under work/ that does each kind of job. By name, so that only the job's process imports it.
 WORK = {
-    "tokenizer": (_PREPARATION, "tokenizer"),
-    "prepare": (_PREPARATION, "prepare"),
-    "memory": (_PREPARATION, "memory"),
-    "hashtags": (_PREPARATION, "hashtags"),
-    "inherit": (_PREPARATION, "inherit"),
-    "import": (_MODELLING, "import_model"),
-    "new_model": (_MODELLING, "new_model"),
-    "train": (_MODELLING, "train"),
-    "score": (_MODELLING, "score"),
-    "finetune": (_MODELLING, "finetune"),
-}
-# Slow imports that a kind of job would otherwise repeat each time. torch's optimizers import _dynamo.
-_ALSO_IMPORTS = {
-    "train": ("lpt_fairseq.plugin", "fairseq_cli.train", "torch._dynamo"),
-    "finetune": ("lpt_fairseq.plugin", "fairseq_cli.train", "torch._dynamo", "sklearn.metrics"),
+    "tokenizer": "preparation.tokenizer",
+    "prepare": "preparation.prepare",
+    "memory": "preparation.memory",
+    "hashtags": "preparation.hashtags",
+    "inherit": "preparation.inherit",
+    "import": "starting.import_model",
+    "new_model": "starting.new_model",
+    "train": "pretraining.train",
+    "score": "scoring.score",
+    "finetune": "finetuning.finetune",
 }
 _CONTEXT = multiprocessing.get_context("forkserver")
 _NOTE_TIME_EVERY = 5  # seconds
@@ -76,11 +71,16 @@ def warm_up(jobs: Iterable[Job], threads: int | None) -> None:
     """Start the process that the jobs will be forked from. It runs nothing, so it never starts CUDA."""
     if threads:
         os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
-    kinds = sorted({job.kind for job in jobs})
-    modules = [name for kind in kinds for name in (WORK[kind][0], *_ALSO_IMPORTS.get(kind, ()))]
-    _CONTEXT.set_forkserver_preload([__name__, *modules])
+    kinds = {job.kind for job in jobs}
+    plugin = ["lpt_fairseq.plugin"] if kinds & {"train", "finetune"} else []  # as --user-dir would, each time
+    _CONTEXT.set_forkserver_preload([__name__, *sorted({_work_of(kind)[0] for kind in kinds}), *plugin])
     with holding_back(signal.SIGUSR2):  # SLURM's warning of a time-out is for the worker, and would kill them
         forkserver.ensure_running()
+
+
+def _work_of(kind: str) -> list[str]:
+    """The module and the function."""
+    return f"lpt_fairseq.experiment.work.{WORK[kind]}".rsplit(".", 1)
 
 
 def rank_environments(
@@ -126,9 +126,9 @@ def attempt(run: Path, job: Job, environments: Sequence[Environment]) -> None:
             receiver.close()
 
 
-def _results(children: dict[BaseProcess, Connection], meanwhile: Callable[[], None]) -> list[dict[str, Any]]:
+def _results(children: dict[BaseProcess, Connection], meanwhile: Callable[[], None]) -> list[Outcome]:
     """Wait for all. The first failure ends the wait, since the other ranks would hang."""
-    results: dict[BaseProcess, dict[str, Any]] = {}
+    results: dict[BaseProcess, Outcome] = {}
     while waiting := [process for process in children if process not in results]:
         signs = [sign for process in waiting for sign in (children[process], process.sentinel)]
         ready = wait(signs, _NOTE_TIME_EVERY)  # type: ignore[arg-type]
@@ -140,7 +140,7 @@ def _results(children: dict[BaseProcess, Connection], meanwhile: Callable[[], No
     return [results[process] for process in children]
 
 
-def _receive(process: BaseProcess, receiver: Connection) -> dict[str, Any]:
+def _receive(process: BaseProcess, receiver: Connection) -> Outcome:
     with suppress(EOFError):
         if receiver.poll():
             outcome = receiver.recv()
@@ -179,7 +179,11 @@ def _child(run: Path, job: Job, environment: Environment, sender: Connection) ->
         folder = JobFolder(Path(), job.name)
         rank = environment.get("RANK", "0")
         _log_to(folder.log if rank == "0" else folder.log.with_name(f"log.rank{rank}.txt"))
-        module, function = WORK[job.kind]
+        if "stamp" in job.extras and stamp(job.extras["files"]) != job.extras["stamp"]:
+            raise LptError(
+                f"The files of {job.extras['where']} changed after this was planned. Run it again."
+            )
+        module, function = _work_of(job.kind)
         result = getattr(import_module(module), function)(job, folder)
         sys.stdout.flush()
         sender.send({**result, "peak_memory_bytes": peak_memory()})
@@ -204,7 +208,10 @@ def _log_to(log: Path) -> None:
     with log.open("ab") as file:
         os.dup2(file.fileno(), sys.stdout.fileno())
         os.dup2(file.fileno(), sys.stderr.fileno())
-    print(f"\nStarted on {os.uname().nodename} at {time.strftime('%Y-%m-%d %H:%M:%S')}", flush=True)
+    form = "%(asctime)s | %(levelname)s | %(name)s | %(message)s"  # fairseq-train's
+    logging.basicConfig(format=form, level=logging.INFO, stream=sys.stdout, force=True)
+    print(flush=True)  # a killed attempt may have left half a line
+    logging.getLogger(__name__).info(f"starting on {os.uname().nodename} as process {os.getpid()}")
 
 
 def peak_memory() -> int:

@@ -10,7 +10,7 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.experiment.jobs import Job, JobFolder
 from lpt_fairseq.experiment.methods import TERMS
 from lpt_fairseq.experiment.options import TRAIN_DEFAULTS, Options
-from lpt_fairseq.files import USER_DIR
+from lpt_fairseq.files import USER_DIR, replacing
 from lpt_fairseq.tasks.downstream.command import as_flags, finetune_argv
 
 HERE = Path()
@@ -108,6 +108,11 @@ def finetune_command(job: Job) -> list[str]:
 
 def as_shell(argv: list[str]) -> str:
     return shlex.join(["fairseq-train", *argv])
+
+
+def write_command(folder: JobFolder, argv: list[str]) -> None:
+    with replacing(folder.command) as partial:
+        partial.write_text(f'#!/bin/sh\ncd "$(dirname "$0")/../.." &&\n{as_shell(argv)}\n', encoding="utf-8")
 
 
 def _bookkeeping(job: Job) -> Options:

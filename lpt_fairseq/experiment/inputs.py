@@ -1,6 +1,7 @@
 """Planning the jobs that bring the user's model, corpora and labelled sets into a run."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -14,9 +15,13 @@ from lpt_fairseq.experiment.plan import Plan, Start
 from lpt_fairseq.experiment.results import earlier_scores, is_run
 from lpt_fairseq.experiment.schema import build
 from lpt_fairseq.experiment.settings import ContinueFrom, Corpus, DownstreamEntry, Experiment, Scratch
-from lpt_fairseq.experiment.sources import Sources
+from lpt_fairseq.experiment.sources import Sources, stamp
 from lpt_fairseq.files import digest
 from lpt_fairseq.models.convert.source import HUB_NAME
+
+# A source's digest, and for its job's extras: its key in the experiment, and its files unless they are gone.
+Found = tuple[str, dict[str, Any]]
+_MODEL_FILE = re.compile(r"[^.].*\.(json|txt|pt|bin|safetensors|model|codes|bpe)|bpecodes")
 
 
 class Inputs:
@@ -24,7 +29,7 @@ class Inputs:
 
     def __init__(self, graph: Graph, sources: Sources, base: Path) -> None:
         self.graph, self.sources, self.base = graph, sources, base
-        self._found: dict[str, tuple[str, list[str]]] = {}
+        self._found: dict[str, Found] = {}
 
     def start(self, experiment: Experiment, seed: int) -> Start:
         if isinstance(experiment.start, ContinueFrom):
@@ -43,20 +48,23 @@ class Inputs:
             "reading": corpus.reading,
             "validation_only": earlier is None or None,
         }
-        if corpus.data_bin:  # read as it is, whatever came before
-            folders = [str(self._path(part)) for part in corpus.data_bin.split(":") if part]
-            if any(":" in folder for folder in folders):
-                raise LptError(
-                    f"{corpus.where}: fairseq can't read {self.base}, since it has a colon. Move it."
-                )
-            content, files = self._find(corpus.where, corpus.data_bin.split(":"), self._data_bin_files)
-            settings["data_bin"], inputs = content, {"tokenizer": tokenizer}
-            paths: dict[str, Any] = {"data_bin": ":".join(folders)}
-        else:
-            settings["content"], files = self._corpus_files(corpus)
-            inputs, paths = {"tokenizer": tokenizer, **_numbered(earlier or [])}, {}
+        if not corpus.data_bin:
+            settings["content"], found = self._corpus_files(corpus)
+            inputs = {"tokenizer": tokenizer, **_numbered(earlier or [])}
+            return self.graph.add("prepare", [corpus.name], settings, inputs, **found)
+
+        parts = corpus.data_bin.split(":")
+        folders = [self._path(part) for part in parts if part]
+        if any(":" in str(folder) for folder in folders):
+            raise LptError(f"{corpus.where}: fairseq can't read {self.base}, since it has a colon. Move it.")
+        # A step whose training shards are all deleted is gone, even if its validation set was left.
+        is_gone = earlier is not None and not any(any(folder.glob("train*.bin")) for folder in folders)
+        settings["data_bin"], found = self._find(
+            corpus.where, parts, lambda part: self._shards(part, is_gone)
+        )
+        data_bin = ":".join(map(str, folders))
         return self.graph.add(
-            "prepare", [corpus.name], settings, inputs, files=files, where=corpus.where, **paths
+            "prepare", [corpus.name], settings, {"tokenizer": tokenizer}, data_bin=data_bin, **found
         )
 
     def labelled(self, entry: DownstreamEntry, steps: dict[str, str]) -> str:
@@ -67,17 +75,14 @@ class Inputs:
             return self.graph.add("hashtags", [entry.name], {"reading": entry.reading}, inputs)
         path = str(self._path(entry.path))
         source = LabelledSource(path=path, kind=entry.kind, **entry.reading)
-        content, files = self._find(where, [entry.path], lambda _: source.files())
+        content, found = self._find(where, [entry.path], lambda _: source.files())
         settings = {"content": content, "kind": entry.kind, "reading": entry.reading}
-        return self.graph.add("labelled", [entry.name], settings, path=path, files=files, where=where)
+        return self.graph.add("labelled", [entry.name], settings, path=path, **found)
 
     def _path(self, written: str) -> Path:
         return Path(os.path.abspath(self.base / os.path.expanduser(written)))
 
-    def _find(
-        self, where: str, parts: Sequence[str], files_of: Callable[[str], Iterable[Path]]
-    ) -> tuple[str, list[str]]:
-        """A source's digest, and its files: none, if they have been deleted since."""
+    def _find(self, where: str, parts: Sequence[str], files_of: Callable[[str], Iterable[Path]]) -> Found:
         identity = digest([where, parts])
         if identity not in self._found:
             files: dict[Path, None] = {}
@@ -90,17 +95,18 @@ class Inputs:
             if self.sources.path.absolute() in files:
                 raise LptError(f"{where}: the run's own files are among these. Keep the two folders apart.")
             content = self.sources.digest(where, parts, list(files), problem)
-            self._found[identity] = content, [os.path.abspath(file) for file in files]
+            paths = [os.path.abspath(file) for file in files]
+            self._found[identity] = content, {"where": where, "files": paths, "stamp": stamp(paths)}
         return self._found[identity]
 
-    def _corpus_files(self, corpus: Corpus) -> tuple[str, list[str]]:
+    def _corpus_files(self, corpus: Corpus) -> Found:
         return self._find(corpus.where, corpus.files, lambda pattern: expand([pattern], self.base))
 
-    def _data_bin_files(self, written: str) -> list[Path]:
+    def _shards(self, written: str, is_gone: bool) -> list[Path]:
         folder = self._path(written)
         shards = sorted(file for name in ("train*", "valid") for file in folder.glob(f"{name}.[bi][id][nx]"))
-        if not shards:
-            raise LptError(f"There are no shards in {folder}. Name fairseq-preprocess's --destdir.")
+        if is_gone or not shards:
+            raise LptError(f"There are no shards to use in {folder}. Name fairseq-preprocess's --destdir.")
         return [*shards, *folder.glob("dict.txt")]
 
     def _model_files(self, written: str) -> list[Path]:
@@ -109,24 +115,22 @@ class Inputs:
             raise LptError(f"There is no model or tokenizer at {path}.")
         if path.is_file():
             return [path, *path.parent.glob("dict.txt")]
-        return sorted(file for file in path.glob("[!.]*") if file.is_file() and file.suffix != ".md")
+        return sorted(file for file in path.iterdir() if file.is_file() and _MODEL_FILE.fullmatch(file.name))
 
     def _import(self, written: str, where: str) -> str:
         is_local = self._path(written).exists() or self.sources.knows(where, [written])
         if not is_local and HUB_NAME.fullmatch(written) and not written.endswith(".pt"):
             return self.graph.add("import", [], {"hub": written})
-        content, files = self._find(where, [written], self._model_files)
-        return self.graph.add(
-            "import", [], {"content": content}, path=str(self._path(written)), files=files, where=where
-        )
+        content, found = self._find(where, [written], self._model_files)
+        return self.graph.add("import", [], {"content": content}, path=str(self._path(written)), **found)
 
     def _tokenizer(self, scratch: Scratch, first: Corpus) -> str:
         if scratch.tokenizer is None:
             if first.data_bin:
                 raise LptError("model.vocab_size needs text in the first step. Set model.tokenizer instead.")
-            content, files = self._corpus_files(first)
+            content, found = self._corpus_files(first)
             settings = {"content": content, "reading": first.reading, "vocab_size": scratch.vocab_size}
-            return self.graph.add("tokenizer", [], settings, files=files, where=first.where)
+            return self.graph.add("tokenizer", [], settings, **found)
         path, where = self._path(scratch.tokenizer), "model.tokenizer"
         remembered = self.sources.knows(where, [scratch.tokenizer]) or []
         if (
@@ -135,8 +139,8 @@ class Inputs:
             and str(path / "dict.txt") not in remembered
         ):
             return self._import(scratch.tokenizer, where)  # a Hugging Face model, for its tokenizer
-        content, files = self._find(where, [scratch.tokenizer], self._model_files)
-        return self.graph.add("tokenizer", [], {"content": content}, path=str(path), files=files, where=where)
+        content, found = self._find(where, [scratch.tokenizer], self._model_files)
+        return self.graph.add("tokenizer", [], {"content": content}, path=str(path), **found)
 
     def _inherit(self, origin: ContinueFrom) -> Start:
         """Take over what a finished step left. Once that is done, the earlier run may be deleted."""

@@ -28,6 +28,8 @@ FORMAT = 1
 KEY_LENGTH = 12
 PREPARATION = ("labelled", "import", "tokenizer", "new_model", "inherit", "prepare", "hashtags", "memory")
 
+Outcome = dict[str, Any]  # what a job's marker holds
+
 
 @dataclass(frozen=True)
 class Job:
@@ -103,7 +105,7 @@ class JobFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         return FileLock(self.path / ".lock")
 
-    def result(self) -> dict[str, Any]:
+    def result(self) -> Outcome:
         return read_json(self.path / "done.json", FORMAT)
 
     def failure(self) -> str | None:
@@ -121,12 +123,12 @@ class JobFolder:
     def note_time(self, seconds: float) -> None:
         write_json(self.path / "attempt.json", {"format": FORMAT, "seconds": seconds})
 
-    def finish(self, result: dict[str, Any], seconds: float) -> None:
+    def finish(self, result: Outcome, seconds: float) -> None:
         costs = {"seconds": round(seconds, 2), "stored_bytes": size_of(self.path)}
         write_json(self.path / "done.json", {"format": FORMAT, **costs, **result})
         remove(self.path / "attempt.json")
 
-    def do_here(self, job: Job, work: "Callable[[Job, JobFolder], dict[str, Any]]") -> None:
+    def do_here(self, job: Job, work: "Callable[[Job, JobFolder], Outcome]") -> None:
         """Do a short job in this process."""
         began = time.monotonic() - self.start(job)
         self.finish(work(job, self), time.monotonic() - began)

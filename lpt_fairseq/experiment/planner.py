@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.experiment.document import read_document, sweep_points
 from lpt_fairseq.experiment.inputs import Inputs
 from lpt_fairseq.experiment.jobs import Graph
 from lpt_fairseq.experiment.methods import TERMS
 from lpt_fairseq.experiment.options import TRAIN_DEFAULTS, split_for_key, whole
 from lpt_fairseq.experiment.plan import Chain, Plan, Score, Stage
+from lpt_fairseq.experiment.resources import Local, Resources
 from lpt_fairseq.experiment.schema import one_of
 from lpt_fairseq.experiment.settings import (
     ContinueFrom,
@@ -17,6 +20,7 @@ from lpt_fairseq.experiment.settings import (
     Experiment,
     MethodEntry,
     Scratch,
+    read_experiment,
 )
 from lpt_fairseq.experiment.sources import Sources
 from lpt_fairseq.report.records import BASE, MLM, Downstream, Method, Variant
@@ -25,8 +29,17 @@ from lpt_fairseq.tasks.downstream.command import DEFAULTS as FINETUNE_DEFAULTS
 MAX_JOBS = 100_000
 
 
-def make_plan(file: Path, points: Sequence[tuple[str, Experiment]], run: Path, sources: Sources) -> Plan:
-    graph = Graph(run)
+class Planned(NamedTuple):
+    plan: Plan
+    sources: Sources  # with what planning found, not yet saved
+    local: Local
+    slurm: dict[str, Resources]
+
+
+def plan_experiment(file: Path, run: Path, overrides: Sequence[str] = ()) -> Planned:
+    """Writes nothing."""
+    points = [(name, read_experiment(point)) for name, point in sweep_points(read_document(file, overrides))]
+    graph, sources = Graph(run), Sources(run)
     inputs = Inputs(graph, sources, file.absolute().parent)
     planned = [_Point(graph, inputs, variant, experiment) for variant, experiment in points]
     chains: dict[tuple[str, str, int], Chain] = {}
@@ -40,7 +53,7 @@ def make_plan(file: Path, points: Sequence[tuple[str, Experiment]], run: Path, s
             raise LptError(f"The experiment has over {MAX_JOBS} jobs, which is the limit. Split it up.")
     # The sort is stable. Fine-tuning comes last, so that a local run has its MLM table early.
     jobs = sorted(graph.jobs.values(), key=lambda job: (not job.prepares, job.kind == "finetune"))
-    return Plan(
+    plan = Plan(
         title=file.stem,
         model=", ".join(dict.fromkeys(_in_words(experiment.start) for _, experiment in points)),
         jobs={job.name: job for job in jobs},
@@ -49,6 +62,7 @@ def make_plan(file: Path, points: Sequence[tuple[str, Experiment]], run: Path, s
         chains=list(chains.values()),
         scores=list(scores),
     )
+    return Planned(plan, sources, points[0][1].local, points[0][1].slurm)  # no sweep changes the resources
 
 
 class _Point:

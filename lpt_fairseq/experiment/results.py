@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
 from lpt_fairseq.errors import LptError, nearest
-from lpt_fairseq.experiment.jobs import JobFolder
+from lpt_fairseq.experiment.jobs import JobFolder, Outcome
 from lpt_fairseq.experiment.logs import loss_curve
 from lpt_fairseq.experiment.plan import Chain, EarlierScore, Plan
 from lpt_fairseq.experiment.status import DONE, job_states
@@ -26,7 +25,7 @@ from lpt_fairseq.report.records import (
     write_records,
 )
 
-Done = dict[str, dict[str, Any]]  # what each finished job's marker holds
+Done = dict[str, Outcome]  # by the job's name
 
 
 def is_run(path: Path) -> bool:
@@ -62,7 +61,7 @@ def collect(run: Path) -> None:
         write_records(run, records)
 
 
-def _with_summary(task: Downstream, prepared: dict[str, Any] | None) -> Downstream:
+def _with_summary(task: Downstream, prepared: Outcome | None) -> Downstream:
     if prepared is None:
         return task
     summary = prepared["summary"]

@@ -12,21 +12,17 @@ from rich.console import Console
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.experiment import checks, local, overview, slurm, squeue, status
-from lpt_fairseq.experiment.document import read_document, sweep_points
 from lpt_fairseq.experiment.jobs import Job, JobFolder, is_held
 from lpt_fairseq.experiment.plan import Plan
-from lpt_fairseq.experiment.planner import make_plan
+from lpt_fairseq.experiment.planner import plan_experiment
 from lpt_fairseq.experiment.progress import Follower
 from lpt_fairseq.experiment.resources import Local
 from lpt_fairseq.experiment.results import collect, is_run
 from lpt_fairseq.experiment.schema import one_of
-from lpt_fairseq.experiment.settings import read_experiment
-from lpt_fairseq.experiment.sources import Sources
 from lpt_fairseq.files import remove
 from lpt_fairseq.report.terminal import print_report
-from lpt_fairseq.report.write import write_report
 
-LOCK, CANCEL = ".lock", ".cancel"
+LOCK, CANCEL = ".lpt-run.lock", ".cancel"
 _WRITTEN = "jobs workers slurm plots sources.json summary.json results.csv costs.csv curves.csv report.*"
 
 
@@ -41,16 +37,9 @@ def run_experiment(
     """Check the whole experiment, then do whatever of it `out` doesn't hold yet."""
     file, run, console = Path(file), Path(out), status.plain_console()
     on_slurm = one_of(cluster, ("local", "slurm"), "--cluster") == "slurm"
-    points = [(name, read_experiment(point)) for name, point in sweep_points(read_document(file, overrides))]
-    experiment = points[0][1]  # resources are the same at every point
-    ranks = (
-        experiment.slurm["train"].nodes * experiment.slurm["train"].ranks
-        if on_slurm
-        else experiment.local.ranks
-    )
     _check_folder(run)
-    sources = Sources(run)
-    plan = make_plan(file, points, run, sources)
+    plan, sources, here, resources = plan_experiment(file, run, overrides)
+    ranks = resources["train"].nodes * resources["train"].ranks if on_slurm else here.ranks
     jobs = checks.jobs_to_run(run, plan)
     checks.check_jobs(jobs, ranks)
     if dry_run:
@@ -68,23 +57,23 @@ def run_experiment(
     with _only_one(run):
         if not on_slurm and jobs:
             _take_over_from_slurm(run)
-        plan.save(run)
-        sources.save()
         # Again, since another `lpt run` may have worked here until a moment ago.
         jobs = checks.jobs_to_run(run, plan)
-        for job in jobs:
-            if JobFolder(run, job.name).done:
-                JobFolder(run, job.name).reopen()
         checks.fetch_inputs(run, jobs)
+        plan.save(run)
+        sources.save()
+        for job in jobs:
+            if job.kind == "prepare":  # it may be done, and have lost its shards
+                JobFolder(run, job.name).reopen()
         if jobs := plan.missing(run):
             overview.print_plan(console, run, plan, jobs)
             if on_slurm:
-                submitted = slurm.submit(run, plan, jobs, experiment.slurm)
+                submitted = slurm.submit(run, plan, resources)
                 console.print(
                     f"Submitted {submitted} jobs; {len(jobs) - submitted} were in the queue already."
                 )
             else:
-                _work_here(console, run, plan, jobs, experiment.local)
+                _work_here(console, run, plan, jobs, here)
     if on_slurm and jobs:
         if not wait:
             collect(run)
@@ -118,6 +107,7 @@ def _check_folder(run: Path) -> None:
         raise LptError(f"{run} is a file. Name a folder with --out.")
     if is_run(run):
         Plan.load(run)  # refuses a later release's
+    if is_run(run) or (run / LOCK).exists():
         return
     for name in _WRITTEN.split():
         for path in run.glob(name):
@@ -180,6 +170,8 @@ def _conclude(console: Console, run: Path, plan: Plan) -> None:
     states = status.current_states(run, plan)
     collect(run)
     if any(states[score.job].state == status.DONE for score in plan.scores):
+        from lpt_fairseq.report.write import write_report  # matplotlib would delay every start
+
         console.print()
         print_report(run)
         console.print(f"\nEvery score: {run / 'results.csv'}\nThe report, with plots: {write_report(run)}")

@@ -22,19 +22,19 @@ from lpt_fairseq.experiment.jobs import Job, JobFolder
 from lpt_fairseq.experiment.plan import Plan
 from lpt_fairseq.experiment.resources import Resources
 from lpt_fairseq.experiment.results import collect
-from lpt_fairseq.experiment.status import QUEUED, RUNNING, job_states
+from lpt_fairseq.experiment.status import DONE, QUEUED, RUNNING, job_states
 
 MAX_ARRAY = 1000  # under SLURM's default MaxArraySize
 _SIGNAL_SPREAD = 2  # seconds within which SLURM's signals reach all of a job's processes
 
 
-def submit(run: Path, plan: Plan, jobs: list[Job], resources: dict[str, Resources]) -> int:
-    """Submit those of `jobs` that SLURM doesn't have already, and return their number."""
+def submit(run: Path, plan: Plan, resources: dict[str, Resources]) -> int:
+    """Submit the missing jobs that SLURM doesn't have already, and return their number."""
     run = run.resolve()
     if "%" in str(run) or not str(run).isprintable():
         raise LptError(f"SLURM can't write logs under {str(run)!r}. Choose a folder without % in its path.")
     submitter = _Submitter(run, plan, resources)
-    new = [job for job in jobs if job.name not in submitter.live]
+    new = [job for job in submitter.unfinished.values() if job.name not in submitter.live]
     for job in new:
         JobFolder(run, job.name).forget_failure()
     for kind, members in _groups(new):
@@ -68,20 +68,16 @@ class _Submitter:
         self.run, self.plan, self.resources = run, plan, resources
         queue, ledger = squeue.read_queue(run), squeue.read_ledger(run)
         states = job_states(run, plan, queue)
+        self.unfinished = {name: job for name, job in plan.jobs.items() if states[name].state != DONE}
         in_queue = {slurm_id for slurm_id, entry in queue.items() if entry.live}
-        # SLURM may not yet have removed the dependants of a failed or cancelled job. They are lost.
-        self.live: dict[str, str] = {}
         lost = in_queue - set(ledger.values())  # a kill came between sbatch and the ledger
-        unfinished = {job.name for job in plan.missing(run)}
-        for name, job in plan.jobs.items():
-            if ledger.get(name) in in_queue and name in unfinished:
-                if (
-                    states[name].state in (RUNNING, QUEUED)
-                    and unfinished & {*job.inputs.values()} <= self.live.keys()
-                ):
-                    self.live[name] = ledger[name]
-                elif queue[ledger[name]].state == "PENDING":
-                    lost.add(ledger[name])
+        self.live: dict[str, str] = {}  # the SLURM job that will do each of ours
+        for name, job in self.unfinished.items():
+            can_start = all(other in self.live for other in job.inputs.values() if other in self.unfinished)
+            if name in ledger and states[name].state in (RUNNING, QUEUED) and can_start:
+                self.live[name] = ledger[name]
+            elif ledger.get(name) in in_queue and queue[ledger[name]].state == "PENDING":
+                lost.add(ledger[name])  # it waits for a failed job, and SLURM has not removed it yet
         squeue.cancel(run, lost)
         self.live = {name: slurm_id for name, slurm_id in self.live.items() if slurm_id not in lost}
         # Jobs of an earlier plan, with other settings, go on and stay known.

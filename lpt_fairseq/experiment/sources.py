@@ -1,7 +1,8 @@
 """RUN/sources.json: digests of the user's files, remembered so that the files may then be deleted."""
 
 import hashlib
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,10 +54,15 @@ class Sources:
 
     def _file_digest(self, file: Path, sampled: bool) -> str:
         status = file.stat()
-        stamp = [status.st_size, status.st_mtime_ns, sampled and status.st_size > SAMPLES * SAMPLE_BYTES]
-        if self._files.get(str(file), [])[:-1] != stamp:
-            self._files[str(file)] = [*stamp, _sample_digest(file) if stamp[-1] else file_digest(file)]
+        seen = [status.st_size, status.st_mtime_ns, sampled and status.st_size > SAMPLES * SAMPLE_BYTES]
+        if self._files.get(str(file), [])[:-1] != seen:
+            self._files[str(file)] = [*seen, _sample_digest(file) if seen[-1] else file_digest(file)]
         return self._files[str(file)][-1]
+
+
+def stamp(files: Iterable[str]) -> str:
+    """Changes when a file does. A job may wait for days between being planned and reading its source."""
+    return digest([(status.st_size, status.st_mtime_ns) for status in map(os.stat, files)])
 
 
 def _combined(digests: dict[str, str]) -> str:

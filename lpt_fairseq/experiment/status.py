@@ -37,17 +37,21 @@ def job_states(run: Path, plan: Plan, queue: dict[str, squeue.Entry] | None = No
     ledger = squeue.read_ledger(run)
     states: dict[str, JobState] = {}
     unprepared: list[str] = []
-    busy: set[str] = set()  # SLURM jobs in which one of ours is already seen running
+    current: dict[str, Job] = {}  # a SLURM job does ours one by one: the one that it is at, or died at
     for name, job in plan.jobs.items():
         slurm_id = ledger.get(name)
         state = _own_state(run, job, slurm_id, (queue or {}).get(slurm_id or ""))
         broken = [other for other in job.inputs.values() if states[other].state in (FAILED, CANCELLED)]
         broken += [] if job.prepares else unprepared
-        if broken and state.state != DONE and JobFolder(run, name).failure() is None:
+        is_open = state.state != DONE and JobFolder(run, name).failure() is None
+        if is_open and broken:
             state = JobState(CANCELLED, f"needs {plan.jobs[broken[0]].label}")
-        elif state.state == RUNNING and slurm_id:
-            state = JobState(QUEUED, state.detail) if slurm_id in busy else state
-            busy.add(slurm_id)
+        elif is_open and slurm_id in current and state.state == RUNNING:
+            state = JobState(QUEUED, state.detail)
+        elif is_open and slurm_id in current and state.state == FAILED:
+            state = JobState(CANCELLED, f"was to follow {current[slurm_id].label}")
+        if slurm_id and state.state in (RUNNING, FAILED) and (is_open or job.kind != "score"):
+            current.setdefault(slurm_id, job)
         if job.prepares and state.state == FAILED:
             unprepared.append(name)
         states[name] = state

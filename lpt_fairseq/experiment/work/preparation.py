@@ -4,7 +4,6 @@ import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from lpt_fairseq.corpora.hashtags import HashtagOptions, write_hashtag_sets
 from lpt_fairseq.corpora.labelled.prepare import prepare_labelled
@@ -19,10 +18,8 @@ from lpt_fairseq.data.tokenizers import load_tokenizer, train_sentencepiece, wri
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.experiment.commands import input_folder
-from lpt_fairseq.experiment.jobs import Job, JobFolder, size_of
+from lpt_fairseq.experiment.jobs import Job, JobFolder, Outcome, size_of
 from lpt_fairseq.files import remove, replacing
-
-Result = dict[str, Any]
 
 
 def source_of(job: Job) -> Source:
@@ -37,7 +34,7 @@ def training_step(job: Job) -> Step:
     return step
 
 
-def tokenizer(job: Job, folder: JobFolder) -> Result:
+def tokenizer(job: Job, folder: JobFolder) -> Outcome:
     with replacing(folder.model) as partial:
         partial.mkdir()
         if "vocab_size" in job.settings:
@@ -52,7 +49,7 @@ def tokenizer(job: Job, folder: JobFolder) -> Result:
     return {}
 
 
-def prepare(job: Job, folder: JobFolder) -> Result:
+def prepare(job: Job, folder: JobFolder) -> Outcome:
     name, model = job.settings["name"], input_folder(job, "tokenizer").model
     if "data_bin" in job.settings:
         step = _adopt_data_bin(job, folder.stream, model)
@@ -92,21 +89,21 @@ def _adopt_data_bin(job: Job, stream: Path, model: Path) -> Step:
     return step
 
 
-def memory(job: Job, folder: JobFolder) -> Result:
+def memory(job: Job, folder: JobFolder) -> Outcome:
     previous = input_folder(job, "memory").memory if "memory" in job.inputs else None
     written = write_memory(folder.memory, training_step(job), previous=previous, **job.settings)
     shares = {name: shard.documents for name, shard in written.shards.items()}
     return {"shares": shares, "needed_bytes": size_of(folder.memory)}
 
 
-def labelled(job: Job, folder: JobFolder) -> Result:
+def labelled(job: Job, folder: JobFolder) -> Outcome:
     source = LabelledSource(
         path=job.extras["path"], kind=job.settings["kind"], **job.settings.get("reading", {})
     )
     return {"summary": prepare_labelled(source, folder.data)}
 
 
-def hashtags(job: Job, folder: JobFolder) -> Result:
+def hashtags(job: Job, folder: JobFolder) -> Outcome:
     train, test = (open_step(input_folder(job, role).stream) for role in ("train", "test"))
     sets = folder.path / "hashtags"
     options = HashtagOptions(**job.settings.get("reading", {}))
@@ -116,7 +113,7 @@ def hashtags(job: Job, folder: JobFolder) -> Result:
     return {"summary": summary}
 
 
-def inherit(job: Job, folder: JobFolder) -> Result:
+def inherit(job: Job, folder: JobFolder) -> Outcome:
     """Take over the outputs of another run's job, less its training shards and held-out text."""
     source = Path(job.extras["path"])
     for output in (folder.model, folder.memory, folder.stream):

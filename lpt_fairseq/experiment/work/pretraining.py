@@ -1,0 +1,46 @@
+"""The job that trains one method on one time step."""
+
+import os
+from pathlib import Path
+
+from lpt_fairseq.data.examples import count_examples
+from lpt_fairseq.experiment import commands, logs
+from lpt_fairseq.experiment.jobs import Job, JobFolder, Outcome, size_of
+from lpt_fairseq.experiment.work.preparation import training_step
+from lpt_fairseq.files import remove
+from lpt_fairseq.models.checkpoint import read_checkpoint, write_model_folder
+from lpt_fairseq.tasks import training
+
+
+def train(job: Job, folder: JobFolder) -> Outcome:
+    """Runs on every rank. The first then keeps the weights and drops the rest."""
+    is_first, ranks = os.environ.get("RANK", "0") == "0", int(os.environ.get("WORLD_SIZE", "1"))
+    step, length = training_step(job), commands.train_options(job)["tokens_per_sample"]
+    updates = job.settings.get("updates") or commands.stream_updates(job, count_examples(step, length))
+    if not folder.model.exists():  # or else the last attempt was stopped while clearing up
+        argv = commands.train_argv(job, updates, ranks, step.examples if "data_bin" in job.extras else None)
+        if is_first:
+            commands.write_command(folder, argv)
+        training.train(argv)
+        if is_first:
+            write_model_folder(folder.model, *read_checkpoint(folder.checkpoints / "checkpoint_last.pt"))
+    if not is_first:
+        return {}
+    if not job.extras["bookkeeping"].get("keep_checkpoints"):
+        remove(folder.checkpoints)
+    return {
+        "updates": updates,
+        "tokens": logs.tokens_trained(folder.log),
+        "curve": logs.loss_curve(folder.log),
+        "unchanged": _unchanged(commands.input_folder(job, "model").weights, folder.weights),
+        "needed_bytes": size_of(folder.model),
+    }
+
+
+def _unchanged(start: Path, end: Path) -> bool:
+    """Whether training left the model as it was. A new adapter does nothing until its `up` leaves zero."""
+    before, after = read_checkpoint(start)[1], read_checkpoint(end)[1]
+    kept = all(
+        weight.equal(before[name].to(weight.dtype)) for name, weight in after.items() if name in before
+    )
+    return kept and not any(after[name].any() for name in after.keys() - before.keys() if ".up." in name)
