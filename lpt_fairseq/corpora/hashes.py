@@ -6,6 +6,8 @@ later step settles the remaining cases exactly, long after the earlier step's te
 """
 
 import hashlib
+import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,15 +20,41 @@ from lpt_fairseq.files import check_format
 FORMAT = 1  # of the hash function and the files; a step's info holds it
 TRAINED, RESERVED, PAPERS = "trained", "reserved", "papers"  # reserved: validation and held-out
 
+_NOT_ASCII = re.compile(r"[^\0-\x7f]+")
+_SIGNS = bytes(code for code in range(128) if not chr(code).isalnum())
+
 
 def text_hash(text: str) -> int:
-    """64 bits, the same for texts that differ only in letter case and white space."""
-    words = b" ".join(text.casefold().encode().split())
-    return int.from_bytes(hashlib.blake2b(words, digest_size=8).digest(), "little")
+    """Decides a text's split, by its letters and digits alone.
+
+    A tokenizer such as BERT's gives the same ids to texts that differ in accents, spacing or emoji.
+    """
+    text = text if text.isascii() else _NOT_ASCII.sub(_bare_letters, text)
+    return _hash(text.casefold().encode().translate(None, _SIGNS))
+
+
+def duplicate_hash(text: str) -> int:
+    """The same for texts that differ only in letter case and in the amount of white space."""
+    return _hash(b" ".join(text.casefold().encode().split()))
+
+
+def _bare_letters(run: re.Match[str]) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", run[0])))
+
+
+def _hash(content: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), "little")
 
 
 def write_hashes(folder: Path, kind: str, hashes: np.ndarray) -> None:
     np.save(folder / f"hashes-{kind}.npy", np.sort(hashes))
+
+
+def is_in(hashes: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """np.isin for a `known` that is sorted, without its copies of both arrays."""
+    if not len(known):
+        return np.zeros(len(hashes), bool)
+    return known.take(np.searchsorted(known, hashes), mode="clip") == hashes
 
 
 def among(hashes: np.ndarray, steps: Sequence[Step], kind: str) -> np.ndarray:
@@ -44,6 +72,5 @@ def among(hashes: np.ndarray, steps: Sequence[Step], kind: str) -> np.ndarray:
                 f"{path} is missing or damaged, so the step {step.name!r} can't be kept apart from a new "
                 "one. Restore the file, or prepare that step again."
             ) from None
-        if len(known):
-            found |= known.take(np.searchsorted(known, hashes), mode="clip") == hashes
+        found |= is_in(hashes, known)
     return found

@@ -13,7 +13,7 @@ import numpy as np
 
 from lpt_fairseq.corpora.archives import Part
 from lpt_fairseq.corpora.fields import folded
-from lpt_fairseq.corpora.hashes import text_hash
+from lpt_fairseq.corpora.hashes import duplicate_hash, text_hash
 from lpt_fairseq.corpora.source import DocumentReader
 from lpt_fairseq.corpora.text import Reading
 from lpt_fairseq.corpora.workers import Advance, parallel_map
@@ -46,6 +46,7 @@ class _Columns:
 
     sizes: array = field(default_factory=lambda: array("I"))  # in bytes
     hashes: array = field(default_factory=lambda: array("Q"))
+    duplicate_hashes: array = field(default_factory=lambda: array("Q"))
     steps: array = field(default_factory=lambda: array("H"))
     papers: array = field(default_factory=lambda: array("Q"))  # empty unless the source is S2ORC
 
@@ -62,6 +63,7 @@ class Spool:
                 firsts.append(len(columns.sizes))
                 columns.sizes += part.sizes
                 columns.hashes += part.hashes
+                columns.duplicate_hashes += part.duplicate_hashes
                 columns.papers += part.papers
                 renumbered = np.array([numbers[name] for name in names], np.uint16)
                 columns.steps.frombytes(renumbered[np.asarray(part.steps)].tobytes())
@@ -69,6 +71,7 @@ class Spool:
         self.step_names = numbers.names
         self.sizes, self.hashes = np.asarray(columns.sizes), np.asarray(columns.hashes)
         self.steps, self.papers = np.asarray(columns.steps), np.asarray(columns.papers)
+        self.duplicate_hashes = np.asarray(columns.duplicate_hashes)
         self._firsts = np.array(firsts)  # each scratch file's first document
         self._ends = np.cumsum(self.sizes, dtype=np.int64)
 
@@ -81,9 +84,10 @@ class Spool:
             for text, step, paper in self._reader.read(parts, reading):
                 columns.sizes.append(file.write(text.encode()))
                 columns.hashes.append(text_hash(text))
+                columns.duplicate_hashes.append(duplicate_hash(text))
                 columns.steps.append(numbers[step])
                 if paper:
-                    columns.papers.append(text_hash(paper))
+                    columns.papers.append(duplicate_hash(paper))
                 if len(columns.sizes) % 1000 == 0:
                     advance(1000)
         advance(len(columns.sizes) % 1000)

@@ -51,10 +51,11 @@ class StepWriter:
         hashes.write_hashes(
             folder, hashes.PAPERS, spool.papers[documents] if len(spool.papers) else spool.papers
         )
-        self.hashes, firsts = np.unique(spool.hashes[documents], return_index=True)
-        self.duplicates = len(documents) - len(firsts)
-        self.documents = documents[firsts]
-        self.reserved = np.zeros(len(firsts), bool)
+        self.documents = documents[np.unique(spool.duplicate_hashes[documents], return_index=True)[1]]
+        self.duplicates = len(documents) - len(self.documents)
+        self.documents = self.documents[np.argsort(spool.hashes[self.documents], kind="stable")]
+        self.hashes = spool.hashes[self.documents]
+        self.reserved = np.zeros(len(self.documents), bool)
         self.seen_elsewhere = hashes.among(self.hashes, others, hashes.TRAINED)
 
     def hold_out(self, holdout: float) -> None:
@@ -103,9 +104,11 @@ class StepWriter:
 
     def write_training(self, workers: int, stage: Callable[[int], Advance]) -> list[Shard]:
         """Take all the rest, in the order of the files. `stage(total)` starts the display of progress."""
-        taken = ~self.reserved & hashes.among(self.hashes, self.others, hashes.RESERVED)
-        self.skipped["validation or held-out text of another step"] += int(taken.sum())
-        trained = ~self.reserved & ~taken
+        trained = ~hashes.among(self.hashes, self.others, hashes.RESERVED)
+        trained &= ~hashes.is_in(self.hashes, self.hashes[self.reserved])
+        self.skipped["copies of validation or held-out text"] += int(
+            np.count_nonzero(~trained & ~self.reserved)
+        )
         hashes.write_hashes(self.folder, hashes.TRAINED, self.hashes[trained])
         documents = np.sort(self.documents[trained])
         ends = np.cumsum(self.spool.sizes[documents] + 32, dtype=np.int64)  # a document's own overhead

@@ -1,5 +1,6 @@
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -54,6 +55,20 @@ def test_no_step_trains_on_what_any_step_reserves(tmp_path, prepare, seed):
             path.unlink()
         steps.append(step)
     assert not trained & reserved
+
+
+def test_texts_with_the_same_letters_are_all_kept_and_never_on_both_sides(prepare):
+    forms = ["{}", "{} 👇", "¡{} !", "«{}»"]
+    lines = [
+        form.format(text.replace("e", "eé"[n % 2])) for text in sentences(101) for n, form in enumerate(forms)
+    ]
+    step = prepare("a", lines, holdout=50)
+    trained, reserved = (
+        {re.search(r"\d+", text)[0] for text in texts(step, *splits)}
+        for splits in (["train"], ["valid", "holdout"])
+    )
+    assert trained.isdisjoint(reserved) and len(texts(step, "train")) == 4 * len(trained) > 300
+    assert step.info["skipped"] == {"copies of validation or held-out text": 4}
 
 
 def test_lost_hashes_stop_the_next_step(prepare):
