@@ -133,7 +133,7 @@ def _items(value: Any) -> list[Any] | None:
         if len(cell) > MAX_LIST_CHARACTERS:
             return None
         # NumPy leaves out the commas, and Python would join the strings.
-        with_commas = re.sub(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")\s*,?""", r"\1,", cell)
+        with_commas = re.sub(r"""('(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*"?)\s*,?""", r"\1,", cell)
         for parse, text in ((json.loads, cell), (ast.literal_eval, with_commas)):
             try:
                 return list(parse(text))

@@ -75,7 +75,7 @@ def read_rct(path: Path) -> Iterator[Example]:
                 abstract = line.strip()
             elif line.strip():
                 label, _, text = map(normalize, line.partition("\t"))
-                if not (label and text):
+                if not (label and text) or "\t" in text:
                     raise LptError(
                         f"{path}, line {file.line}: expected a label, a tab and a sentence, "
                         f"found {line.strip()[:40]!r}."

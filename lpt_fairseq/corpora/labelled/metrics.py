@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from seqeval.metrics import f1_score as entity_f1_score
@@ -24,11 +25,11 @@ def score(
         return {"lrap": 100 * _lrap(labels, gold, outputs)}
     predicted = [[labels[int(index)] for index in output] for output in outputs]
     if kind == "tagging":
-        f1, pair = entity_f1_score, (_iobes(gold), _iobes(predicted))
+        f1 = partial(entity_f1_score, _iobes(gold), _iobes(predicted))
     else:
-        f1, pair = f1_score, ([row[0] for row in gold], [row[0] for row in predicted])
+        f1 = partial(f1_score, [row[0] for row in gold], [row[0] for row in predicted])
     return {
-        f"{average}_f1": 100 * float(np.nan_to_num(f1(*pair, average=average, zero_division=0)))
+        f"{average}_f1": 100 * float(np.nan_to_num(f1(average=average, zero_division=0)))
         for average in ("macro", "micro")
     }
 
@@ -40,7 +41,9 @@ def baseline(
     counter = Counter(label for example in train for label in example.labels)
     counts = [counter[label] for label in labels]
     if kind == "multilabel":
-        return "label frequency", score(kind, labels, test, [counts] * len(test))
+        # LRAP gives tied labels their worst rank, which would put a balanced set's row below chance.
+        ranks = np.argsort(counts, kind="stable").argsort().tolist()
+        return "label frequency", score(kind, labels, test, [ranks] * len(test))
     commonest = counts.index(max(counts))
     return "majority", score(kind, labels, test, [[commonest] * len(example.labels) for example in test])
 

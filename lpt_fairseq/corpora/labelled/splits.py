@@ -1,5 +1,6 @@
 """Reading a labelled set into train, dev and test, and saying all that was odd about it."""
 
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -147,9 +148,9 @@ def _oddities(splits: Splits, labels: tuple[str, ...]) -> list[str]:
             notes.append(f"{repeated} of the {len(examples)} {split} texts also occur in train.")
     spellings: dict[str, list[str]] = {}
     for label in labels:
-        spellings.setdefault(label.casefold(), []).append(label)
+        spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), []).append(label)
     if alike := [label for group in spellings.values() if len(group) > 1 for label in group]:
-        notes.append(f"Labels that differ only in letter case are kept apart: {_some(alike)}.")
+        notes.append(f"Labels that look like one are kept apart: {_some(alike)}.")
     return notes
 
 

@@ -31,6 +31,11 @@ def test_the_frequency_baseline_ranks_labels_by_their_counts_in_train():
     assert (name, scores) == ("label frequency", {"lrap": pytest.approx(200 / 3)})
 
 
+def test_equally_frequent_labels_score_as_a_random_ranking_does():
+    balanced = examples("a", "b", "c")
+    assert baseline("multilabel", "abc", balanced, balanced)[1]["lrap"] == pytest.approx(100 * 11 / 18)
+
+
 def test_a_metric_must_suit_its_kind():
     assert check_metric("tagging") == "macro_f1"
     with pytest.raises(LptError, match="Use: lrap"):

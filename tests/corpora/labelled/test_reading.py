@@ -86,6 +86,11 @@ def test_labels_keep_their_spelling(tmp_path):
     assert set(read(write_set(tmp_path, rows)).labels) == {*labels, "0", "true"}
 
 
+def test_labels_that_look_alike_are_said(tmp_path):
+    data = read(write_set(tmp_path, [*GOOD, {"text": "fine", "label": "Good."}]))
+    assert "Labels that look like one are kept apart: 'Good.', 'good'." in data.notes
+
+
 def test_a_missing_dev_is_carved_from_train_with_copies_on_one_side_and_said(tmp_path):
     data = read(write_set(tmp_path, numbered(50) * 2, dev=None, test=numbered(2)))
     train, dev = set(pairs(data)), set(pairs(data, "dev"))
