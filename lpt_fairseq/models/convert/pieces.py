@@ -48,7 +48,9 @@ def sentencepiece_tokenizer(path: Path, symbols: Sequence[str]) -> Tokenizer:
 
 
 def _normalizer(spec: Any) -> normalizers.Normalizer:
-    steps = [normalizers.Precompiled(spec.precompiled_charsmap)] if spec.precompiled_charsmap else []
+    steps: list[normalizers.Normalizer] = []
+    if spec.precompiled_charsmap:
+        steps.append(normalizers.Precompiled(spec.precompiled_charsmap))
     if spec.remove_extra_whitespaces:
         steps += [normalizers.Replace(Regex(" {2,}"), " "), normalizers.Strip()]
     return normalizers.Sequence(steps)
@@ -65,4 +67,4 @@ def _merges(scores: dict[str, float]) -> list[tuple[str, str]]:
 
 
 def _read(path: Path) -> Any:
-    return proto.ModelProto.FromString(path.read_bytes())
+    return proto.ModelProto.FromString(path.read_bytes())  # type: ignore[attr-defined]

@@ -40,7 +40,7 @@ def write_tokenizer(description: Description, ours: Path, out: Path) -> None:
         tokenizer = sentencepiece_tokenizer(ours / "sentencepiece.bpe.model", vocabulary.symbols)
     order = huggingface_ids(ours, len(vocabulary))
     bos, pad, eos, unk, mask = (
-        tokenizer.id_to_token(order[index]) for index in (BOS, PAD, EOS, UNK, vocabulary.mask)
+        str(tokenizer.id_to_token(order[index])) for index in (BOS, PAD, EOS, UNK, vocabulary.mask)
     )
     # As in RoBERTa, the mask stands for a word together with the space before it.
     tokenizer.add_special_tokens([bos, pad, eos, unk, AddedToken(mask, lstrip=True, special=True)])

@@ -13,6 +13,7 @@ import torch
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import Weights, current_names
+from lpt_fairseq.models.description import Description
 
 ENCODER = "encoder.sentence_encoder"
 TOKENS = f"{ENCODER}.embed_tokens.weight"
@@ -164,6 +165,12 @@ def check_complete(theirs: Weights, family: Family, config: dict[str, Any], wher
         raise LptError(
             f"{where} doesn't tie its LM head to its token embeddings. Only tied models are supported."
         )
+
+
+def pretrained_pooler(description: Description) -> Weights:
+    """The weight and bias of an imported BERT's pooler, or nothing. RoBERTa's was never trained."""
+    spare, prefix = description.origin.get("spare", {}), FAMILIES["bert"].sentence_dense + "."
+    return {name.removeprefix(prefix): tensor for name, tensor in spare.items() if name.startswith(prefix)}
 
 
 def _is_spare(name: str, family: Family) -> bool:

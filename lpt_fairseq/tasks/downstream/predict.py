@@ -44,7 +44,7 @@ class Predictor:
         """For each example, the indices of its labels or, for multilabel, each label's logit."""
         assert self.model.head is not None
         dataset = LabelledDataset("test", examples, self.head, self.tokenizer)
-        by_window = {}
+        by_window: dict[int, list] = {}
         for batch in dataset.sorted_batches(BATCH_SIZE):
             numbers = batch.tolist()
             inputs = {name: tensor.to(self.device) for name, tensor in dataset.inputs(numbers).items()}
@@ -108,8 +108,9 @@ def write_csv(path: Path, rows: Iterable[Row]) -> None:
 
 
 def _write_json_lines(file: TextIO, rows: Iterable[Row]) -> None:
+    is_unicode = (file.encoding or "utf").lower().startswith("utf")
     for row in rows:
-        print(_json(row), file=file)
+        print(_json(row) if is_unicode else json.dumps(row), file=file)
 
 
 def _json(value: Any) -> str:

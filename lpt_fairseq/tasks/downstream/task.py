@@ -1,11 +1,12 @@
 """The fairseq tasks `lifelong_classification`, `lifelong_tagging` and `lifelong_multilabel`."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
+import torch
 from fairseq.data.iterators import EpochBatchIterator
 from fairseq.logging import metrics
 from omegaconf import MISSING
@@ -17,6 +18,7 @@ from lpt_fairseq.corpora.labelled.source import SPLIT_NAMES, LabelledSource
 from lpt_fairseq.criterions.downstream import DownstreamCriterion
 from lpt_fairseq.data.tokenizers import Tokenizer
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.models.convert.weights import pretrained_pooler
 from lpt_fairseq.models.description import Description, Head
 from lpt_fairseq.models.roberta import LifelongRoberta
 from lpt_fairseq.options import option
@@ -58,7 +60,21 @@ class DownstreamTask(LifelongTask):
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> LifelongRoberta:
         if getattr(cfg, "_name", None) != "lifelong_roberta":
             raise LptError(f"--task lifelong_{self.kind} needs --arch lifelong_roberta.")
-        return super().build_model(cfg, from_checkpoint)
+        model = super().build_model(cfg, from_checkpoint)
+        if not from_checkpoint:
+            self._start_head(model.head, model.description)
+        return model
+
+    @torch.no_grad()
+    def _start_head(self, head: Any, description: Description) -> None:
+        if self.kind != "tagging" and (pooler := pretrained_pooler(description)):
+            head.dense.load_state_dict(pooler)  # as `transformers` does for BERT
+        if self.kind == "multilabel":
+            # Nearly every answer is "no". From a zero bias, the encoder is first spent on learning that.
+            train = self.data.splits["train"]
+            counts = Counter(label for example in train for label in example.labels)
+            shares = torch.tensor([counts[label] / (len(train) + 1) for label in self.data.labels])
+            head.out_proj.bias.copy_(shares.logit())
 
     def before_training(self, criterion: Any, resumed: dict[str, Any] | None) -> None:
         if not isinstance(criterion, DownstreamCriterion):
@@ -119,28 +135,33 @@ class DownstreamTask(LifelongTask):
 
     def valid_step(self, sample: Any, model: Any, criterion: Any) -> tuple[Any, int, dict[str, Any]]:
         loss, sample_size, log = super().valid_step(sample, model, criterion)
-        outputs = self.datasets[sample["split"]].window_outputs(sample["windows"], log.pop("logits"))
-        return loss, sample_size, log | {"split": sample["split"], "outputs": outputs}
+        split = sample["split"]
+        outputs = self.datasets[split].window_outputs(sample["windows"], log.pop("logits"))
+        for of_one_rank in _from_all_ranks(outputs):
+            self._outputs[split].update(of_one_rank)
+        return loss, sample_size, log
 
     def reduce_metrics(self, logs: list[dict[str, Any]], criterion: Any) -> None:
         """F1 is no average over batches: it is logged once, when a split's last window has come in."""
         super().reduce_metrics(logs, criterion)
-        for log in logs:
-            if "outputs" in log:
-                dataset, outputs = self.datasets[log["split"]], self._outputs[log["split"]]
-                outputs.update(log["outputs"])
-                if len(outputs) == len(dataset):
-                    self._log_scores(dataset, dataset.example_outputs(self._outputs.pop(dataset.split)))
-
-    def _log_scores(self, dataset: LabelledDataset, outputs: list[list]) -> None:
-        scores = score(self.kind, dataset.head.labels, dataset.examples, outputs)
-        self._validated[dataset.split] = scores
-        for name, value in scores.items():
-            metrics.log_scalar(name, value, round=4)
+        for split, dataset in self.datasets.items():
+            if len(self._outputs[split]) == len(dataset):
+                outputs = dataset.example_outputs(self._outputs.pop(split))
+                self._validated[split] = score(self.kind, self.data.labels, dataset.examples, outputs)
+                for name, value in self._validated[split].items():
+                    metrics.log_scalar(name, value, round=4)
 
     def state_dict(self) -> dict[str, Any]:
         """A checkpoint is saved right after validation, and so holds its own epoch and scores."""
         return {**super().state_dict(), "validated": self._validated}
+
+
+def _from_all_ranks(value: Any) -> list[Any]:
+    if not torch.distributed.is_initialized():
+        return [value]
+    values = [None] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(values, value)
+    return values
 
 
 TASKS = {f"lifelong_{kind}": type(f"{kind.title()}Task", (DownstreamTask,), {"kind": kind}) for kind in KINDS}

@@ -19,16 +19,17 @@ from lpt_fairseq.corpora.labelled.source import LabelledSource
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import USER_DIR
 from lpt_fairseq.models.checkpoint import read_checkpoint, write_model_folder
+from lpt_fairseq.models.convert.importing import import_model
 from lpt_fairseq.models.roberta import LifelongRoberta
 from lpt_fairseq.tasks.downstream import task
 from lpt_fairseq.tasks.downstream.command import finetune_argv
 from lpt_fairseq.tasks.downstream.finetune import finetune
 from lpt_fairseq.tasks.downstream.predict import Predictor
 from lpt_fairseq.tasks.training import train
-from tests.models.convert.samples import scramble
-from tests.toy import same_weights
+from tests.models.convert.samples import save_model, scramble
+from tests.toy import program, run, same_weights
 
-OPTIONS = {"lr": 5e-3, "max_epoch": 6, "patience": 0, "dropout": 0, "tokens_per_sample": 16, "cpu": True}
+OPTIONS = {"lr": 3e-3, "max_epoch": 12, "patience": 0, "dropout": 0, "tokens_per_sample": 16, "cpu": True}
 JOBS = [("classification", "bert"), ("tagging", "bert"), ("multilabel", "roberta")]
 
 
@@ -79,20 +80,21 @@ def test_the_exported_model_gives_the_same_outputs_in_transformers(job, sets, tm
         assert ours == pytest.approx(theirs.tolist(), abs=1e-4)
 
 
-def test_a_moved_folder_predicts_on_new_text_in_the_users_labels(job, tmp_path, capsys):
+def test_a_moved_folder_predicts_on_plain_text_in_the_users_labels(job, sets, tmp_path, capsys):
     kind, out, _ = job
-    moved = shutil.copytree(out / "model", tmp_path / "moved")
-    (tmp_path / "new.txt").write_text("the x a\n\nbc z\n")
-    expected = {
-        "classification": ["=1+1", "Größe, groß"],
-        "tagging": [["O", "B-X", "O"], ["O", "B-Z"]],
-        "multilabel": [["=1+1"], ["Größe, groß"]],
-    }[kind]
+    moved, examples = shutil.copytree(out / "model", tmp_path / "moved"), splits_of(sets, kind)["test"]
+    lines = (" ".join(text) if kind == "tagging" else text for text, *_ in examples)
+    (tmp_path / "new.txt").write_text("\n\n".join(lines))
     assert main(["predict", str(moved), str(tmp_path / "new.txt")]) == 0
-    assert [json.loads(line)["predicted"] for line in capsys.readouterr().out.splitlines()] == expected
+    rows = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    labels = [[row["predicted"]] if kind == "classification" else row["predicted"] for row in rows]
+    right = sum(set(ours) == set(example.labels) for ours, example in zip(labels, examples, strict=True))
+    assert right > len(examples) / 2
+
     assert main(["predict", str(moved), str(tmp_path / "new.txt"), "--out", str(tmp_path / "out.csv")]) == 0
-    cells = [cell for row in read_csv(tmp_path / "out.csv") for cell in row.values()]
-    assert len(cells) >= 4 and not any(cell.startswith("=") for cell in cells)
+    cells = [row["predicted"] for row in read_csv(tmp_path / "out.csv")]
+    assert cells == [row["predicted"] for row in read_csv(out / "predictions.csv")]
+    assert not any(cell.startswith("=") for cell in cells)
 
 
 def test_the_best_dev_epoch_is_scored_and_only_its_predictions_are_kept(sets, models, tmp_path, monkeypatch):
@@ -158,6 +160,39 @@ def test_bare_fairseq_commands_train_and_validate_on_a_users_files(
     assert "carved from train" in caplog.text
     during, after = (json.loads(message) for message in caplog.messages if '"test_micro_f1"' in message)
     assert during["test_micro_f1"] == after["test_micro_f1"] and during["test_loss"] == after["test_loss"]
+
+
+def test_two_ranks_score_all_of_dev_as_one_does(sets, models, tmp_path):
+    options = OPTIONS | {"max_epoch": 1, "batch_size_valid": 7}  # three batches, so one rank runs out
+    argv = finetune_argv(sets / "multilabel", models / "bert", tmp_path, kind="multilabel", options=options)
+    launch = ("--nproc-per-node", 2, "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0")
+    launch += ("--local-addr", "127.0.0.1", "--no-python")
+    process = run(program("torchrun"), *launch, program("fairseq-train"), *argv)
+    assert process.returncode == 0, process.stderr
+    assert "training on 2 devices" in process.stdout + process.stderr
+    best, dev = tmp_path / "checkpoints" / "checkpoint_best.pt", splits_of(sets, "multilabel")["dev"]
+    predictor = Predictor(best)
+    alone = score("multilabel", predictor.head.labels, dev, predictor.outputs(dev))
+    assert compat.load_state(best)["task_state"]["validated"]["valid"] == pytest.approx(alone)
+
+
+def test_a_head_starts_from_berts_pooler_and_the_labels_frequencies(sets, tmp_path):
+    original = save_model(tmp_path / "original", "bert", transformers.AutoModelForPreTraining)
+    import_model(tmp_path / "original", tmp_path / "ours")
+    options = OPTIONS | {"lr": 1e-9, "max_update": 1}
+    finetune(
+        sets / "multilabel",
+        tmp_path / "ours",
+        tmp_path,
+        kind="multilabel",
+        options=options,
+        keep_weights=True,
+    )
+    description, weights = read_checkpoint(tmp_path / "model")
+    torch.testing.assert_close(weights["head.dense.weight"], original.bert.pooler.dense.weight)
+    examples = splits_of(sets, "multilabel")["train"]
+    shares = [sum(label in e.labels for e in examples) / len(examples) for label in description.head.labels]
+    assert weights["head.out_proj.bias"].sigmoid().tolist() == pytest.approx(shares, rel=0.01)
 
 
 def test_misuse_is_refused_with_the_cure(sets, models, tmp_path):
