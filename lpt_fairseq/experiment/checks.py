@@ -60,7 +60,7 @@ def check_jobs(jobs: list[Job], ranks: int) -> None:
 
 def _check_fairseq_options(jobs: list[Job], ranks: int) -> None:
     """One job stands for each set of options. Importing fairseq takes seconds, so only if need be."""
-    doubtful = {}
+    doubtful: dict[str, Job] = {}
     for job in jobs:
         if job.kind in ("train", "finetune"):
             options = uncommon({**job.settings.get("options", {}), **job.extras["bookkeeping"]}, job.kind)

@@ -121,9 +121,9 @@ def attempt(run: Path, job: Job, environments: Sequence[Environment]) -> None:
     except (OSError, EOFError) as error:
         raise JobFailed(cause_of(error)) from error
     finally:
-        for process, receiver in children.items():
-            _kill(process)
-            receiver.close()
+        for child, connection in children.items():
+            _kill(child)
+            connection.close()
 
 
 def _results(children: dict[BaseProcess, Connection], meanwhile: Callable[[], None]) -> list[Outcome]:
@@ -131,7 +131,7 @@ def _results(children: dict[BaseProcess, Connection], meanwhile: Callable[[], No
     results: dict[BaseProcess, Outcome] = {}
     while waiting := [process for process in children if process not in results]:
         signs = [sign for process in waiting for sign in (children[process], process.sentinel)]
-        ready = wait(signs, _NOTE_TIME_EVERY)  # type: ignore[arg-type]
+        ready = wait(signs, _NOTE_TIME_EVERY)
         if not ready:
             meanwhile()
         for process in waiting:

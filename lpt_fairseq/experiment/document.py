@@ -134,7 +134,7 @@ def _plain(value: Any, source: str, counter: "itertools.count[int]", depth: int)
 
 def _flatten(sweep: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """`{train: {lr: [...]}}` is `{train.lr: [...]}`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in sweep.items():
         flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat
@@ -150,7 +150,7 @@ def _assign(document: dict[str, Any], key: str, value: Any) -> None:
         place = _place(node, part, key)
         if isinstance(node, dict) and node.get(place) is None:
             node[place] = {}
-        elif node is document.get("methods") and isinstance(node[place], str):
+        elif parents[0] == "methods" and isinstance(node, list) and isinstance(node[place], str):
             node[place] = {"name": node[place]}
         node = node[place]
     node[_place(node, last, key)] = value

@@ -132,7 +132,7 @@ class Inputs:
             settings = {"content": content, "reading": first.reading, "vocab_size": scratch.vocab_size}
             return self.graph.add("tokenizer", [], settings, **found)
         path, where = self._path(scratch.tokenizer), "model.tokenizer"
-        remembered = self.sources.knows(where, [scratch.tokenizer]) or []
+        remembered = self.sources.knows(where, [scratch.tokenizer]) or {}
         if (
             path.suffix != ".model"
             and not (path / "dict.txt").exists()

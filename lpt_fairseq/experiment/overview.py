@@ -79,7 +79,7 @@ def _print_steps(console: Console, estimate: Estimate) -> None:
     table = Table("step", "tokens", "updates", "batch", "passes", box=None, pad_edge=False)
     for column in table.columns[1:]:
         column.justify = "right"
-    rows = {}
+    rows: dict[tuple[str, ...], None] = {}
     for job in estimate.plan.jobs.values():
         if job.kind == "train":
             corpus = estimate.corpora[job.inputs["data"]]

@@ -6,7 +6,7 @@ import types
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from lpt_fairseq.errors import LptError, nearest
 
@@ -47,7 +47,7 @@ def pick(values: dict[str, Any], cls: type) -> dict[str, Any]:
 
 
 def build(cls: type[T], values: Any, where: str) -> T:
-    hints = keys_of(cls)
+    hints = keys_of(cast(type, cls))
     values = check_keys(values, hints, where)
     for field in dataclasses.fields(cls):  # type: ignore[arg-type]
         required = field.default is field.default_factory is dataclasses.MISSING

@@ -1,0 +1,180 @@
+"""Runs on a real SLURM. Their scores must equal those of local runs."""
+
+import os
+import re
+import shutil
+
+import pytest
+
+from lpt_fairseq.cli import main
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.experiment import squeue
+from lpt_fairseq.experiment.plan import Plan
+from lpt_fairseq.experiment.results import find_checkpoint
+from lpt_fairseq.experiment.run import run_experiment
+from lpt_fairseq.experiment.status import current_states
+from tests.experiment.cluster import ask, running_cluster, why_not
+from tests.experiment.workshop import REFERENCE, folder_of, losses, markers, results, wait_until
+from tests.toy import same_weights
+
+pytestmark = pytest.mark.slurm
+
+HELD = "slurm.prepare.sbatch.hold=true"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    if reason := why_not():
+        # A CI run that skipped these would look as green as one that passed them.
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    with pytest.MonkeyPatch.context() as patch, running_cluster(patch.setenv):
+        yield
+
+
+def submit(run, *overrides, wait=False):
+    run_experiment(run.parent / "experiment.yaml", run, overrides, cluster="slurm", wait=wait)
+
+
+def shown(slurm_id):
+    return dict(re.findall(r"(\w+)=(\S*)", ask("scontrol", "show", "job", slurm_id)))
+
+
+def id_of(run, label):
+    return squeue.read_ledger(run)[folder_of(run, label).path.name]
+
+
+def states(run):
+    """By label. The first job so labelled counts."""
+    plan = Plan.load(run)
+    return {plan.jobs[name].label: state for name, state in reversed(current_states(run, plan).items())}
+
+
+def test_a_whole_graph_with_a_sweep_gives_the_local_scores(reference, file):
+    run = file.parent / "run"
+    resources = "slurm={setup: ['export FROM_SETUP=${SLURM_JOB_ID}'], train: {srun: [--label]}, mem_gb: 1.5}"
+    submit(run, *REFERENCE, resources)
+    ledger = squeue.read_ledger(run)
+    submit(run, *REFERENCE, resources, wait=True)
+    assert squeue.read_ledger(run) == ledger  # nothing went in twice
+    assert {entry.state for entry in squeue.read_queue(run).values()} == {"COMPLETED"}
+    assert results(run) == results(reference)
+    assert id_of(run, "score naive b on a") == id_of(run, "train naive b")
+    assert squeue.log_of(run, id_of(run, "train naive b")).read_text().startswith("0: ")  # srun's --label
+
+
+def test_the_graph_goes_in_with_its_dependencies_and_resources_and_can_be_cancelled(file, capsys):
+    run = file.parent / "run"
+    topics = "downstream=[{name: topics, step: b, kind: classification, path: topics}]"
+    overrides = (
+        "methods=[naive, er]",
+        topics,
+        "slurm={gpus_per_node: 1, nodes: 2, array_parallelism: 2}",
+        HELD,
+    )
+    submit(run, *overrides)
+    prepare, first, naive, er = (
+        id_of(run, label) for label in ("prepare a", "train naive a", "train naive b", "train er b")
+    )
+    array = id_of(run, "finetune er b on topics seed3").partition("_")[0]
+
+    def waits_for(slurm_id):
+        return set(re.findall(r":(\d+)", shown(slurm_id)["Dependency"]))
+
+    assert waits_for(naive) == waits_for(er) == {prepare, first} and waits_for(array) == {prepare, er}
+    assert waits_for(squeue.read_ledger(run)["report"]) >= {naive, er, array}
+    assert shown(array)["ArrayTaskId"] == "0-2%2"
+    assert ["gpu" in shown(job).get("TresPerNode", "") for job in (prepare, er, array)] == [False, True, True]
+    assert [shown(job)["NumNodes"][0] for job in (prepare, er, array)] == ["1", "2", "1"]
+    assert states(run)["train er b"].state == "queued"
+    with pytest.raises(LptError, match="SLURM still has jobs"):
+        run_experiment(file, run, overrides)
+
+    # A kill between sbatch and the ledger leaves a job that the ledger lacks. It must not run twice.
+    before = squeue.live_ids(run)
+    squeue.write_ledger(run, {job: held for job, held in squeue.read_ledger(run).items() if held != naive})
+    submit(run, *overrides)
+    assert naive not in squeue.live_ids(run) and len(squeue.live_ids(run)) == len(before)
+    assert id_of(run, "train er b") == er
+
+    assert main(["cancel", str(run)]) == 0
+    assert f"Cancelled {len(before)} SLURM jobs" in capsys.readouterr().out
+    assert not squeue.live_ids(run) and states(run)["train er b"].state == "waiting"
+
+
+def test_a_source_that_changes_while_its_job_waits_is_refused(moved):
+    submit(moved, "stream.b.files=[d.txt]", HELD)
+    (moved.parent / "d.txt").write_text("Not what the job's key stands for.")
+    ask("scontrol", "release", id_of(moved, "prepare b"))
+    wait_until(lambda: not squeue.live_ids(moved), "the queue to empty")
+    assert "changed after this was planned" in states(moved)["prepare b"].detail
+
+
+def test_a_refused_job_is_explained(file):
+    with pytest.raises(LptError, match=r"(?s)SLURM refused a prepare job.*nvalid partition"):
+        submit(file.parent / "run", "slurm.partition=absent")
+
+
+def test_a_failure_cancels_its_dependants_and_a_rerun_completes(moved, reference):
+    for label in ("train logit_kd b", "train logit_kd c", "score naive c on a"):
+        shutil.rmtree(folder_of(moved, label).path)
+    shard = folder_of(moved, "memory a").memory / "step0.bin"
+    whole = shard.read_bytes()
+    shard.write_bytes(whole[:-2])
+    submit(moved, *REFERENCE)
+    wait_until(lambda: not squeue.live_ids(moved), "the queue to empty")
+    now = states(moved)
+    assert now["train logit_kd b"].state == "failed" and "cut short" in now["train logit_kd b"].detail
+    assert "cut short" in now["train logit_kd b"].log.read_text()
+    assert now["train logit_kd c"].state == "cancelled"
+    assert squeue.read_queue(moved)[id_of(moved, "train logit_kd c")].state == "CANCELLED"
+    assert now["score naive c on a"].state == "done"
+    assert "train logit_kd b" in (moved / "summary.json").read_text()  # the report ran, and names the gap
+
+    shard.write_bytes(whole)
+    before = markers(moved)
+    submit(moved, *REFERENCE, wait=True)
+    assert len(markers(moved).items() - before.items()) == 2
+    for step in "bc":
+        assert same_weights(
+            *(find_checkpoint(run, "logit_kd", step, "replay.every=2") for run in (moved, reference))
+        )
+
+
+def test_two_nodes_requeued_in_mid_step_give_the_weights_of_two_local_ranks(moved, tmp_path):
+    overrides = "methods=[logit_kd]", "stream.b.updates=160", "train.save_interval_updates=20"
+    local = shutil.copytree(moved.parent, tmp_path / "local") / "run"
+    submit(moved, *overrides, "slurm={nodes: 2, timeout_min: 10}")
+    job, folder = id_of(moved, "train logit_kd b"), folder_of(moved, "train logit_kd b")
+    wait_until(
+        lambda: (folder.checkpoints / "checkpoint_last.pt").exists() or folder.failure(), "a checkpoint"
+    )
+    ask("scancel", "--signal=USR2", job)  # SLURM's warning that the time is nearly up
+    run_experiment(local.parent / "experiment.yaml", local, [*overrides, "local.ranks=2"])
+    submit(moved, *overrides, wait=True)
+
+    assert (shown(job)["Restarts"], shown(job)["NumNodes"], id_of(moved, "train logit_kd b")) == (
+        "1",
+        "2",
+        job,
+    )
+    log = folder.log.read_text()
+    assert log.count("training on 2 devices") == 2
+    assert 0 < int(re.findall(r"@ (\d+) updates\)\n", log)[-1]) < 240  # where the second attempt began
+    assert same_weights(find_checkpoint(moved), find_checkpoint(local))
+    assert losses(moved) == losses(local)
+
+
+@pytest.mark.parametrize("sacct", [None, "7|OUT_OF_MEMORY"])
+def test_status_explains_a_job_that_slurm_has_forgotten(moved, tmp_path, monkeypatch, sacct):
+    """This cluster keeps no accounts. A script stands in for a site that does."""
+    folder = folder_of(moved, "score naive c on a")
+    folder.reopen()
+    squeue.write_ledger(moved, {folder.path.name: "7"})
+    if sacct:
+        (tmp_path / "sacct").write_text(f"#!/bin/sh\necho '{sacct}'\n")
+        (tmp_path / "sacct").chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    state = states(moved)["score naive c on a"]
+    assert (state.state, "OUT_OF_MEMORY" in state.detail) == (
+        ("failed", True) if sacct else ("waiting", False)
+    )
