@@ -35,12 +35,14 @@ downstream:
     step: computer_science
     kind: classification
     path: ${oc.env:LPT_DATA}/downstream/acl_arc
-    train_size: 800
+    train_size: 600
+    finetune: {max_epoch: 3}
   - name: scierc
     step: computer_science
     kind: classification
     path: ${oc.env:LPT_DATA}/downstream/scierc
-    train_size: 800
+    train_size: 1200
+    finetune: {max_epoch: 3}
   - name: mner
     step: materials_science
     kind: tagging
@@ -50,9 +52,10 @@ downstream:
     step: materials_science
     kind: classification
     path: ${oc.env:LPT_DATA}/downstream/synthesis
-    train_size: 800
+    train_size: 1600
 
-# BERT-tiny needs a far higher rate than roberta-base.
-finetune: {seeds: [1, 2], lr: 1e-3, max_epoch: 3}
+# Chosen on the dev sets, with the starting model. BERT-tiny needs a far higher rate than roberta-base.
+# These jobs are cut short, since there are 164: for better scores, drop train_size and raise max_epoch.
+finetune: {seeds: [1, 2], lr: 5e-4, max_epoch: 2, dropout: 0, attention_dropout: 0}
 
 local: {workers: 2}

@@ -39,6 +39,6 @@ downstream:
   - {name: from_2018, hashtags: {<<: *2018, test: 2020}}
 
 # BERT-tiny needs a far higher rate than roberta-base.
-finetune: {seeds: [1, 2], lr: 1e-3, max_epoch: 8}
+finetune: {seeds: [1, 2], lr: 1e-3, max_epoch: 8, dropout: 0, attention_dropout: 0}
 
 local: {workers: 2}
