@@ -23,10 +23,10 @@ install: $(VENV)/.installed
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-# fairseq and fastBPE are compiled. With build isolation, pip would fetch a second torch just for that.
+# fairseq, fastBPE and seqeval are built from source. With build isolation, pip would fetch a second torch just for that.
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -c 'import torch' 2>/dev/null || $(BIN)/python -m pip install '$(TORCH)'
-	$(BIN)/python -m pip install 'setuptools>=77' wheel Cython numpy
+	$(BIN)/python -m pip install 'setuptools>=77' setuptools_scm wheel Cython numpy
 	$(BIN)/python -m pip install --no-build-isolation -e .
 	touch $@
 

@@ -1,4 +1,4 @@
-"""lpt run, status and cancel"""
+"""lpt run, status, cancel and forget"""
 
 import argparse
 from pathlib import Path
@@ -27,6 +27,19 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
         parser.add_argument("folder", metavar="RUN", type=Path, help="the --out of `lpt run`")
         parser.set_defaults(run=function)
 
+    forget = commands.add_parser(
+        "forget",
+        help="delete a step's text from a run",
+        description="Delete a step's text from a run's shards, memories, validation and hashtag sets, and "
+        "list what remains. Scores and models stay, and the run can go on with later steps.",
+    )
+    forget.add_argument("folder", metavar="RUN", type=Path, help="the --out of `lpt run`")
+    forget.add_argument("--step", metavar="NAME", required=True)
+    forget.add_argument(
+        "--keep", nargs="+", choices=("memory", "validation"), default=[], help="samples that you may keep"
+    )
+    forget.set_defaults(run=_forget)
+
 
 def _run(args: argparse.Namespace) -> None:
     from lpt_fairseq.experiment.run import run_experiment
@@ -44,3 +57,9 @@ def _cancel(args: argparse.Namespace) -> None:
     from lpt_fairseq.experiment.run import cancel_run
 
     cancel_run(args.folder)
+
+
+def _forget(args: argparse.Namespace) -> None:
+    from lpt_fairseq.experiment.forget import forget
+
+    forget(args.folder, args.step, args.keep)

@@ -1,4 +1,4 @@
-"""SEED distillation (Fang et al. 2021): keep the teacher's similarities to a queue of its sentence vectors."""
+"""SEED distillation (Fang et al. 2021): keep the teacher's similarities to a queue of its vectors."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -38,9 +38,8 @@ class MicroBatches(FairseqDataset):
         drawn = self.mix.draw(update, slots, self.whole_batch)
         batch = masked_batch(drawn.examples, drawn.mask_keys, self.vocabulary, self.rate)
         batch |= {"update": update, "from_memory": drawn.from_memory}
-        if (
-            0 < drawn.from_memory < len(slots)
-        ):  # for a teacher that sees these alone; their masks are the same
+        if 0 < drawn.from_memory < len(slots):
+            # For a teacher that sees these alone. Their masks are the same.
             old = slice(-drawn.from_memory, None)
             batch["memory"] = masked_batch(
                 drawn.examples[old], drawn.mask_keys[old], self.vocabulary, self.rate

@@ -4,6 +4,7 @@ A memory is a folder with memory.json and one shard for each step. A step's exam
 random order, so when its share shrinks, the first ones are still a uniform sample.
 """
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -105,6 +106,14 @@ def write_memory(
             partial / "memory.json", {"format": FORMAT, "dictionary": vocabulary.digest, "steps": names}
         )
     return Memory.read(out)
+
+
+def forget_step(folder: Path, name: str) -> None:
+    """Empty one step's share. The next memory gives its room to the other steps."""
+    prefix = Memory.read(folder).shards[name].prefix.name
+    with replacing(folder) as partial:
+        shutil.copytree(folder, partial, ignore=shutil.ignore_patterns(f"{prefix}.*"))
+        write_shard(partial / prefix, np.zeros(0), np.zeros(0), vocabulary_size=0)
 
 
 def _copy_examples(step: Step, counts: list[int], chosen: np.ndarray, length: int) -> list[np.ndarray]:

@@ -29,13 +29,13 @@ def exactly(share: float) -> Fraction:
 
 
 def deal(position: int, share: Fraction) -> tuple[bool, int]:
-    """Deal 0, 1, 2, ... to two sides, one of which gets `share`: is this its turn, and which of that side's?"""
+    """Deal 0, 1, 2, ... to two sides. Is this one for the side that gets `share`, and its side's nth?"""
     before, after = (count * share.numerator // share.denominator for count in (position, position + 1))
     return (True, before) if after > before else (False, position - before)
 
 
 def total_updates(updates: int, every: int, share: float = 0) -> int:
-    """The updates in which the stream gives `updates` whole batches. `share` replaces `every`; 0 is no replay."""
+    """The updates in which the stream gives so many batches. `share` replaces `every`; 0 is no replay."""
     if share:
         return math.ceil(updates / (1 - exactly(share)))
     return updates + (updates // every if every else 0)

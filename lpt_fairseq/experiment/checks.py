@@ -20,10 +20,15 @@ from lpt_fairseq.models.convert.source import locate
 def jobs_to_run(run: Path, plan: Plan) -> list[Job]:
     """The jobs that are not done, and those whose deleted shards a job that is not done will read."""
     missing = {job.name for job in plan.missing(run)}
-    readers = {job.inputs["data"]: job for job in plan.missing(run) if job.kind in ("train", "memory")}
+    readers = {name: job for job in plan.missing(run) for name in job.texts}
     for name, reader in readers.items():
         data = plan.jobs[name]
-        if name not in missing and not _has_shards(run, data):
+        if JobFolder(run, name).forgotten:
+            raise LptError(
+                f"The job `{reader.label}` needs the text of {data.settings['name']}, which `lpt forget` has "
+                "deleted. Keep the settings with which that step was done, or go on with continue_from."
+            )
+        if name not in missing and reader.kind != "hashtags" and not _has_shards(run, data):
             if not data.extras["files"]:
                 raise LptError(
                     f"The job `{reader.label}` needs the text of {data.extras['where']}, but its files "

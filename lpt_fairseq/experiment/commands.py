@@ -1,5 +1,6 @@
 """The fairseq-train commands of a run. They are run from the run's folder, and name its files from there."""
 
+import json
 import math
 import shlex
 from pathlib import Path
@@ -33,7 +34,9 @@ def stream_updates(job: Job, examples: int) -> int:
 
 
 def all_updates(job: Job, updates: int) -> int:
-    return total_updates(updates, job.settings.get("replay_every", 0))
+    """With those on the memory, and in joint training on the earlier corpora."""
+    updates += sum(job.settings.get("mixed_updates", []))
+    return total_updates(updates, job.settings.get("replay_every", 0), job.settings.get("replay_share", 0))
 
 
 def save_interval(updates: int) -> int:
@@ -50,7 +53,8 @@ def split_batch(job: Job, ranks: int) -> tuple[int, int]:
         )
     each = whole // ranks
     micro = max(size for size in range(1, min(largest, each) + 1) if each % size == 0)
-    if micro != largest and any(TERMS[name].compares_examples for name in job.settings.get("loss_terms", {})):
+    terms = TERMS.keys() & job.settings.get("loss_terms", {})  # a worker hasn't loaded the user's own
+    if micro != largest and any(TERMS[name].compares_examples for name in terms):
         raise LptError(
             f"{job.label} compares the examples of a micro-batch, so train.global_batch_size ({whole}) must "
             f"be a multiple of train.batch_size ({largest}) times the ranks ({ranks})."
@@ -74,9 +78,12 @@ def train_argv(job: Job, updates: int, ranks: int, examples: str | None = None) 
         "adapter": settings["step"] if settings.get("adapter") else None,
         "criterion": "lifelong_mlm",
         "loss_terms": terms or None,
+        "plugins": ":".join(job.extras.get("plugins", [])) or None,
         "teacher": input_folder(job, "teacher").weights if "teacher" in job.inputs else None,
         "replay_memory": input_folder(job, "memory").memory if "memory" in job.inputs else None,
         "replay_every": settings.get("replay_every"),
+        "replay_share": settings.get("replay_share"),
+        "mix_with": _mixture(job, updates),
         **options,
         "total_num_update": total if options["lr_scheduler"] == "polynomial_decay" else None,
         "max_update": total,
@@ -93,6 +100,15 @@ def train_argv(job: Job, updates: int, ranks: int, examples: str | None = None) 
     }
     del flags["global_batch_size"]
     return [job.extras.get("data_bin") or str(input_folder(job, "data").stream), *as_flags(flags)]
+
+
+def _mixture(job: Job, updates: int) -> str | None:
+    """Each earlier corpus gets as many examples as its own step had."""
+    counts, entries = job.settings.get("mixed_updates", []), []
+    for name, count, data_bin in zip(job.mixed, counts, job.extras.get("mixed_bins", []), strict=True):
+        where = data_bin or {"data": str(JobFolder(HERE, name).stream)}
+        entries.append({**where, "share": count / (updates + sum(counts))})
+    return json.dumps(entries) if entries else None
 
 
 def finetune_arguments(job: Job) -> tuple[tuple[Path, Path, Path], dict[str, Any]]:

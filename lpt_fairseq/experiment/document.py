@@ -85,7 +85,7 @@ def sweep_points(document: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
     for key, values in sweep.items():
         if not isinstance(values, list) or not values:
             raise LptError(f"sweep.{key} should be a list of the values to try, not {values!r:.80}.")
-        if key.split(".")[0] in ("local", "slurm", "sweep"):
+        if key.split(".")[0] in ("local", "slurm", "sweep", "plugins"):
             raise LptError(f"sweep.{key} would change no result. Take it out of the sweep.")
         if len({_in_words(value) for value in values}) < len(values):
             raise LptError(f"sweep.{key} has a value twice.")

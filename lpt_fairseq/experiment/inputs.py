@@ -38,7 +38,7 @@ class Inputs:
             tokenizer = self._tokenizer(experiment.start, experiment.stream[0])
             settings = {"sizes": experiment.start.sizes, "seed": seed}
             return Start(self.graph.add("new_model", [], settings, {"tokenizer": tokenizer}), tokenizer)
-        model = self._import(experiment.start, "model")
+        model = self.model(experiment.start, "model")
         return Start(model, model)
 
     def corpus(self, corpus: Corpus, tokenizer: str, earlier: Iterable[str] | None) -> str:
@@ -117,7 +117,7 @@ class Inputs:
             return [path, *path.parent.glob("dict.txt")]
         return sorted(file for file in path.iterdir() if file.is_file() and _MODEL_FILE.fullmatch(file.name))
 
-    def _import(self, written: str, where: str) -> str:
+    def model(self, written: str, where: str) -> str:
         is_local = self._path(written).exists() or self.sources.knows(where, [written])
         if not is_local and HUB_NAME.fullmatch(written) and not written.endswith(".pt"):
             return self.graph.add("import", [], {"hub": written})
@@ -138,7 +138,7 @@ class Inputs:
             and not (path / "dict.txt").exists()
             and str(path / "dict.txt") not in remembered
         ):
-            return self._import(scratch.tokenizer, where)  # a Hugging Face model, for its tokenizer
+            return self.model(scratch.tokenizer, where)  # a Hugging Face model, for its tokenizer
         content, found = self._find(where, [scratch.tokenizer], self._model_files)
         return self.graph.add("tokenizer", [], {"content": content}, path=str(path), **found)
 

@@ -7,13 +7,14 @@ RUN/jobs/KIND-LABEL-KEY/
   attempt.json  the seconds spent so far, until it is done
   failed.json   why the last attempt failed
   done.json     its results and costs. Written last: only this makes the job done
+  forgotten.json  which of its text `lpt forget` has deleted
 """
 
 import platform
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -27,6 +28,7 @@ from lpt_fairseq.files import digest, read_json, remove, slug, write_json
 FORMAT = 1
 KEY_LENGTH = 12
 PREPARATION = ("labelled", "import", "tokenizer", "new_model", "inherit", "prepare", "hashtags", "memory")
+TRAINING, VALIDATION = "training", "validation"  # the parts of a corpus that can be forgotten
 
 Outcome = dict[str, Any]  # what a job's marker holds
 
@@ -43,6 +45,18 @@ class Job:
     @property
     def prepares(self) -> bool:
         return self.kind in PREPARATION
+
+    @property
+    def mixed(self) -> list[str]:
+        """The earlier corpora that joint training reads."""
+        return [self.inputs[f"mixed{place}"] for place in range(len(self.settings.get("mixed_updates", [])))]
+
+    @property
+    def texts(self) -> list[str]:
+        """The corpora whose training or held-out text it reads."""
+        if self.kind == "hashtags":
+            return [self.inputs["train"], self.inputs["test"]]
+        return [self.inputs["data"], *self.mixed] if self.kind in ("train", "memory") else []
 
 
 def key_of(name: str) -> str:
@@ -88,6 +102,10 @@ class JobFolder:
         self.memory = self.path / "memory"
         self.data = self.path / "data"
 
+    @classmethod
+    def at(cls, path: Path) -> "JobFolder":
+        return cls(path.parents[1], path.name)
+
     @property
     def done(self) -> bool:
         return (self.path / "done.json").exists()
@@ -100,6 +118,15 @@ class JobFolder:
     def running(self) -> bool:
         """Whether a local worker is at it."""
         return self.started and is_held(self.path / ".lock")
+
+    @property
+    def forgotten(self) -> list[str]:
+        marker = self.path / "forgotten.json"
+        return read_json(marker, FORMAT)["parts"] if marker.exists() else []
+
+    def mark_forgotten(self, parts: list[str]) -> None:
+        parts = sorted({*self.forgotten, *parts})
+        write_json(self.path / "forgotten.json", {"format": FORMAT, "parts": parts})
 
     def lock(self) -> FileLock:
         self.path.mkdir(parents=True, exist_ok=True)
@@ -143,6 +170,12 @@ class JobFolder:
     def reopen(self) -> None:
         """Have the job done again, because an output that is needed has been deleted."""
         remove(self.path / "done.json")
+
+
+def stored_jobs(run: Path) -> list[Job]:
+    """Every job that has been started in a run, under today's settings or earlier ones."""
+    records = (read_json(path, FORMAT) for path in sorted(run.glob("jobs/*/job.json")))
+    return [Job(**{each.name: record[each.name] for each in fields(Job)}) for record in records]
 
 
 def is_held(lock: Path) -> bool:

@@ -44,6 +44,7 @@ COMMON: dict[str, tuple[type, int]] = {
     "save_interval_updates": (int, 1),
     "seed": (int, 0),
     "tokens_per_sample": (int, 4),
+    "warmup_updates": (int, 0),
 }
 
 _SET_BY_THE_RUN = {
@@ -59,8 +60,9 @@ RESERVED = {
         "update_freq": "set train.global_batch_size, which holds whatever the number of devices",
         "max_tokens|max_sentences": "set train.batch_size",
         "time_step|examples": "set it on a step of the stream",
-        "loss_terms|teacher|adapter": "choose it by an entry of `methods`",
-        "replay_memory|replay_every|write_memory|memory_size": "set replay.size and replay.every",
+        "plugins": "set `plugins` at the top of the file",
+        "loss_terms|teacher|adapter|mix_with": "choose it by an entry of `methods`",
+        "replay_(memory|every|share)|write_memory|memory_size": "set it under `replay`",
     },
     "finetune": {**_SET_BY_THE_RUN, "seed": "set finetune.seeds"},
 }

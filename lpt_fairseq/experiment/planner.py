@@ -2,20 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.experiment.document import read_document, sweep_points
 from lpt_fairseq.experiment.inputs import Inputs
-from lpt_fairseq.experiment.jobs import Graph
-from lpt_fairseq.experiment.methods import TERMS
-from lpt_fairseq.experiment.options import TRAIN_DEFAULTS, split_for_key, whole
-from lpt_fairseq.experiment.plan import Chain, Plan, Score, Stage
+from lpt_fairseq.experiment.jobs import VALIDATION, Graph, JobFolder
+from lpt_fairseq.experiment.options import split_for_key
+from lpt_fairseq.experiment.plan import Chain, Plan, Score
 from lpt_fairseq.experiment.resources import Local, Resources
-from lpt_fairseq.experiment.schema import one_of
+from lpt_fairseq.experiment.schema import convert, one_of
 from lpt_fairseq.experiment.settings import (
     ContinueFrom,
-    Corpus,
     DownstreamEntry,
     Experiment,
     MethodEntry,
@@ -23,6 +21,8 @@ from lpt_fairseq.experiment.settings import (
     read_experiment,
 )
 from lpt_fairseq.experiment.sources import Sources
+from lpt_fairseq.experiment.stages import StagePlanner
+from lpt_fairseq.plugins import load_plugins
 from lpt_fairseq.report.records import BASE, MLM, Downstream, Method, Variant
 from lpt_fairseq.tasks.downstream.command import DEFAULTS as FINETUNE_DEFAULTS
 
@@ -38,7 +38,9 @@ class Planned(NamedTuple):
 
 def plan_experiment(file: Path, run: Path, overrides: Sequence[str] = ()) -> Planned:
     """Writes nothing."""
-    points = [(name, read_experiment(point)) for name, point in sweep_points(read_document(file, overrides))]
+    written = sweep_points(read_document(file, overrides))
+    plugins = _load_plugins(written[0][1].get("plugins") or [], file.absolute().parent)
+    points = [(name, read_experiment(point)) for name, point in written]
     graph, sources = Graph(run), Sources(run)
     inputs = Inputs(graph, sources, file.absolute().parent)
     planned = [_Point(graph, inputs, variant, experiment) for variant, experiment in points]
@@ -47,22 +49,52 @@ def plan_experiment(file: Path, run: Path, overrides: Sequence[str] = ()) -> Pla
     for point in planned:
         scores |= dict.fromkeys(point.mlm_scores(point.start.model, BASE, BASE, None))
         for entry in point.experiment.methods:
-            chain = chains[entry.name, point.variant, entry.train["seed"]] = point.chain(entry)
+            chain = chains[entry.name, point.variant, entry.train["seed"]] = point.chain(entry, plugins)
             scores |= dict.fromkeys(point.scores(chain))
         if len(graph.jobs) > MAX_JOBS:
             raise LptError(f"The experiment has over {MAX_JOBS} jobs, which is the limit. Split it up.")
+    lost = _lost_scores(run, graph)
     # The sort is stable. Fine-tuning comes last, so that a local run has its MLM table early.
     jobs = sorted(graph.jobs.values(), key=lambda job: (not job.prepares, job.kind == "finetune"))
     plan = Plan(
         title=file.stem,
         model=", ".join(dict.fromkeys(_in_words(experiment.start) for _, experiment in points)),
-        jobs={job.name: job for job in jobs},
+        jobs={job.name: job for job in jobs if job.name not in lost},
         variants=list({point.variant: point.summary() for point in planned}.values()),
         labelled={point.variant: point.labelled for point in planned},
         chains=list(chains.values()),
-        scores=list(scores),
+        scores=[score for score in scores if score.job not in lost],
     )
     return Planned(plan, sources, points[0][1].local, points[0][1].slurm)  # no sweep changes the resources
+
+
+def _load_plugins(written: Any, base: Path) -> list[str]:
+    """Return their names as the jobs need them."""
+    names = convert(written, list[str], "plugins")
+    names = [str(base / Path(name).expanduser()) if name.endswith(".py") else name for name in names]
+    for name in names:
+        if ":" in name:
+            raise LptError(f"plugins: fairseq can't be given {name}, since it has a colon. Move it.")
+    load_plugins(names)
+    return names
+
+
+def _lost_scores(run: Path, graph: Graph) -> set[str]:
+    """The jobs that can never be done, because `lpt forget` has deleted what they would score on."""
+    forgotten = set()
+    for name, job in graph.jobs.items():
+        folder = JobFolder(run, name)
+        if job.kind == "inherit" and not folder.done:
+            folder = JobFolder.at(Path(job.extras["path"]))
+        if job.prepares and VALIDATION in folder.forgotten:
+            forgotten.add(name)
+    return {
+        name
+        for name, job in graph.jobs.items()
+        if job.kind in ("score", "finetune")
+        and job.inputs["data"] in forgotten
+        and not JobFolder(run, name).done
+    }
 
 
 class _Point:
@@ -87,77 +119,12 @@ class _Point:
             one_of(entry.step, self.steps, f"downstream.{entry.name}.step")
             self.labelled[entry.name] = inputs.labelled(entry, self.steps)
 
-    def chain(self, entry: MethodEntry) -> Chain:
+    def chain(self, entry: MethodEntry, plugins: list[str]) -> Chain:
         method, seed = entry.method, entry.train["seed"]
         start = self.inputs.start(self.experiment, seed)
-        if method.teacher == "first" and start.steps and not start.first:
-            raise LptError(
-                f"{entry.name} needs the first step's model, which the run in continue_from has lost."
-            )
-        model, first = start.model, start.first
-        memory = start.memory if method.replay and entry.replay.size else None
-        stages: list[Stage] = []
-        for corpus in self.experiment.stream if method.role != "base" else []:
-            has_past = bool(start.steps or stages) and method.role == "continual"
-            teacher = (first if method.teacher == "first" else None) or model
-            trained = self._train(
-                entry, corpus, model, memory, teacher if has_past or entry.distill_first_step else None
-            )
-            memory = self._memory(entry, corpus, memory)
-            first = first or trained
-            older_teacher = first if method.teacher == "first" and first != trained else None
-            stages.append(Stage(corpus.name, self.steps[corpus.name], trained, memory, older_teacher))
-            if method.role == "continual":
-                model = trained
+        stream = self.experiment.stream if method.role != "base" else []
+        stages = StagePlanner(self.inputs, entry, self.steps, plugins).stages(start, stream)
         return Chain(entry.name, method.role, self.variant, seed, start, stages, self.evaluate)
-
-    def _train(
-        self, entry: MethodEntry, corpus: Corpus, model: str, memory: str | None, teacher: str | None
-    ) -> str:
-        """Only what takes effect at this step goes into the key, so most methods share their first one."""
-        weights = entry.method.loss_terms
-        terms = {
-            name: whole(weights[name]) for name in sorted(weights) if teacher or not TERMS[name].needs_teacher
-        }
-        idle = {option for term in TERMS.values() for option in term.options}
-        idle -= {option for name in terms for option in TERMS[name].options}
-        idle |= set() if entry.method.adapters else {"adapter_reduction"}
-        options, bookkeeping = split_for_key(
-            {key: value for key, value in entry.train.items() if key not in idle},
-            {**TRAIN_DEFAULTS, "global_batch_size": entry.train["batch_size"]},
-        )
-        settings = {
-            "step": corpus.name,
-            "updates": corpus.updates,
-            "options": options,
-            "loss_terms": terms,
-            "replay_every": entry.replay.every if memory else None,
-            "adapter": entry.method.adapters or None,
-        }
-        inputs = {
-            "data": self.steps[corpus.name],
-            "model": model,
-            "memory": memory,
-            "teacher": teacher if any(TERMS[name].needs_teacher for name in terms) else None,
-        }
-        extras = {"bookkeeping": bookkeeping, **self._data_bin(corpus)}
-        return self.graph.add("train", [entry.name, corpus.name], settings, inputs, **extras)
-
-    def _memory(self, entry: MethodEntry, corpus: Corpus, previous: str | None) -> str | None:
-        """The last step gets one too: its shards may be gone by the time that another step is added."""
-        if not (entry.method.replay and entry.replay.size):
-            return None
-        settings = {
-            "size": entry.replay.size,
-            "length": entry.train["tokens_per_sample"],
-            "seed": entry.train["seed"],
-        }
-        inputs = {"data": self.steps[corpus.name], "memory": previous}
-        return self.graph.add("memory", [corpus.name], settings, inputs, **self._data_bin(corpus))
-
-    def _data_bin(self, corpus: Corpus) -> dict[str, str]:
-        extras = self.graph.jobs[self.steps[corpus.name]].extras
-        return {"data_bin": extras["data_bin"]} if corpus.data_bin else {}
 
     def mlm_scores(self, model: str, method: str, after: str, seed: int | None) -> Iterator[Score]:
         # One length for all methods, whatever each trains at, so that their scores compare.

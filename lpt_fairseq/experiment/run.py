@@ -54,9 +54,9 @@ def run_experiment(
             "There is no sbatch here. Run this on a SLURM login node, or leave out --cluster slurm."
         )
 
-    with _only_one(run):
+    with only_one(run):
         if not on_slurm and jobs:
-            _take_over_from_slurm(run)
+            take_over_from_slurm(run)
         # Again, since another `lpt run` may have worked here until a moment ago.
         jobs = checks.jobs_to_run(run, plan)
         checks.fetch_inputs(run, jobs)
@@ -117,7 +117,7 @@ def _check_folder(run: Path) -> None:
 
 
 @contextmanager
-def _only_one(run: Path) -> Iterator[None]:
+def only_one(run: Path) -> Iterator[None]:
     run.mkdir(parents=True, exist_ok=True)
     try:
         held = FileLock(run / LOCK).acquire(timeout=1)
@@ -128,7 +128,7 @@ def _only_one(run: Path) -> Iterator[None]:
         yield
 
 
-def _take_over_from_slurm(run: Path) -> None:
+def take_over_from_slurm(run: Path) -> None:
     if squeue.slurm_folder(run).exists():
         if squeue.live_ids(run):
             raise LptError(f"SLURM still has jobs of {run}. Wait for them, or use `lpt cancel`.")

@@ -16,7 +16,10 @@ from lpt_fairseq.experiment.schema import at_least, build, check_keys, convert, 
 from lpt_fairseq.models.description import Sizes
 from lpt_fairseq.report.records import BASE
 
-KEYS = "model continue_from stream evaluate methods train replay downstream finetune sweep local slurm"
+KEYS = (
+    "model continue_from stream evaluate methods train replay downstream finetune sweep local slurm plugins"
+)
+STEP_OPTIONS = ("lr", "warmup_updates")
 FINETUNE_SEEDS = [1, 2, 3]
 
 
@@ -45,6 +48,7 @@ class Corpus:
     files: list[str] = field(default_factory=list)
     data_bin: str | None = None
     updates: int | None = None
+    train: Options = field(default_factory=dict)  # for this step alone
     reading: dict[str, Any] = field(default_factory=dict)  # Source's other fields
 
 
@@ -52,6 +56,7 @@ class Corpus:
 class Replay:
     size: int = 100_000
     every: int = 10
+    share: float = 0  # of every batch, in place of `every`
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ class MethodEntry:
     method: Method
     train: Options
     replay: Replay
-    distill_first_step: bool
+    protect_first_step: bool  # treat the starting model as a previous step's
 
 
 @dataclass(frozen=True)
@@ -161,11 +166,12 @@ def _start(values: dict[str, Any]) -> str | Scratch | ContinueFrom:
 
 def _corpus(entry: Any, where: str, trained: bool) -> Corpus:
     own = ["name", "files", "data_bin", *(["updates"] if trained else [])]
-    entry = check_keys(entry, dict.fromkeys([*own, *keys_of(Source)]), where)
+    options = STEP_OPTIONS if trained else ()
+    entry = check_keys(entry, dict.fromkeys([*own, *options, *keys_of(Source)]), where)
+    train = read_options({key: entry.pop(key, None) for key in options}, "train", where)
     reading = {key: value for key, value in entry.items() if key not in own and value is not False}
-    corpus = build(
-        Corpus, {"where": where, **{key: entry.get(key) for key in own}, "reading": reading}, where
-    )
+    given = {key: entry.get(key) for key in own}
+    corpus = build(Corpus, {"where": where, **given, "train": train, "reading": reading}, where)
     at_least(1, corpus.updates, f"{where}.updates")
     if corpus.name == BASE:
         raise LptError(f"{where}: `{BASE}` stands for the starting model. Choose another name.")
@@ -179,14 +185,18 @@ def _corpus(entry: Any, where: str, trained: bool) -> Corpus:
 
 
 def _replay(default: Replay, values: Any, where: str) -> Replay:
-    replay = build(Replay, {**vars(default), **check_keys(values, keys_of(Replay), where)}, where)
+    values = check_keys(values, keys_of(Replay), where)
+    whole_updates = {"share": 0} if "every" in values else {}
+    replay = build(Replay, {**vars(default), **whole_updates, **values}, where)
+    if not 0 <= replay.share < 1:
+        raise LptError(f"{where}.share should be at least 0 and below 1, not {replay.share}.")
     at_least(0, replay.size, f"{where}.size")
     at_least(1, replay.every, f"{where}.every")
     return replay
 
 
 def _method(entry: Any, where: str, train: Options, replay: Replay) -> MethodEntry:
-    keys = ("name", "method", "loss_terms", "train", "replay", "distill_first_step")
+    keys = ("name", "method", "loss_terms", "teacher", "train", "later_steps", "replay", "protect_first_step")
     entry = check_keys(entry if isinstance(entry, dict) else {"name": entry}, keys, where)
     name = _required({"name": entry["method"], **entry} if "method" in entry else entry, "name", where)
     method = METHODS[one_of(entry.get("method", name), METHODS, f"The method of {where}")]
@@ -195,17 +205,33 @@ def _method(entry: Any, where: str, train: Options, replay: Replay) -> MethodEnt
     if "replay" in entry and not method.replay:
         replaying = ", ".join(other for other, row in METHODS.items() if row.replay)
         raise LptError(f"{where}.replay has no effect on this method. Start from one of {replaying}.")
-    terms = check_keys(entry.get("loss_terms", {}), TERMS, f"{where}.loss_terms")
-    weights = {**method.loss_terms, **convert(terms, dict[str, float], f"{where}.loss_terms")}
+    terms = convert(entry.get("loss_terms", {}), dict[str, Any], f"{where}.loss_terms")
+    terms = {**method.loss_terms, **{term: weight for term, weight in terms.items() if weight is not None}}
+    weights = convert(
+        check_keys(terms, TERMS, f"{where}.loss_terms"), dict[str, float], f"{where}.loss_terms"
+    )
     for term, weight in weights.items():
         at_least(0, weight, f"{where}.loss_terms.{term}")
+    weights = {term: weight for term, weight in weights.items() if weight}
+    if "teacher" in entry and not any(TERMS[term].needs_teacher for term in weights):
+        raise LptError(f"{where}.teacher has no effect without a loss term that distils, such as logit_kd.")
+    own, later = (read_options(entry.get(key), "train", f"{where}.{key}") for key in ("train", "later_steps"))
+    for key in later.keys() & {"seed", "tokens_per_sample"}:
+        raise LptError(f"{where}.later_steps.{key} holds for all of a method's steps. Set it under `train`.")
+    row_later = read_options(method.later_steps, "train", f"{where}.later_steps")
+    replay = replace(replay, share=method.replay_share or replay.share)
     return MethodEntry(
         name=name,
-        method=replace(method, loss_terms={term: weight for term, weight in weights.items() if weight}),
-        train={**train, **read_options(entry.get("train"), "train", f"{where}.train")},
+        method=replace(
+            method,
+            loss_terms=weights,
+            teacher=convert(entry.get("teacher", method.teacher), str, f"{where}.teacher"),
+            later_steps={key: value for key, value in row_later.items() if key not in own} | later,
+        ),
+        train={**train, **own},
         replay=_replay(replay, entry.get("replay", {}), f"{where}.replay"),
-        distill_first_step=convert(
-            entry.get("distill_first_step", False), bool, f"{where}.distill_first_step"
+        protect_first_step=convert(
+            entry.get("protect_first_step", False), bool, f"{where}.protect_first_step"
         ),
     )
 

@@ -175,7 +175,7 @@ class LifelongMLMTask(LifelongTask):
         mix = ReplayMix(self.step, memory, length=self.length, seed=cfg.seed, others=others, **replay)
         if not all(examples.per_pass for examples in (mix.stream, *dict(mix.others))):
             raise LptError(
-                f"A corpus of {self.step.name!r} has no training text. Prepare it from a corpus that isn't empty."
+                f"A corpus of {self.step.name!r} has no training text. Prepare it from one that has."
             )
         per_update = cfg.update_freq[0] * get_global_world_size()
         self.datasets[split] = MicroBatches(mix, self.vocabulary, cfg.mask_prob, cfg.batch_size, per_update)

@@ -48,7 +48,7 @@ def check_config(cfg: Any) -> None:
         (cfg.average_every >= 0, "--average-every can't be negative"),
         (
             not cfg.average_share or (cfg.finetune_from_model and cfg.max_update and not cfg.fp16),
-            "--average-share needs --finetune-from-model and --max-update, and --precision fp16 in place of --fp16",
+            "--average-share needs --finetune-from-model and --max-update, and no --fp16 (see --precision)",
         ),
         (cfg.memory_size >= 0, "--memory-size can't be negative"),
         (cfg.adapter_reduction >= 1, "--adapter-reduction must be at least 1"),

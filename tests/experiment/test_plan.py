@@ -34,7 +34,14 @@ def training(plan):
 def test_methods_share_their_first_step_unless_it_differs(file):
     jobs = training(plan_of(file, THREE_STEPS, ALL_METHODS))
     sharing = {method for method, steps in jobs.items() if steps and steps[0] == jobs["naive"][0]}
-    assert sharing == METHODS.keys() - {"base", "adapter", "contrastive_kd"}
+    assert sharing == METHODS.keys() - {
+        "base",
+        "adapter",
+        "contrastive_kd",
+        "seed_kd",
+        "seed_logit_kd",
+        "ewc",
+    }
     assert jobs["logit_kd"][1] == jobs["logit_kd_first"][1]
 
 
@@ -57,6 +64,11 @@ def test_each_method_is_wired_as_the_paper_says(file):
         "logit_kd_first": (2, 1, True, ["logit_kd"]),
         "rep_kd": (2, 2, True, ["rep_kd"]),
         "contrastive_kd": (2, 2, True, ["contrastive_kd", "simcse"]),
+        "seed_kd": (2, 2, True, ["seed_kd", "simcse"]),
+        "seed_logit_kd": (2, 2, True, ["logit_kd", "seed_kd", "simcse"]),
+        "ewc": (2, None, False, ["ewc"]),
+        "joint": (0, None, False, []),
+        "recommended": (2, 2, True, ["logit_kd"]),
     }
     assert jobs["base"] == []
     assert jobs["contrastive_kd"][0].settings["loss_terms"] == {"simcse": 1}
@@ -64,7 +76,7 @@ def test_each_method_is_wired_as_the_paper_says(file):
 
 
 def test_an_entry_changes_its_row(file):
-    mine = "{name: mine, method: logit_kd, loss_terms: {logit_kd: 0, rep_kd: 2}, distill_first_step: true}"
+    mine = "{name: mine, method: logit_kd, loss_terms: {logit_kd: 0, rep_kd: 2}, protect_first_step: true}"
     jobs = training(plan_of(file, f"methods=[naive, {mine}, {{name: er, replay: {{size: 0}}}}]"))
     first = jobs["mine"][0]
     assert (first.settings["loss_terms"], first.inputs["teacher"]) == ({"rep_kd": 2}, first.inputs["model"])

@@ -121,6 +121,8 @@ def inherit(job: Job, folder: JobFolder) -> Outcome:
             with replacing(output) as partial:
                 unneeded = shutil.ignore_patterns("train*.bin", "train*.idx", "holdout.jsonl*", ".*")
                 shutil.copytree(source / output.name, partial, ignore=unneeded, copy_function=_link_or_copy)
+    if parts := JobFolder.at(source).forgotten:
+        folder.mark_forgotten(parts)
     return {"needed_bytes": size_of(folder.model)}
 
 

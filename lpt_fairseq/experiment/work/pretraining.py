@@ -1,9 +1,11 @@
 """The job that trains one method on one time step."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from lpt_fairseq.data.examples import count_examples
+from lpt_fairseq.data.memory import Memory
 from lpt_fairseq.experiment import commands, logs
 from lpt_fairseq.experiment.jobs import Job, JobFolder, Outcome, size_of
 from lpt_fairseq.experiment.work.preparation import training_step
@@ -15,6 +17,7 @@ from lpt_fairseq.tasks import training
 def train(job: Job, folder: JobFolder) -> Outcome:
     """Runs on every rank. The first then keeps the weights and drops the rest."""
     is_first, ranks = os.environ.get("RANK", "0") == "0", int(os.environ.get("WORLD_SIZE", "1"))
+    job = _without_empty_memory(job)
     step, length = training_step(job), commands.train_options(job)["tokens_per_sample"]
     updates = job.settings.get("updates") or commands.stream_updates(job, count_examples(step, length))
     if not folder.model.exists():  # or else the last attempt was stopped while clearing up
@@ -35,6 +38,15 @@ def train(job: Job, folder: JobFolder) -> Outcome:
         "unchanged": _unchanged(commands.input_folder(job, "model").weights, folder.weights),
         "needed_bytes": size_of(folder.model),
     }
+
+
+def _without_empty_memory(job: Job) -> Job:
+    """`lpt forget` may have left nothing to replay, and the stream must not get the replay's updates."""
+    if "memory" not in job.inputs or Memory.read(commands.input_folder(job, "memory").memory):
+        return job
+    settings = {key: value for key, value in job.settings.items() if not key.startswith("replay_")}
+    inputs = {role: name for role, name in job.inputs.items() if role != "memory"}
+    return replace(job, settings=settings, inputs=inputs)
 
 
 def _unchanged(start: Path, end: Path) -> bool:
