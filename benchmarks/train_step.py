@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rich.console import Console
@@ -24,7 +24,7 @@ from lpt_fairseq.data.shards import shard_files
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.files import USER_DIR
 
-LENGTH, WARM_UP = 128, 2
+LENGTH, WARM_UP = 128, 1
 # Stock fairseq needs these two to read a checkpoint on torch 2.6+, and to keep tweets apart on NumPy 2.
 STOCK = (
     "import argparse, types, numpy, torch; torch.serialization.add_safe_globals([argparse.Namespace]); "
@@ -42,9 +42,12 @@ class Timings:
 
 
 def commands(args, work: Path) -> dict[str, list]:
-    from lpt_fairseq.models.checkpoint import SIZE_OPTIONS, read_checkpoint
+    from lpt_fairseq.models.checkpoint import SIZE_OPTIONS, read_checkpoint, write_checkpoint
 
-    step, start = open_step(work / "stream"), work / "model/model.pt"
+    step, start = open_step(work / "stream"), work / "start.pt"
+    description, weights = read_checkpoint(work / "model")
+    sizes = replace(description.sizes, norm_eps=1e-5)  # so that stock fairseq takes a BERT too
+    write_checkpoint(start, replace(description, sizes=sizes), weights)
     (work / "bin").mkdir()
     (work / "bin/dict.txt").symlink_to(step.dictionary)
     for path in shard_files(step.train[0].prefix):
@@ -61,7 +64,6 @@ def commands(args, work: Path) -> dict[str, list]:
     stock += ["--criterion", "masked_lm", "--optimizer", "adam", *([] if on_cpu else ["--fp16"])]
     stock += ["--sample-break-mode", "none" if step.examples == "packed" else "eos"]
     stock += ["--shorten-method", "truncate"] * (step.examples != "packed")
-    sizes = read_checkpoint(start)[0].sizes
     for size, option in SIZE_OPTIONS.items():
         stock += ["--" + option.replace("_", "-"), getattr(sizes, size)]
 
@@ -112,6 +114,18 @@ def peak_flops(device: str) -> float:
     return 2 * size**3 / min(seconds)
 
 
+def loader_speed(stream: Path) -> float:
+    """Tokens a second that one process reads, masks and pads, in micro-batches of 128 examples."""
+    from lpt_fairseq.data.loading import MicroBatches
+    from lpt_fairseq.data.replay import ReplayMix
+    from lpt_fairseq.data.vocabulary import Vocabulary
+
+    step = open_step(stream)
+    mix = ReplayMix(step, None, length=LENGTH, every=0, seed=1)
+    batches, start = MicroBatches(mix, Vocabulary.read(step.dictionary), 0.15, 128, 1), time.perf_counter()
+    return sum(batches[number]["ntokens"] for number in range(300)) / (time.perf_counter() - start)
+
+
 def flops_per_token(model: Path, length: float, teacher: bool) -> float:
     """The matrix products of an update as stock RoBERTa does it, with the LM head at masked tokens only."""
     from lpt_fairseq.models.checkpoint import read_checkpoint
@@ -140,23 +154,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         work, lpt = Path(folder), [sys.executable, "-m", "lpt_fairseq"]
         subprocess.run([*lpt, "import", args.model, work / "model"], check=True)
-        prepare = [
-            "prepare",
-            args.corpus,
-            "--stream",
-            work / "stream",
-            "--step",
-            "one",
-            "--model",
-            work / "model",
-        ]
+        prepare = ["prepare", args.corpus, "--stream", work / "stream", "--step", "one"]
+        prepare += ["--model", work / "model"]
         subprocess.run([*lpt, *prepare, *(["--clean", args.clean] if args.clean else [])], check=True)
         command = commands(args, work)
         for _ in range(args.rounds):
             for name, timings in results.items():
                 measure(command[name], timings)
 
-        peak = peak_flops(args.device)
+        peak, loader = peak_flops(args.device), loader_speed(work / "stream")
         table = Table("", "tokens/s", "quartiles", "x stock", "peak host GB", "of floor", box=None)
         for name, timings in results.items():
             low, median, high = statistics.quantiles(timings.speeds)
@@ -166,6 +172,7 @@ def main() -> None:
             cells = f"{median:,.0f}", f"{low:,.0f}-{high:,.0f}", f"{ratio:.2f}", f"{timings.peak_gb:.2f}"
             table.add_row(name, *cells, f"{share:.0%}")
     Console(width=100).print(table, f"Matrix products peak at {peak / 1e9:,.0f} GFLOP/s.")
+    print(f"One process of our loader gives {loader:,.0f} tokens a second.")
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ def vocabulary_loss(
             by_logits = by_logits.to(weight.dtype)
             by_features.append(product(by_logits, weight.T))
             if for_head:
-                by_weight = _add(by_weight, by_logits.T @ features[rows].to(weight.dtype))
+                by_weight = _add_product(by_weight, by_logits.T, features[rows].to(weight.dtype))
 
     loss = parts["mlm"] + sum(scale * parts[name] for name, (scale, *_) in terms.items())
     if for_features:
@@ -84,6 +84,12 @@ def _chunks(rows: int, vocabulary_size: int, device: torch.device) -> list[slice
     """Chunks of near-equal size; a single empty one when there are no rows."""
     count = max(1, min(rows, -(-rows * vocabulary_size // CHUNK.get(device.type, CHUNK["cpu"]))))
     return [slice(rows * chunk // count, rows * (chunk + 1) // count) for chunk in range(count)]
+
+
+def _add_product(total: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
+    if total is not None and total.dtype == left.dtype:
+        return total.addmm_(left, right)  # without a second tensor as large as the embeddings
+    return _add(total, left @ right)
 
 
 def _add(total: Tensor | None, part: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ A description is kept in fairseq's `task_state`, so the weights stay exactly tho
 """
 
 import zlib
+from copy import deepcopy
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,7 @@ def from_record(record: dict[str, Any], path: Path) -> Description:
     values = dict(record)
     check_format(path, values.pop("format"), FORMAT)
     values["files"] = {name: zlib.decompress(z.numpy().tobytes()) for name, z in record["files"].items()}
+    values["origin"] = deepcopy(record["origin"])  # or else its tensors keep the whole file mapped
     values["sizes"] = Sizes(**record["sizes"])
     values["head"] = Head(**record["head"]) if record["head"] else None
     return Description(**values)

@@ -6,10 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# torch sends fp32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN uses it on all.
-_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(
-    torch.ops.mkldnn, "_linear_pointwise"
-)
+# torch sends fp32 products to MKL, which is not tuned for AMD processors. oneDNN is tuned for all x86 ones.
+_VECTORS = torch.backends.cpu.get_cpu_capability()
+_ONEDNN = _VECTORS in ("AVX2", "AVX512") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 _SMALL_PRODUCT = 200_000_000  # multiplications; below this, oneDNN's set-up for each new shape isn't repaid
 
 
@@ -20,6 +19,7 @@ def _eager_on_cpu(x: Tensor) -> bool:
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
         _ONEDNN
+        and (weight.is_contiguous() or _VECTORS == "AVX512")  # its AVX2 kernel is slow on a transposed weight
         and _eager_on_cpu(x)
         and x.dtype == weight.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")

@@ -1,6 +1,8 @@
+import os
 import shutil
 
 import pytest
+from filelock import FileLock
 
 from lpt_fairseq.experiment.run import run_experiment
 from tests.experiment.workshop import REFERENCE, write_experiment
@@ -14,9 +16,12 @@ def file(tmp_path):
 @pytest.fixture(scope="session")
 def reference(tmp_path_factory):
     """A finished local run, beside its experiment file. Treat it as read-only."""
-    file = write_experiment(tmp_path_factory.mktemp("reference"))
-    run_experiment(file, file.parent / "run", REFERENCE)
-    return file.parent / "run"
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "reference"  # one for all workers
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            run_experiment(write_experiment(folder), folder / "run", REFERENCE)
+    return folder / "run"
 
 
 @pytest.fixture

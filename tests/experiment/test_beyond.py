@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -22,7 +23,7 @@ def flags(file, *overrides):
     """Each step's options, for the first method."""
     plan = plan_of(file, THREE_STEPS, *overrides)
     commands = [train_argv(plan.jobs[stage.model], 6, ranks=1) for stage in plan.chains[0].stages]
-    return [dict(zip(words, words[1:], strict=False)) for words in commands]
+    return [dict(pairwise(words)) for words in commands]
 
 
 def test_joint_starts_afresh_with_every_corpus_so_far(file):
@@ -93,8 +94,8 @@ def stored_text(run, step):
 
 def test_forgetting_deletes_the_text_keeps_the_scores_and_goes_on(file, capsys):
     run, er = file.parent / "run", "methods=[er]"
-    run_experiment(file, run, [er, "replay.size=6"])  # leaves memories that the next settings don't use
-    run_experiment(file, run, [er])
+    run_experiment(file, run, ["methods=[er, {name: dropped, method: er, replay: {size: 6}}]"])
+    run_experiment(file, run, [er])  # the other method's memories are now in no plan
     before, done = losses(run), markers(run)
 
     assert main(["forget", str(run), "--step", "a", "--keep", "memory", "validation"]) == 0

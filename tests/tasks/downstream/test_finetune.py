@@ -153,6 +153,7 @@ def test_bare_fairseq_commands_train_and_validate_on_a_users_files(
     training += ["--best-checkpoint-metric", "micro_f1", "--maximize-best-checkpoint-metric"]
     validation = [*common, "--path", tmp_path / "saved" / "checkpoint_best.pt", "--valid-subset", "test"]
     caplog.set_level("INFO")
+    monkeypatch.setattr(fairseq_cli.validate, "reset_logging", lambda: None)  # it would drop caplog's handler
     compat.forget_earlier_runs()
     for command, argv in ((fairseq_cli.train, training), (fairseq_cli.validate, validation)):
         monkeypatch.setattr(sys, "argv", ["fairseq", *map(str, argv)])

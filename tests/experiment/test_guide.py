@@ -1,0 +1,40 @@
+"""The commands of docs/guide.md, as they are written."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.experiment.workshop import losses
+
+GUIDE = Path(__file__).parents[2] / "docs" / "guide.md"
+
+
+def test_the_engineers_guide(file):
+    import transformers
+
+    folder = file.parent
+    for quarter, corpus in (("q1", "a.txt"), ("q2", "b.txt")):
+        (folder / quarter).mkdir()
+        (folder / corpus).rename(folder / quarter / corpus)
+    (folder / "c.txt").rename(folder / "general.txt")
+    letters = "abcdefghijklmnopqrstuvwx"
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{letter}" for letter in letters)]
+    config = transformers.BertConfig(vocab_size=len(words), hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=32)
+    transformers.BertForMaskedLM(config).save_pretrained(folder / "my_model")
+    (folder / "my_model/vocab.txt").write_text("\n".join(words) + "\n")
+
+    script = "".join(re.findall(r"```sh\n(.*?)```", GUIDE.read_text(), re.DOTALL))
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    subprocess.run(["sh", "-ec", script], cwd=folder, env=environment, check=True)
+
+    scores = losses(folder / "run")
+    for corpus in ("q1", "q2"):
+        assert scores["recommended", "", "q2", corpus] < scores["base", "", "base", corpus]
+    assert ("recommended", "", "q2", "general") in scores
+    assert not (folder / "q1").exists() and not list(folder.glob("run/jobs/*/stream/steps/q1/train*"))
+    updated = transformers.AutoModelForMaskedLM.from_pretrained(folder / "updated_model")
+    original = transformers.AutoModelForMaskedLM.from_pretrained(folder / "my_model")
+    assert type(updated) is type(original)
+    assert not updated.cls.predictions.bias.equal(original.cls.predictions.bias)
