@@ -1,4 +1,4 @@
-# The research-paper stream, small enough for a CPU: every method, and all six downstream sets.
+# The research-paper stream, small enough for a CPU: the main methods, and all six downstream sets.
 # docs/paper.md says what data it needs.
 #
 #   LPT_DATA=/path/to/data lpt run examples/papers_small.yaml --out runs/papers_small
@@ -12,7 +12,7 @@ stream:
   - {name: computer_science, files: ["${oc.env:LPT_DATA}/papers/computer_science.jsonl.gz"], updates: 150}
   - {name: materials_science, files: ["${oc.env:LPT_DATA}/papers/materials_science.jsonl.gz"], updates: 150}
 
-methods: [base, task_specific, naive, er, adapter, logit_kd, logit_kd_first, rep_kd, contrastive_kd]
+methods: [base, task_specific, naive, er, adapter, logit_kd, recommended]
 
 train: {tokens_per_sample: 128, batch_size: 32, lr: 5e-4}
 replay: {size: 200, every: 10}
@@ -24,12 +24,14 @@ downstream:
     path: ${oc.env:LPT_DATA}/downstream/chemprot
     metric: micro_f1
     train_size: 800
+    after: [biomedical, materials_science]
   - name: rct
     step: biomedical
     kind: classification
     path: ${oc.env:LPT_DATA}/downstream/rct_standin
     metric: micro_f1
     train_size: 500
+    after: [biomedical, materials_science]
     note: a stand-in for PubMed RCT, made from other trial abstracts. Don't compare it with published scores.
   - name: acl_arc
     step: computer_science
@@ -55,7 +57,7 @@ downstream:
     train_size: 1600
 
 # Chosen on the dev sets, with the starting model. BERT-tiny needs a far higher rate than roberta-base.
-# These jobs are cut short, since there are 164: for better scores, drop train_size and raise max_epoch.
+# These jobs are cut short, since there are over 100: for better scores, drop train_size and raise max_epoch.
 finetune: {seeds: [1, 2], lr: 5e-4, max_epoch: 2, dropout: 0, attention_dropout: 0}
 
 local: {workers: 2}

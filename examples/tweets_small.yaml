@@ -10,7 +10,7 @@ stream:
     files: ["${oc.env:LPT_DATA}/tweets/2014.jsonl.gz"]
     clean: tweets
     holdout: 0.5  # for the hashtag sets; never pretrained on
-    updates: 200
+    updates: 100
   - {<<: *year, name: 2016, files: ["${oc.env:LPT_DATA}/tweets/2016.jsonl.gz"]}
   - {<<: *year, name: 2018, files: ["${oc.env:LPT_DATA}/tweets/2018.jsonl.gz"]}
   - {<<: *year, name: 2020, files: ["${oc.env:LPT_DATA}/tweets/2020.jsonl.gz"]}

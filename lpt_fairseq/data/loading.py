@@ -79,7 +79,7 @@ class UpdateIterator(EpochBatchIterating):
 
     def next_epoch_itr(self, *_: Any, **__: Any) -> CountingIterator:
         self.epoch = self.next_epoch_idx
-        loader = DataLoader(
+        loader: DataLoader[Sample] = DataLoader(
             self.batches,
             batch_size=None,
             sampler=self._numbers()[self._skip :],

@@ -78,9 +78,10 @@ class ReplayMix:
         self.seed = seed
         self.stream = ShuffledExamples(step.train, step.examples, length, chance.key("stream", seed))
         self.memory = ShuffledMemory(memory, length, chance.key("replay", seed)) if memory else None
-        self.every, self.share = (every, share) if memory else (0, 0)
+        self.every, self.share = (every, share) if memory else (0, 0.0)
         self._share = exactly(self.share)
-        self.others, left = [], Fraction(1)  # each with its share of what the earlier ones leave
+        self.others: list[tuple[ShuffledExamples, Fraction]] = []  # shares of what the earlier ones leave
+        left = Fraction(1)
         for other, part in others:
             examples = ShuffledExamples(other.train, other.examples, length, chance.key("stream", seed))
             self.others.append((examples, exactly(part) / left))

@@ -46,14 +46,14 @@ class LifelongRoberta(BaseFairseqModel):
         if sizes.activation not in ACTIVATIONS:
             raise LptError(f"The activation {sizes.activation!r} is not one of {', '.join(ACTIVATIONS)}.")
         body = SentenceEncoder(sizes, description.vocabulary_size, dropouts)
-        self.encoder = nn.ModuleDict(
+        self.encoder: Any = nn.ModuleDict(
             {"sentence_encoder": body, "lm_head": LMHead(sizes, body.embed_tokens.weight)}
         )
         if not blank:
             initialise(self.encoder)
 
         depths = range(sizes.layers)
-        self.adapters = nn.ModuleList(  # [step][depth]
+        self.adapters: Any = nn.ModuleList(  # [step][depth]
             nn.ModuleList(Adapter(sizes.width, description.adapter_reduction) for _ in depths)
             for _ in description.adapters
         )

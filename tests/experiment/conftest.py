@@ -17,7 +17,9 @@ def file(tmp_path):
 def reference(tmp_path_factory):
     """A finished local run, beside its experiment file. Treat it as read-only."""
     base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "reference"  # one for all workers
+    folder = (
+        base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    ) / "reference"  # one for all workers
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
             run_experiment(write_experiment(folder), folder / "run", REFERENCE)

@@ -21,7 +21,13 @@ def test_the_engineers_guide(file):
     (folder / "c.txt").rename(folder / "general.txt")
     letters = "abcdefghijklmnopqrstuvwx"
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{letter}" for letter in letters)]
-    config = transformers.BertConfig(vocab_size=len(words), hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=32)
+    config = transformers.BertConfig(
+        vocab_size=len(words),
+        hidden_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=32,
+    )
     transformers.BertForMaskedLM(config).save_pretrained(folder / "my_model")
     (folder / "my_model/vocab.txt").write_text("\n".join(words) + "\n")
 
