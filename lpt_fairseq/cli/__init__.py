@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 
 from lpt_fairseq import __version__
 from lpt_fairseq.cli import corpora, demo, models, report, runs
@@ -35,6 +36,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     elif extra:
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
     try:
+        if find_spec("fairseq") is None:
+            raise LptError(
+                "fairseq is not installed. On Python 3.10, run `conda install -c conda-forge fairseq`."
+            )
         status = args.run(args)
         sys.stdout.flush()
     except BrokenPipeError:  # as in `lpt show | head`

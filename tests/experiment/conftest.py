@@ -16,10 +16,9 @@ def file(tmp_path):
 @pytest.fixture(scope="session")
 def reference(tmp_path_factory):
     """A finished local run, beside its experiment file. Treat it as read-only."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (
-        base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    ) / "reference"  # one for all workers
+    own = tmp_path_factory.getbasetemp()
+    of_all_workers = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    folder = of_all_workers / "reference"
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
             run_experiment(write_experiment(folder), folder / "run", REFERENCE)
