@@ -1,6 +1,7 @@
 """The `lpt` command. These modules only parse arguments, and import the work when it is called for."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -28,6 +29,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(level=logging.WARNING)  # or else the first library to be imported picks the level
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # an ASCII terminal can't show every name
     parser = build_parser()
     args, extra = parser.parse_known_args(argv)
     # argparse leaves a key=value that follows an option unparsed.
