@@ -31,7 +31,7 @@ def replacing(path: Path) -> Iterator[Path]:
     the same time must hold a lock.
     """
     path = Path(os.path.abspath(path))
-    partial, old = (path.with_name(f".{path.name}.{suffix}") for suffix in ("partial", "old"))
+    partial, old = _beside(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     remove(partial)
     try:
@@ -43,6 +43,19 @@ def replacing(path: Path) -> Iterator[Path]:
         remove(old)
     finally:
         remove(partial)
+
+
+def settle(path: Path) -> None:
+    """Clear what a killed `replacing` left. If it fell between the two renames, the old folder returns."""
+    partial, old = _beside(path)
+    if old.exists() and not path.exists():
+        old.rename(path)
+    remove(partial)
+    remove(old)
+
+
+def _beside(path: Path) -> tuple[Path, Path]:
+    return path.with_name(f".{path.name}.partial"), path.with_name(f".{path.name}.old")
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -13,6 +13,8 @@ from lpt_fairseq.files import file_digest
 def load_plugins(names: Iterable[str]) -> None:
     """Each is a .py file or an importable module, and is run once."""
     for name in filter(None, names):
+        if name.startswith(".") and not name.endswith(".py"):
+            raise LptError(f"Can't load the plug-in {name}. Name a .py file with its ending, or a module.")
         try:
             if not name.endswith(".py"):
                 import_module(name)

@@ -9,7 +9,7 @@ from lpt_fairseq.data.shards import shard_files
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.experiment import commands
-from lpt_fairseq.experiment.jobs import Job, JobFolder
+from lpt_fairseq.experiment.jobs import Job, JobFolder, stored_jobs
 from lpt_fairseq.experiment.options import uncommon
 from lpt_fairseq.experiment.plan import Plan
 from lpt_fairseq.experiment.work import preparation
@@ -21,12 +21,14 @@ def jobs_to_run(run: Path, plan: Plan) -> list[Job]:
     """The jobs that are not done, and those whose deleted shards a job that is not done will read."""
     missing = {job.name for job in plan.missing(run)}
     readers = {name: job for job in plan.missing(run) for name in job.texts}
+    forgotten = {job.settings.get("name") for job in stored_jobs(run, having="forgotten.json")}
     for name, reader in readers.items():
         data = plan.jobs[name]
-        if JobFolder(run, name).forgotten:
+        if data.settings["name"] in forgotten:
+            cure = "Keep the settings with which that step was done, or go on with continue_from."
             raise LptError(
                 f"The job `{reader.label}` needs the text of {data.settings['name']}, which `lpt forget` has "
-                "deleted. Keep the settings with which that step was done, or go on with continue_from."
+                f"deleted. {'Take joint training out of `methods`.' if name in reader.mixed else cure}"
             )
         if name not in missing and reader.kind != "hashtags" and not _has_shards(run, data):
             if not data.extras["files"]:

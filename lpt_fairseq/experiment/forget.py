@@ -10,7 +10,7 @@ from lpt_fairseq.errors import LptError, nearest
 from lpt_fairseq.experiment.jobs import TRAINING, VALIDATION, Job, JobFolder, stored_jobs
 from lpt_fairseq.experiment.plan import Plan
 from lpt_fairseq.experiment.run import only_one, take_over_from_slurm
-from lpt_fairseq.files import remove
+from lpt_fairseq.files import remove, settle
 
 MEMORY = "memory"
 _MAX_LISTED = 10
@@ -34,6 +34,7 @@ def forget(run: Path, step: str, keep: Collection[str] = ()) -> None:
             raise LptError(
                 f"{run} has no text of a step {step!r}.{nearest(step, set(known) - {step})} {cure}"
             )
+        _check_unneeded(run, plan, step, {job.name for job in corpora})
         parts = [TRAINING] if VALIDATION in keep else [TRAINING, VALIDATION]
         for job in corpora:
             _forget_corpus(JobFolder(run, job.name), step, parts)
@@ -46,6 +47,15 @@ def forget(run: Path, step: str, keep: Collection[str] = ()) -> None:
             deleted.append(f"its examples in {_forget_in_memories(run, jobs, step)} memories")
     print(f"Deleted of {step}:", *deleted, sep="\n  ")
     print("What remains:", *_remains(jobs, corpora, keep), sep="\n  ")
+
+
+def _check_unneeded(run: Path, plan: Plan, step: str, corpora: set[str]) -> None:
+    for job in plan.missing(run):
+        if job.name in corpora or corpora.intersection(job.texts):
+            raise LptError(
+                f"The job `{job.label}` still needs the text of {step}, so nothing was deleted. Finish the "
+                "run, or take that step out of the experiment and run it again."
+            )
 
 
 def _forget_corpus(folder: JobFolder, step: str, parts: list[str]) -> None:
@@ -72,19 +82,19 @@ def _forget_hashtag_sets(run: Path, jobs: list[Job], corpora: set[str]) -> int:
 
 
 def _forget_in_memories(run: Path, jobs: list[Job], step: str) -> int:
-    changed = set()
+    changed = {}
     for job in jobs:
-        folder = JobFolder(run, job.name)
-        for leftover in folder.path.glob(f".{folder.memory.name}.*"):  # of a killed writer
-            remove(leftover)
-        shard = Memory.read(folder.memory).shards.get(step) if folder.memory.exists() else None
+        memory = JobFolder(run, job.name).memory
+        settle(memory)
+        shard = Memory.read(memory).shards.get(step) if memory.exists() else None
         if shard is not None and shard.documents:
-            forget_step(folder.memory, step)
-            changed.add(job.name)
+            changed[job.name] = memory
     for job in jobs:
         folder = JobFolder(run, job.name)
         if job.kind == "train" and job.inputs.get("memory") in changed and not folder.done:
             remove(folder.path)  # it can't resume with another memory
+    for memory in changed.values():
+        forget_step(memory, step)
     return len(changed)
 
 

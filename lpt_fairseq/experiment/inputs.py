@@ -10,7 +10,7 @@ from typing import Any
 from lpt_fairseq.corpora.labelled.source import LabelledSource
 from lpt_fairseq.corpora.source import expand
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.experiment.jobs import Graph, JobFolder, key_of
+from lpt_fairseq.experiment.jobs import Graph, JobFolder, key_of, stored_jobs
 from lpt_fairseq.experiment.plan import Plan, Start
 from lpt_fairseq.experiment.results import earlier_scores, is_run
 from lpt_fairseq.experiment.schema import build
@@ -72,6 +72,15 @@ class Inputs:
         if entry.path is None:
             inputs = {"train": steps[entry.train_step or entry.step], "test": steps[entry.step]}
             inputs |= _numbered(steps.values())
+            # A new step may hold some of its tweets, so a set is made again, unless it has been forgotten.
+            forgotten = [
+                job.inputs
+                for job in stored_jobs(self.sources.path.parent, having="forgotten.json")
+                if job.kind == "hashtags"
+                and job.settings.get("reading", {}) == entry.reading
+                and job.inputs.items() <= inputs.items()
+            ]
+            inputs = max(forgotten, key=len, default=inputs)
             return self.graph.add("hashtags", [entry.name], {"reading": entry.reading}, inputs)
         path = str(self._path(entry.path))
         source = LabelledSource(path=path, kind=entry.kind, **entry.reading)

@@ -172,9 +172,9 @@ class JobFolder:
         remove(self.path / "done.json")
 
 
-def stored_jobs(run: Path) -> list[Job]:
-    """Every job that has been started in a run, under today's settings or earlier ones."""
-    records = (read_json(path, FORMAT) for path in sorted(run.glob("jobs/*/job.json")))
+def stored_jobs(run: Path, having: str = "job.json") -> list[Job]:
+    """Every job of a run, under today's settings or earlier ones, that has this file."""
+    records = (read_json(path.with_name("job.json"), FORMAT) for path in sorted(run.glob(f"jobs/*/{having}")))
     return [Job(**{each.name: record[each.name] for each in fields(Job)}) for record in records]
 
 

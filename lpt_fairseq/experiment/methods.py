@@ -60,7 +60,7 @@ METHODS = {
     "contrastive_kd": Method(replay=True, loss_terms={"simcse": 1, "contrastive_kd": 1}),
     "seed_kd": Method(replay=True, loss_terms={"simcse": 1, "seed_kd": 1}),
     "seed_logit_kd": Method(replay=True, loss_terms={"simcse": 1, "seed_kd": 1, "logit_kd": 1}),
-    "ewc": Method(loss_terms={"ewc": 100}),
+    "ewc": Method(loss_terms={"ewc": 1}),
     "joint": Method(joint=True),
     "recommended": Method(
         replay=True,

@@ -61,6 +61,16 @@ class StagePlanner:
             raise LptError(f"{name} needs the first step's model, which the run in continue_from has lost.")
         if method.joint and start.steps:
             raise LptError(f"{name} needs every step's text, so it can't be used with continue_from.")
+        starts_afresh = (method.joint or method.role == "task_specific") and method.teacher in (
+            PREVIOUS,
+            FIRST,
+        )
+        looks_back = method.later_steps or any(TERMS[term].needs_teacher for term in method.loss_terms)
+        if starts_afresh and looks_back and not self.entry.protect_first_step:
+            raise LptError(
+                f"Each step of {name} is a first step, with no teacher and no later_steps. "
+                "Remove them, or set protect_first_step."
+            )
         for corpus in stream if method.joint else []:
             if corpus.updates is None:
                 raise LptError(f"{name} mixes the corpora by their updates. Set {corpus.where}.updates.")
@@ -105,6 +115,8 @@ class StagePlanner:
     def _in_effect(self, train: Options, terms: dict[str, Any], teacher: str | None, past: Past) -> Options:
         idle = {option for term in TERMS.values() for option in term.options}
         idle -= {option for name in terms for option in TERMS[name].options}
+        if any(TERMS[name].source for name in terms):  # a user's term may read any of them
+            idle.clear()
         if not self.entry.method.adapters:
             idle.add("adapter_reduction")
         if not teacher:

@@ -20,8 +20,10 @@ def reference(tmp_path_factory):
     of_all_workers = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     folder = of_all_workers / "reference"
     with FileLock(f"{folder}.lock"):
-        if not folder.exists():
+        if not (folder / "finished").exists():
+            shutil.rmtree(folder, ignore_errors=True)
             run_experiment(write_experiment(folder), folder / "run", REFERENCE)
+            (folder / "finished").touch()
     return folder / "run"
 
 

@@ -86,6 +86,21 @@ def test_every_further_method_runs_and_trains_its_own_way(file, reference):
         assert "to run: 1 train, 2 score" in process.communicate()[0]
 
 
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("plugins=[./my_term]", "with its ending"),
+        ("plugins=[absent.py]", "Can't load the plug-in"),
+        ("methods=[{method: joint, later_steps: {lr: 0.1}}]", "is a first step"),
+        ("methods=[{method: er, teacher: first}]", "has no effect"),
+        ("replay.share=1", "below 1"),
+    ],
+)
+def test_settings_that_could_not_work_are_refused(file, override, message):
+    with pytest.raises(LptError, match=message):
+        plan_of(file, override)
+
+
 def stored_text(run, step):
     shards = [path for path in run.glob(f"jobs/*/stream/steps/{step}/*") if path.suffix == ".bin"]
     memories = [Memory.read(folder).shards.get(step) for folder in run.glob("jobs/*/memory")]
@@ -100,6 +115,8 @@ def test_forgetting_deletes_the_text_keeps_the_scores_and_goes_on(file, capsys):
 
     assert main(["forget", str(run), "--step", "a", "--keep", "memory", "validation"]) == 0
     assert stored_text(run, "a") == (["valid"], 6 + 3 + 8 + 4)
+    memory = folder_of(run, "memory b").memory
+    memory.rename(memory.with_name(".memory.old"))  # as a kill between two renames leaves it
     assert main(["forget", str(run), "--step", "a"]) == 0
     assert stored_text(run, "a") == ([], 0)
     assert stored_text(run, "b") == (["train0", "valid"], 3 + 4)
@@ -111,8 +128,9 @@ def test_forgetting_deletes_the_text_keeps_the_scores_and_goes_on(file, capsys):
     assert {on for _, _, after, on in losses(run) if after == "c"} == {"b", "c"}
     assert stored_text(run, "a") == ([], 0)
     assert folder_of(run, "memory c").result()["shares"] == {"a": 0, "b": 4, "c": 4}
-    with pytest.raises(LptError, match="needs the text of a, which `lpt forget` has deleted"):
-        run_experiment(file, run, [er, "train.lr=0.5"])
+    for change in ("train.lr=0.5", "stream.a.holdout=0.1"):
+        with pytest.raises(LptError, match="needs the text of a, which `lpt forget` has deleted"):
+            run_experiment(file, run, [er, change])
 
     # Another run goes on from here, with nothing left to replay.
     for step in "bc":
@@ -144,9 +162,14 @@ def test_forgetting_covers_hashtag_sets_and_their_predictions(file):
     assert holders() == set()
     run_experiment(file, run, settings)
     assert (run / "results.csv").read_text() == scores
+    one_more = "stream=[{name: a, files: [a.txt], updates: 2, holdout: 0.5}, {name: b, files: [b.txt]}]"
+    run_experiment(file, run, [*settings, one_more], dry_run=True)
 
 
-def test_forgetting_an_unknown_step_deletes_nothing(moved, capsys):
+def test_forgetting_an_unknown_or_needed_step_deletes_nothing(moved, capsys):
+    folder_of(moved, "train naive c").reopen()
+    assert main(["forget", str(moved), "--step", "c"]) == 1
+    assert "`train naive c` still needs the text" in capsys.readouterr().err
     assert main(["forget", str(moved), "--step", "generl"]) == 1
     assert "Did you mean 'general'?" in capsys.readouterr().err
     assert not any(JobFolder(moved, name).forgotten for name in Plan.load(moved).jobs)

@@ -141,7 +141,7 @@ def test_a_failure_cancels_its_dependants_and_a_rerun_completes(moved, reference
 
 
 def test_two_nodes_requeued_in_mid_step_give_the_weights_of_two_local_ranks(moved, tmp_path):
-    overrides = "methods=[logit_kd]", "stream.b.updates=160", "train.save_interval_updates=20"
+    overrides = "methods=[logit_kd]", "stream.b.updates=240", "train.save_interval_updates=20"
     local = shutil.copytree(moved.parent, tmp_path / "local") / "run"
     submit(moved, *overrides, "slurm={nodes: 2, timeout_min: 10}")
     job, folder = id_of(moved, "train logit_kd b"), folder_of(moved, "train logit_kd b")
@@ -159,7 +159,7 @@ def test_two_nodes_requeued_in_mid_step_give_the_weights_of_two_local_ranks(move
     )
     log = folder.log.read_text()
     assert log.count("training on 2 devices") == 2
-    assert 0 < int(re.findall(r"@ (\d+) updates\)\n", log)[-1]) < 240  # where the second attempt began
+    assert 0 < int(re.findall(r"@ (\d+) updates\)\n", log)[-1]) < 360  # where the second attempt began
     assert same_weights(find_checkpoint(moved), find_checkpoint(local))
     assert losses(moved) == losses(local)
 

@@ -6,17 +6,21 @@ from pathlib import Path
 
 from lpt_fairseq.data.examples import count_examples
 from lpt_fairseq.data.memory import Memory
+from lpt_fairseq.errors import LptError
 from lpt_fairseq.experiment import commands, logs
 from lpt_fairseq.experiment.jobs import Job, JobFolder, Outcome, size_of
+from lpt_fairseq.experiment.methods import TERMS
 from lpt_fairseq.experiment.work.preparation import training_step
 from lpt_fairseq.files import remove
 from lpt_fairseq.models.checkpoint import read_checkpoint, write_model_folder
+from lpt_fairseq.plugins import load_plugins
 from lpt_fairseq.tasks import training
 
 
 def train(job: Job, folder: JobFolder) -> Outcome:
     """Runs on every rank. The first then keeps the weights and drops the rest."""
     is_first, ranks = os.environ.get("RANK", "0") == "0", int(os.environ.get("WORLD_SIZE", "1"))
+    _check_plugins(job)
     job = _without_empty_memory(job)
     step, length = training_step(job), commands.train_options(job)["tokens_per_sample"]
     updates = job.settings.get("updates") or commands.stream_updates(job, count_examples(step, length))
@@ -38,6 +42,13 @@ def train(job: Job, folder: JobFolder) -> Outcome:
         "unchanged": _unchanged(commands.input_folder(job, "model").weights, folder.weights),
         "needed_bytes": size_of(folder.model),
     }
+
+
+def _check_plugins(job: Job) -> None:
+    load_plugins(job.extras.get("plugins", []))
+    for name, source in job.settings.get("term_sources", {}).items():
+        if name not in TERMS or TERMS[name].source != source:
+            raise LptError(f"The plug-in with the term {name} changed after this was planned. Run it again.")
 
 
 def _without_empty_memory(job: Job) -> Job:
