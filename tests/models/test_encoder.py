@@ -18,6 +18,15 @@ def test_logits_equal_stock_robertas_on_a_padded_batch(toy):
     torch.testing.assert_close(ours[tokens != PAD], theirs[tokens != PAD])
 
 
+def test_large_products_and_their_gradients_are_torchs():
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((601, 500), (700, 500), (700,))]
+    upstream = torch.randn(601, 700)
+    outputs = kernels.linear(*inputs), torch.nn.functional.linear(*inputs)
+    ours, theirs = ((output, *torch.autograd.grad(output, inputs, upstream)) for output in outputs)
+    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-4)
+
+
 def test_dropout_keeps_its_rate_scale_and_independence():
     torch.manual_seed(0)
     x = torch.ones(1001, 999, requires_grad=True)

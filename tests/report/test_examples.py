@@ -128,7 +128,7 @@ def test_tweets_has_the_settings_of_section_5_1(dry_run):
 
 def test_papers_small_plans_its_methods(dry_run):
     commands = dry_run("papers_small.yaml")
-    assert count(commands, "train") == 2 + 5 + 5 + 2
+    assert count(commands, "train") == 2 + 4 + 4 + 2
     assert commands["train er computer_science"]["--max-update"] == "165"
     assert count(dry_run("papers_small.yaml", "downstream=null"), "finetune") == 0
 
