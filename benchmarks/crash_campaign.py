@@ -85,6 +85,8 @@ class Killer(threading.Thread):
 
 def aim(job: Job, log: Path, seconds: float, rng: random.Random) -> Killer:
     """A tiny model's training is mostly start-up, so most kills wait for its updates or its saves."""
+    if job.kind == "memory":  # its work takes milliseconds
+        return Killer(log, "as process", 1, rng.uniform(0, 0.005))
     if job.kind != "train" or rng.random() < 0.1:
         return Killer(log, "as process", 1, rng.uniform(0, seconds))
     signs = [
