@@ -106,12 +106,12 @@ def write_papers_data(data: Path, rng: random.Random) -> None:
         },
         "pdf_parses": lambda paper: {"paper_id": paper, "body_text": [{"text": words(rng, 500)}]},
     }
-    (data / "s2orc").mkdir(parents=True)
     for kind, record in kinds.items():
+        (data / "s2orc" / kind).mkdir(parents=True)
         count = 50_000 if kind == "metadata" else 1000  # more than a reader's first buffer
         start = gzip.compress("".join(json.dumps(record(paper)) + "\n" for paper in range(count)).encode())
         for number in range(S2ORC_SHARDS):
-            with (data / "s2orc" / f"{kind}_{number}.jsonl.gz").open("wb") as file:
+            with (data / "s2orc" / kind / f"{kind}_{number}.jsonl.gz").open("wb") as file:
                 file.write(start)
                 file.truncate(S2ORC_SHARD_BYTES)
     for name in ("chemprot", "rct", "acl_arc", "scierc", "synthesis", "matscholar_ner"):
