@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 from seqeval.metrics import f1_score as entity_f1_score
@@ -41,11 +42,33 @@ def baseline(
     counter = Counter(label for example in train for label in example.labels)
     counts = [counter[label] for label in labels]
     if kind == "multilabel":
-        # LRAP gives tied labels their worst rank, which would put a balanced set's row below chance.
-        ranks = np.argsort(counts, kind="stable").argsort().tolist()
-        return "label frequency", score(kind, labels, test, [ranks] * len(test))
+        return "label frequency", {
+            "lrap": 100 * _lrap_of_counts(dict(zip(labels, counts, strict=True)), test)
+        }
     commonest = counts.index(max(counts))
     return "majority", score(kind, labels, test, [[commonest] * len(example.labels) for example in test])
+
+
+def _lrap_of_counts(counts: dict[str, int], test: Sequence[Example]) -> float:
+    """The mean LRAP over all orders of equally frequent labels.
+
+    A balanced set is mostly ties. LRAP would give each its worst rank, and any one order is a lottery.
+    """
+    rows = [frozenset(example.labels) for example in test if example.labels]
+    everything = len(set(counts).union(*rows))
+    tied = Counter(counts.values())
+    above = {count: sum(size for other, size in tied.items() if other > count) for count in tied}
+
+    def precision(label: str, row: frozenset[str]) -> float:
+        if label not in counts:
+            return len(row) / everything
+        count, true = counts[label], [counts[other] for other in row if other in counts]
+        ahead = np.arange(tied[count])  # of the labels tied with it
+        true_share = (true.count(count) - 1) / max(tied[count] - 1, 1)
+        hits = sum(other > count for other in true) + ahead * true_share + 1
+        return float(np.mean(hits / (above[count] + ahead + 1)))
+
+    return fmean([fmean(precision(label, row) for label in row) for row in rows])
 
 
 def _iobes(sentences: Sequence[Sequence[str]]) -> list[list[str]]:

@@ -1,3 +1,7 @@
+import random
+from itertools import permutations
+from statistics import fmean
+
 import pytest
 
 from lpt_fairseq.corpora.labelled.kinds import Example, check_metric
@@ -34,6 +38,20 @@ def test_the_frequency_baseline_ranks_labels_by_their_counts_in_train():
 def test_equally_frequent_labels_score_as_a_random_ranking_does():
     balanced = examples("a", "b", "c")
     assert baseline("multilabel", "abc", balanced, balanced)[1]["lrap"] == pytest.approx(100 * 11 / 18)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_frequency_baseline_is_the_mean_over_every_order_of_its_ties(seed):
+    draw = random.Random(seed)
+    counts = {label: draw.randint(1, 3) for label in "abcd"}
+    train = examples(*(label for label, count in counts.items() for _ in range(count)))
+    test = examples("a", *(" ".join(draw.sample("abcdxy", draw.randint(0, 4))) for _ in range(6)))
+    rankings = [
+        [counts[label] + nudge / 10 for label, nudge in zip(counts, nudges, strict=True)]
+        for nudges in permutations(range(4))
+    ]
+    expected = fmean(score("multilabel", "abcd", test, [ranks] * len(test))["lrap"] for ranks in rankings)
+    assert baseline("multilabel", "abcd", train, test)[1]["lrap"] == pytest.approx(expected)
 
 
 def test_a_metric_must_suit_its_kind():
