@@ -56,33 +56,32 @@ def counted(skipped: dict[str, int]) -> str:
 
 def summary_table(steps: Sequence[Step]) -> Table:
     """A row for each step. What was skipped, and why, stands below."""
-    remarks = []
+    rows = [_cells(step) for step in steps]
+    headings = list(dict.fromkeys(heading for row in rows for heading in row))
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, caption_justify="left")
     table.add_column("step", overflow="fold")
-    for heading in (
-        "documents",
-        "tokens",
-        "validation\ntokens",
-        "held out",
-        "<unk>",
-        "duplicates",
-        "skipped",
-    ):
+    for heading in headings:
         table.add_column(heading, justify="right", no_wrap=True)
-    for step in steps:
-        info, skipped = step.info, step.info.get("skipped", {})
-        counts = (
-            sum(shard.documents for shard in step.train),
-            sum(shard.tokens for shard in step.train),
-            step.valid.tokens if step.valid else 0,
-        )
-        cells = [f"{count:,}" for count in counts]
-        if "duplicates" in info:  # a data-bin has no such counts
-            cells += [f"{info['held_out']:,}", f"{info['unknown_share']:.2%}", f"{info['duplicates']:,}"]
-            cells.append(f"{sum(skipped.values()):,}")
-        table.add_row(Text(step.name), *cells)
-        if skipped:
+    remarks = []
+    for step, row in zip(steps, rows, strict=True):
+        table.add_row(Text(step.name), *(row.get(heading, "") for heading in headings))
+        if skipped := step.info.get("skipped"):
             remarks.append(f"{step.name} skipped: {counted(skipped)}")
-        remarks += info.get("notes", [])
+        remarks += step.info.get("notes", [])
     table.caption = Text("\n".join(dict.fromkeys(remarks))) if remarks else None
     return table
+
+
+def _cells(step: Step) -> dict[str, str]:
+    """By heading. The rarer counts are left out at 0, so that a terminal has room for the names."""
+    info = step.info
+    cells = {
+        "documents": f"{sum(shard.documents for shard in step.train):,}",
+        "tokens": f"{sum(shard.tokens for shard in step.train):,}",
+        "validation\ntokens": f"{step.valid.tokens if step.valid else 0:,}",
+    }
+    if "duplicates" in info:  # a data-bin has no such counts
+        cells |= {"<unk>": f"{info['unknown_share']:.2%}", "duplicates": f"{info['duplicates']:,}"}
+        rarer = {"held out": info["held_out"], "skipped": sum(info.get("skipped", {}).values())}
+        cells |= {heading: f"{count:,}" for heading, count in rarer.items() if count}
+    return cells

@@ -30,6 +30,7 @@ class Inputs:
     def __init__(self, graph: Graph, sources: Sources, base: Path) -> None:
         self.graph, self.sources, self.base = graph, sources, base
         self._found: dict[str, Found] = {}
+        self._forgotten = stored_jobs(sources.path.parent, having="forgotten.json")
 
     def start(self, experiment: Experiment, seed: int) -> Start:
         if isinstance(experiment.start, ContinueFrom):
@@ -75,7 +76,7 @@ class Inputs:
             # A new step may hold some of its tweets, so a set is made again, unless it has been forgotten.
             forgotten = [
                 job.inputs
-                for job in stored_jobs(self.sources.path.parent, having="forgotten.json")
+                for job in self._forgotten
                 if job.kind == "hashtags"
                 and job.settings.get("reading", {}) == entry.reading
                 and job.inputs.items() <= inputs.items()
