@@ -130,9 +130,8 @@ class LifelongCriterion(FairseqCriterion):
     def _taught(self, passes: Passes) -> Passes | None:
         """What the teacher sees of a micro-batch."""
         share = self.cfg.distill_share
-        return (
-            passes if share == 1 or deal(passes.sample["update"], exactly(share))[0] else passes.over_memory()
-        )
+        sees_all = share == 1 or deal(passes.sample["nth_update"], exactly(share))[0]
+        return passes if sees_all else passes.over_memory()
 
     @staticmethod
     def reduce_metrics(logs: list[dict[str, Any]]) -> None:

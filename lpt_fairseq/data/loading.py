@@ -37,7 +37,7 @@ class MicroBatches(FairseqDataset):
         slots = range(part * self.batch_size, (part + 1) * self.batch_size)
         drawn = self.mix.draw(update, slots, self.whole_batch)
         batch = masked_batch(drawn.examples, drawn.mask_keys, self.vocabulary, self.rate)
-        batch |= {"update": update, "from_memory": drawn.from_memory}
+        batch |= {"nth_update": drawn.nth, "from_memory": drawn.from_memory}
         if 0 < drawn.from_memory < len(slots):
             # For a teacher that sees these alone. Their masks are the same.
             old = slice(-drawn.from_memory, None)

@@ -60,6 +60,7 @@ class Drawn:
     examples: list[np.ndarray]
     mask_keys: np.ndarray  # new at every visit, so masks are too
     from_memory: int  # how many of the examples, at the end
+    nth: int  # among the updates on the stream, or among those on the memory alone
 
 
 class ReplayMix:
@@ -97,6 +98,7 @@ class ReplayMix:
     def draw(self, update: int, slots: range, whole_batch: int) -> Drawn:
         """Some of the `whole_batch` examples of an update."""
         if self.share:
+            nth = update
             dealt = [deal(update * whole_batch + slot, self._share) for slot in slots]
         else:
             replays, nth = deal(update, Fraction(1, self.every + 1) if self.every else Fraction(0))
@@ -108,7 +110,7 @@ class ReplayMix:
             chance.bits(chance.key("mask", source, self.seed), np.array(positions))
             for source, positions in (("stream", new), ("replay", old))
         ]
-        return Drawn(examples, np.concatenate(keys), len(old))
+        return Drawn(examples, np.concatenate(keys), len(old), nth)
 
     def _from_stream(self, position: int) -> np.ndarray:
         for examples, share in self.others:
