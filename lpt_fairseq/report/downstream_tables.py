@@ -25,8 +25,8 @@ def retention_table(scores: Scores) -> Table | None:
         for position, after in enumerate(headings.shown(task.after))
     ]
     notes = [*headings.key(), _metrics(tasks)]
-    # Forgetting needs both ends, which a task of an earlier run's step, or with its own `after`, may lack.
-    tracked = [task for task in tracked if {task.step, scores.steps[-1]} <= set(task.after)]
+    # Forgetting needs two ends, which a task of an earlier run's step, or with its own `after`, may lack.
+    tracked = [task for task in tracked if len({task.step, scores.steps[-1]} & set(task.after)) == 2]
     if tracked and scores.continual:
         entries: list[Entry | Cell] = [
             Entry(scores.downstream_forgetting(method, tracked), rival=True)

@@ -172,8 +172,9 @@ def test_missing_jobs_are_counted_by_state():
 
 @pytest.mark.parametrize("after", [["a"], ["b"], ["a", "b"], ["b", "c"], ["c"]])
 @pytest.mark.parametrize("train_step", [None, "c"])
-def test_a_finished_run_shows_every_fine_tuning_and_misses_nothing(after, train_step):
-    tasks = [task("t", "a", ["a", "b", "c"], after=after, train_step=train_step)]
+@pytest.mark.parametrize("step", ["a", "c"])
+def test_a_finished_run_shows_every_fine_tuning_and_misses_nothing(step, after, train_step):
+    tasks = [task("t", step, ["a", "b", "c"], after=after, train_step=train_step)]
     records = random_run(
         [Variant("", ["a", "b", "c"], methods("base", "er"), downstream=tasks)], finetune_seeds=[1]
     )
