@@ -43,7 +43,8 @@ def read_conll(path: Path, notes: list[str]) -> Iterator[Example]:
     with open_text(path) as file:
         lines = [(file.line, line, _COLUMN.findall(line)) for line in file]
     widths = Counter(len(columns) for _, _, columns in lines if columns)
-    has_extra_columns = max(widths, key=widths.__getitem__, default=0) > 2
+    width = max(widths, key=widths.__getitem__, default=0)
+    has_extra_columns = width > 2
     words: list[str] = []
     tags: list[str] = []
     untagged = []
@@ -53,6 +54,11 @@ def read_conll(path: Path, notes: list[str]) -> Iterator[Example]:
                 yield Example(tuple(words), tuple(tags))
             words, tags = [], []
         elif words or _TAG.fullmatch(columns[-1]) or not _COMMENT.match(line):
+            if has_extra_columns and len(columns) < width - (line[0] in " \t"):
+                raise LptError(
+                    f"{path}, line {number}: it has {len(columns)} columns, and most lines have {width}. "
+                    "Fill in the rest, with the tag last."
+                )
             if len(columns) == 1 and line[0] not in " \t" and line.rstrip("\n")[-1] in " \t":
                 untagged.append(number)  # the separator is there and the tag is blank, as in MatScholar's dev
                 columns.append("O")

@@ -72,6 +72,12 @@ def test_odd_conll_words_are_kept_and_blank_tags_are_said(tmp_path):
     assert "1 blank tags in train.txt (first at line 4) were read as O." in data.notes
 
 
+def test_a_conll_line_that_lost_its_tag_does_not_pass_off_another_column_as_one(tmp_path):
+    folder = write_set(tmp_path, "EU NNP B-NP B-ORG\nsays VBZ B-VP\nno DT B-NP O\n", ".txt")
+    with pytest.raises(LptError, match="line 2: it has 3 columns, and most lines have 4"):
+        read(folder, "tagging")
+
+
 @pytest.mark.parametrize(
     ("cell", "separator"), [("b|a", None), ('"a, b"', None), ("a b", " "), ('"[""a"", ""b""]"', None)]
 )
