@@ -108,8 +108,9 @@ def slug(name: str) -> str:
 def spreadsheet_cell(value: object) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula.
 
-    Text that starts with an apostrophe gets another, so that reading can always drop one.
+    Text that starts with an apostrophe gets another, so that reading can always drop one. A label such as -1
+    is no formula, and stays as it is.
     """
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@", "'")):
+    if isinstance(value, str) and re.match(r"(?!-[0-9]+\Z)\s*[-=+@']", value):
         return "'" + value
     return value

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.files import spreadsheet_cell
 from lpt_fairseq.report.records import Missing, Variant, read_records, write_records
 from tests.report.runs import PAPERS, loss, methods, paper_run, random_run, records_of, task
 
@@ -39,7 +41,8 @@ def test_any_name_reads_back_exactly_and_is_no_formula(tmp_path_factory, name, v
     with open(run / "results.csv", encoding="utf-8", newline="") as file:
         (row,) = csv.DictReader(file)
     assert float(row.pop("value")) == value
-    assert not any(cell.strip().startswith(tuple("=+-@")) for cell in row.values())
+    texts = [cell for cell in row.values() if not re.fullmatch("-1+", cell)]  # a number is no formula
+    assert not any(cell.strip().startswith(tuple("=+-@")) for cell in texts)
 
 
 def test_a_newer_format_is_refused(tmp_path):
@@ -62,3 +65,7 @@ def test_changed_results_are_refused_with_the_cure(tmp_path, damage):
 def test_a_folder_that_is_no_run_is_refused(tmp_path):
     with pytest.raises(LptError, match="lpt run --out"):
         read_records(tmp_path)
+
+
+def test_a_negative_label_is_no_formula():
+    assert [spreadsheet_cell(text) for text in ("-1", "-1+1", "-1\n", "-")] == ["-1", "'-1+1", "'-1\n", "'-"]
