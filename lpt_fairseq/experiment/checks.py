@@ -1,9 +1,10 @@
 """All that can be checked of the missing jobs before any long work."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from rich.console import Console
 
 from lpt_fairseq.data.shards import shard_files
 from lpt_fairseq.data.stream import open_step
@@ -81,20 +82,19 @@ def _check_fairseq_options(jobs: list[Job], ranks: int) -> None:
             )
 
 
-def check_labelled_sets(jobs: list[Job]) -> None:
-    """For a dry run. A real one reads them into the run instead."""
+def read_labelled_sets(console: Console, run: Path, jobs: list[Job]) -> None:
+    """Reading them into the run is their check. What was odd about them is said now, not hours later."""
     for job in jobs:
         if job.kind == "labelled":
-            with tempfile.TemporaryDirectory() as scratch, _blaming(job.extras["where"]):
-                preparation.labelled(job, JobFolder(Path(scratch), job.name))
-
-
-def fetch_inputs(run: Path, jobs: list[Job]) -> None:
-    """Read the labelled sets, which is their check, and download models: compute nodes are often offline."""
-    for job in jobs:
-        if job.kind == "labelled":
+            folder = JobFolder(run, job.name)
             with _blaming(job.extras["where"]):
-                JobFolder(run, job.name).do_here(job, preparation.labelled)
+                folder.do_here(job, preparation.labelled)
+            for note in folder.result()["summary"]["notes"]:
+                console.print(f"{job.extras['where']}: {note}")
+
+
+def fetch_models(jobs: list[Job]) -> None:
+    """Compute nodes are often offline."""
     for job in jobs:
         if "hub" in job.settings:
             job.extras["path"] = str(locate(job.settings["hub"]).absolute())

@@ -34,24 +34,33 @@ def forget(run: Path, step: str, keep: Collection[str] = ()) -> None:
             raise LptError(
                 f"{run} has no text of a step {step!r}.{nearest(step, set(known) - {step})} {cure}"
             )
-        _check_unneeded(run, plan, step, {job.name for job in corpora})
+        names = {job.name for job in corpora}
+        sets = {job.name for job in jobs if job.kind == "hashtags" and names.intersection(job.texts)}
+        _check_unneeded(run, plan, step, names, scored_on=sets if VALIDATION in keep else sets | names)
         parts = [TRAINING] if VALIDATION in keep else [TRAINING, VALIDATION]
         for job in corpora:
             _forget_corpus(JobFolder(run, job.name), step, parts)
         deleted = ["its training shards and held-out text"]
         if VALIDATION not in keep:
             deleted.append("its validation set, so later steps are not scored on it")
-        if sets := _forget_hashtag_sets(run, jobs, {job.name for job in corpora}):
-            deleted.append(f"{sets} hashtag sets made from it, and their predictions")
+        if sets:
+            _forget_hashtag_sets(run, jobs, sets)
+            deleted.append(f"{len(sets)} hashtag sets made from it, and their predictions")
         if MEMORY not in keep:
             deleted.append(f"its examples in {_forget_in_memories(run, jobs, step)} memories")
     print(f"Deleted of {step}:", *deleted, sep="\n  ")
     print("What remains:", *_remains(jobs, corpora, keep), sep="\n  ")
 
 
-def _check_unneeded(run: Path, plan: Plan, step: str, corpora: set[str]) -> None:
+def _check_unneeded(run: Path, plan: Plan, step: str, corpora: set[str], scored_on: set[str]) -> None:
+    """Only the scores of models that don't exist yet are given up."""
     for job in plan.missing(run):
-        if job.name in corpora or corpora.intersection(job.texts):
+        is_due = job.kind in ("score", "finetune") and JobFolder(run, job.inputs["model"]).done
+        if (
+            job.name in corpora
+            or corpora.intersection(job.texts)
+            or (is_due and job.inputs["data"] in scored_on)
+        ):
             raise LptError(
                 f"The job `{job.label}` still needs the text of {step}, so nothing was deleted. Finish the "
                 "run, or take that step out of the experiment and run it again."
@@ -67,8 +76,7 @@ def _forget_corpus(folder: JobFolder, step: str, parts: list[str]) -> None:
             remove(path)
 
 
-def _forget_hashtag_sets(run: Path, jobs: list[Job], corpora: set[str]) -> int:
-    sets = {job.name for job in jobs if job.kind == "hashtags" and corpora.intersection(job.texts)}
+def _forget_hashtag_sets(run: Path, jobs: list[Job], sets: set[str]) -> None:
     for job in jobs:
         folder = JobFolder(run, job.name)
         if job.name in sets or job.inputs.get("data") in sets:
@@ -78,7 +86,6 @@ def _forget_hashtag_sets(run: Path, jobs: list[Job], corpora: set[str]) -> int:
                 folder.mark_forgotten([TRAINING, VALIDATION])
             for path in (folder.data, *folder.path.glob("predictions.*")):
                 remove(path)
-    return len(sets)
 
 
 def _forget_in_memories(run: Path, jobs: list[Job], step: str) -> int:

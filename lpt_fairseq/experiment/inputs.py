@@ -83,11 +83,14 @@ class Inputs:
             ]
             inputs = max(forgotten, key=len, default=inputs)
             return self.graph.add("hashtags", [entry.name], {"reading": entry.reading}, inputs)
-        path = str(self._path(entry.path))
+        path = self._path(entry.path)
         source = LabelledSource(path=path, kind=entry.kind, **entry.reading)
+        names = {Path(file).name for file in self.sources.knows(where, [entry.path]) or ()}
+        if names and any(file.name in names and file.is_file() for file in (path, *path.rglob("*"))):
+            source.files()  # a set that has become unreadable must not pass for a deleted one
         content, found = self._find(where, [entry.path], lambda _: source.files())
         settings = {"content": content, "kind": entry.kind, "reading": entry.reading}
-        return self.graph.add("labelled", [entry.name], settings, path=path, **found)
+        return self.graph.add("labelled", [entry.name], settings, path=str(path), **found)
 
     def _path(self, written: str) -> Path:
         return Path(os.path.abspath(self.base / os.path.expanduser(written)))

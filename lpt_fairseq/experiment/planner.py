@@ -1,6 +1,7 @@
 """From the points of an experiment to one graph of jobs, in which equal jobs are one."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -118,6 +119,15 @@ class _Point:
         for entry in experiment.downstream:
             one_of(entry.step, self.steps, f"downstream.{entry.name}.step")
             self.labelled[entry.name] = inputs.labelled(entry, self.steps)
+        self.downstream = [self._while_it_lasted(entry) for entry in experiment.downstream]
+
+    def _while_it_lasted(self, entry: DownstreamEntry) -> DownstreamEntry:
+        """A forgotten hashtag set knows no step that came later, and keeps the scores that it has."""
+        if entry.path is not None or not entry.after:
+            return entry
+        inputs = self.graph.jobs[self.labelled[entry.name]].inputs.values()
+        known = [step for step, job in self.steps.items() if job in inputs]
+        return replace(entry, after=[step for step in entry.after if step in known] or known[-1:])
 
     def chain(self, entry: MethodEntry, plugins: list[str]) -> Chain:
         method, seed = entry.method, entry.train["seed"]
@@ -137,7 +147,7 @@ class _Point:
     def scores(self, chain: Chain) -> Iterator[Score]:
         for stage in chain.stages:
             yield from self.mlm_scores(stage.model, chain.method, stage.step, chain.seed)
-        for entry in self.experiment.downstream:
+        for entry in self.downstream:
             if chain.role == "base":
                 yield from self._finetune(entry, self.start.model, chain.method, BASE, None)
             # A task-specific model stands for the step that the test set comes from.
@@ -181,7 +191,7 @@ class _Point:
                     train_step=entry.train_step if entry.train_step != entry.step else None,
                     note=entry.note,
                 )
-                for entry in self.experiment.downstream
+                for entry in self.downstream
             ],
         )
 

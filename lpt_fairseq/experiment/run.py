@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from filelock import FileLock, Timeout
 from rich.console import Console
@@ -43,7 +44,8 @@ def run_experiment(
     jobs = checks.jobs_to_run(run, plan)
     checks.check_jobs(jobs, ranks)
     if dry_run:
-        checks.check_labelled_sets(jobs)
+        with TemporaryDirectory() as scratch:
+            checks.read_labelled_sets(console, Path(scratch), jobs)
         if jobs:
             overview.print_commands(run, plan, jobs, ranks)
             overview.print_plan(console, run, plan, jobs)
@@ -59,7 +61,8 @@ def run_experiment(
             take_over_from_slurm(run)
         # Again, since another `lpt run` may have worked here until a moment ago.
         jobs = checks.jobs_to_run(run, plan)
-        checks.fetch_inputs(run, jobs)
+        checks.read_labelled_sets(console, run, jobs)
+        checks.fetch_models(jobs)
         plan.save(run)
         sources.save()
         for job in jobs:

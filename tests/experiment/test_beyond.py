@@ -62,6 +62,13 @@ def test_the_first_step_of_ewc_is_shared_among_weights(file):
     assert soft[0] == stiff[0] and soft[1] != stiff[1]
 
 
+def test_ewc_after_a_run_without_it_is_warned_of(file, reference, capsys):
+    origin = f"continue_from={{run: '{reference}', method: naive, variant: 'replay.every=2'}}"
+    later = ["model=null", origin, "stream=[{name: d, files: [d.txt], updates: 6}]", "methods=[ewc]"]
+    run_experiment(file, file.parent / "run", later, dry_run=True)
+    assert "continue_from was trained without ewc" in capsys.readouterr().out
+
+
 def test_every_further_method_runs_and_trains_its_own_way(file, reference):
     """With a user's plug-in, in a process of its own, and a teacher from another run."""
     shutil.copy(EXAMPLE, file.parent)
@@ -158,18 +165,26 @@ def test_forgetting_covers_hashtag_sets_and_their_predictions(file):
 
     assert holders() >= {"holdout.jsonl", "predictions.csv"}
     scores = (run / "results.csv").read_text()
+    marker = folder_of(run, "finetune naive a on tags seed1").path / "done.json"
+    marker.rename(marker.with_name("aside"))
+    assert main(["forget", str(run), "--step", "a", "--keep", "validation"]) == 1
+    marker.with_name("aside").rename(marker)
     assert main(["forget", str(run), "--step", "a"]) == 0
     assert holders() == set()
     run_experiment(file, run, settings)
     assert (run / "results.csv").read_text() == scores
     one_more = "stream=[{name: a, files: [a.txt], updates: 2, holdout: 0.5}, {name: b, files: [b.txt]}]"
-    run_experiment(file, run, [*settings, one_more], dry_run=True)
+    run_experiment(file, run, [*settings, one_more])
+    assert set(scores.splitlines()) < set((run / "results.csv").read_text().splitlines())
 
 
 def test_forgetting_an_unknown_or_needed_step_deletes_nothing(moved, capsys):
     folder_of(moved, "train naive c").reopen()
     assert main(["forget", str(moved), "--step", "c"]) == 1
     assert "`train naive c` still needs the text" in capsys.readouterr().err
+    folder_of(moved, "score naive b on a").reopen()
+    assert main(["forget", str(moved), "--step", "a"]) == 1
+    assert "`score naive b on a` still needs the text" in capsys.readouterr().err
     assert main(["forget", str(moved), "--step", "generl"]) == 1
     assert "Did you mean 'general'?" in capsys.readouterr().err
     assert not any(JobFolder(moved, name).forgotten for name in Plan.load(moved).jobs)

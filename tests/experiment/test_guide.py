@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from lpt_fairseq.cli import main
 from tests.experiment.workshop import losses
 
 GUIDE = Path(__file__).parents[2] / "docs" / "guide.md"
@@ -44,3 +45,9 @@ def test_the_engineers_guide(file):
     original = transformers.AutoModelForMaskedLM.from_pretrained(folder / "my_model")
     assert type(updated) is type(original)
     assert not updated.cls.predictions.bias.equal(original.cls.predictions.bias)
+
+    (folder / "q3").mkdir()
+    (folder / "q3/backwards.txt").write_text((folder / "q2/b.txt").read_text()[::-1])
+    (folder / "later.yaml").write_text(re.findall(r"```yaml\n(.*?)```", GUIDE.read_text(), re.DOTALL)[0])
+    assert main(["run", str(folder / "later.yaml"), "--out", str(folder / "later")]) == 0
+    assert ("recommended", "", "q3", "q1") in losses(folder / "later")

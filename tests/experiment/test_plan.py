@@ -166,6 +166,22 @@ def test_a_digest_stands_when_all_files_are_gone_but_not_when_some_are(file):
         plan_of(file, "stream.b.files=['bb?.txt']")
 
 
+def test_a_labelled_set_that_has_become_unreadable_does_not_pass_for_a_deleted_one(file):
+    before, folder = plan_of(file, TOPICS, remember=True), file.parent / "topics"
+    shutil.copy(folder / "train.jsonl", folder / "train_old.jsonl")
+    with pytest.raises(LptError, match="look like the train split"):
+        plan_of(file, TOPICS)
+    for path in folder.iterdir():
+        path.unlink()
+    assert keys(plan_of(file, TOPICS)) == keys(before)
+
+
+def test_a_carved_split_is_said_before_any_training(file, capsys):
+    (file.parent / "topics/dev.jsonl").unlink()
+    run_experiment(file, file.parent / "run", [TOPICS], dry_run=True)
+    assert re.search(r"downstream\.topics: .*dev", capsys.readouterr().out)
+
+
 def test_an_unchanged_file_is_not_read_again_and_a_large_one_is_sampled(file, monkeypatch):
     before = plan_of(file, remember=True)
     monkeypatch.setattr(sources, "file_digest", lambda path: pytest.fail(f"{path} was read whole"))

@@ -111,3 +111,10 @@ def test_the_example_chain_is_a_whole_experiment(toy, tmp_path):
     assert done.returncode == 0, done.stderr
     assert "logit_kd" in done.stdout and "max_update: 11" in done.stdout
     assert list(Memory.read(tmp_path / "b/memory").shards) == ["a", "b"]
+
+
+def test_bare_fairseq_train_takes_a_plug_in(toy, tmp_path):
+    options = ("--plugins", USER_DIR.parent / "examples/my_term.py", "--loss-terms", "cosine_kd=1")
+    trained = run(program("fairseq-train"), *toy.argv(tmp_path, *options, "--teacher", toy.teacher))
+    assert trained.returncode == 0, trained.stderr
+    assert float(re.findall(r'"cosine_kd": "(.*?)"', trained.stdout)[-1]) > 0
