@@ -34,7 +34,9 @@ downstream:
   - {name: tags_2016, hashtags: &2016 {<<: *2014, train: 2016, test: 2016, per_label: 22}}
   - {name: tags_2018, hashtags: &2018 {<<: *2014, train: 2018, test: 2018, per_label: 40}}
   - {name: tags_2020, hashtags: {<<: *2014, train: 2020, test: 2020, per_label: 30}}
-  - {name: from_2014, hashtags: {<<: *2014, test: 2020}}
+  - name: from_2014
+    hashtags: {<<: *2014, test: 2020}
+    finetune: {lr: 3e-4, max_epoch: 30, patience: 10}  # an epoch is only 9 updates. Chosen on dev, with `base`
   - {name: from_2016, hashtags: {<<: *2016, test: 2020}}
   - {name: from_2018, hashtags: {<<: *2018, test: 2020}}
 

@@ -34,7 +34,9 @@ def write_corpora(data):
     parses = [{"paper_id": field, "body_text": [{"text": f"On {field}."}]} for field in FIELDS]
     write_rows(data / "s2orc/pdf_parses/pdf_parses_0.jsonl.gz", parses)
     for field in ("biomedical", "computer_science", "materials_science"):
-        write_rows(data / f"papers/{field}.jsonl.gz", [{"text": f"On {field}."}])
+        for path in (f"papers/{field}.jsonl.gz", f"papers_sample/{field}.jsonl"):
+            write_rows(data / path, [{"text": f"On {field}."}])
+    write_rows(data / "wikipedia.jsonl", [{"text": "On everything."}])
     for year in (2014, 2016, 2018, 2020):
         tweet = {
             "id_str": "1",
@@ -128,10 +130,18 @@ def test_tweets_has_the_settings_of_section_5_1(dry_run):
 
 def test_papers_small_plans_its_methods(dry_run):
     commands = dry_run("papers_small.yaml")
-    assert count(commands, "train") == 2 + 4 + 4 + 2
+    assert count(commands, "train") == 2 + 5 + 5 + 2
     assert commands["train er computer_science"]["--max-update"] == "165"
     assert count(dry_run("papers_small.yaml", "downstream=null"), "finetune") == 0
 
 
 def test_tweets_small_plans_both_hashtag_tables(dry_run):
     assert count(dry_run("tweets_small.yaml"), "finetune") == 2 * 5 * (4 + 3)
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("study_*.yaml")))
+def test_each_part_of_the_study_plans_the_recipe(dry_run, name):
+    shares = [
+        (options.get("--replay-share"), options.get("--average-share")) for options in dry_run(name).values()
+    ]
+    assert ("0.0625", "0.25") in shares

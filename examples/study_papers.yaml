@@ -1,0 +1,27 @@
+# The study of docs/methods.md, part 2: the best settings, through all three paper corpora.
+# In the run folder of part 1, the steps that are done already are not trained again.
+#
+#   LPT_DATA=/path/to/data lpt run examples/study_papers.yaml --out runs/study
+
+model: google/bert_uncased_L-2_H-128_A-2  # BERT-tiny
+
+stream:
+  - {name: biomedical, files: ["${oc.env:LPT_DATA}/papers/biomedical.jsonl.gz"], updates: 300}
+  - {name: computer_science, files: ["${oc.env:LPT_DATA}/papers/computer_science.jsonl.gz"], updates: 150}
+  - {name: materials_science, files: ["${oc.env:LPT_DATA}/papers/materials_science.jsonl.gz"], updates: 150}
+
+evaluate: [{name: wikipedia, files: ["${oc.env:LPT_DATA}/wikipedia.jsonl"]}]  # what BERT was pretrained on
+
+train: {tokens_per_sample: 128, batch_size: 32, lr: 5e-4}
+replay: {size: 200, every: 10}
+
+methods:
+  - naive
+  - {name: er_tuned, method: er, replay: {every: 5}}
+  - {name: logit_kd_tuned, method: logit_kd, loss_terms: {logit_kd: 0.5}}
+  - recommended
+  - {name: recommended_no_memory, method: recommended, replay: {size: 0}}
+  - {name: recommended_protected, method: recommended, protect_first_step: true}
+  - joint
+
+local: {workers: 2}
