@@ -45,6 +45,7 @@ def read_conll(path: Path, notes: list[str]) -> Iterator[Example]:
     widths = Counter(len(columns) for _, _, columns in lines if columns)
     width = max(widths, key=widths.__getitem__, default=0)
     has_extra_columns = width > 2
+    fewest = width if has_extra_columns and widths[width] > widths.total() / 2 else 0
     words: list[str] = []
     tags: list[str] = []
     untagged = []
@@ -54,7 +55,7 @@ def read_conll(path: Path, notes: list[str]) -> Iterator[Example]:
                 yield Example(tuple(words), tuple(tags))
             words, tags = [], []
         elif words or _TAG.fullmatch(columns[-1]) or not _COMMENT.match(line):
-            if has_extra_columns and len(columns) < width - (line[0] in " \t"):
+            if len(columns) < fewest and line[0] not in " \t":
                 raise LptError(
                     f"{path}, line {number}: it has {len(columns)} columns, and most lines have {width}. "
                     "Fill in the rest, with the tag last."
