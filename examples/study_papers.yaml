@@ -17,11 +17,9 @@ replay: {size: 200, every: 10}
 
 methods:
   - naive
-  - {name: er_tuned, method: er, replay: {every: 5}}
   - {name: logit_kd_tuned, method: logit_kd, loss_terms: {logit_kd: 0.5}}
   - recommended
   - {name: recommended_no_memory, method: recommended, replay: {size: 0}}
   - {name: recommended_protected, method: recommended, protect_first_step: true}
-  - joint
 
 local: {workers: 2}
