@@ -10,7 +10,7 @@ from lpt_fairseq.data.shards import shard_files
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.experiment import commands
-from lpt_fairseq.experiment.jobs import Job, JobFolder, stored_jobs
+from lpt_fairseq.experiment.jobs import Job, JobFolder, forgotten_jobs
 from lpt_fairseq.experiment.options import uncommon
 from lpt_fairseq.experiment.plan import Plan
 from lpt_fairseq.experiment.work import preparation
@@ -22,7 +22,7 @@ def jobs_to_run(run: Path, plan: Plan) -> list[Job]:
     """The jobs that are not done, and those whose deleted shards a job that is not done will read."""
     missing = {job.name for job in plan.missing(run)}
     readers = {name: job for job in plan.missing(run) for name in job.texts}
-    forgotten = {job.settings.get("name") for job in stored_jobs(run, having="forgotten.json")}
+    forgotten = {job.settings.get("name") for job in forgotten_jobs(run)}
     for name, reader in readers.items():
         data = plan.jobs[name]
         if data.settings["name"] in forgotten:

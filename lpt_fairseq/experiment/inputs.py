@@ -10,7 +10,7 @@ from typing import Any
 from lpt_fairseq.corpora.labelled.source import LabelledSource
 from lpt_fairseq.corpora.source import expand
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.experiment.jobs import Graph, JobFolder, key_of, stored_jobs
+from lpt_fairseq.experiment.jobs import Graph, JobFolder, forgotten_jobs, key_of
 from lpt_fairseq.experiment.plan import Plan, Start
 from lpt_fairseq.experiment.results import earlier_scores, is_run
 from lpt_fairseq.experiment.schema import build
@@ -30,7 +30,7 @@ class Inputs:
     def __init__(self, graph: Graph, sources: Sources, base: Path) -> None:
         self.graph, self.sources, self.base = graph, sources, base
         self._found: dict[str, Found] = {}
-        self._forgotten = stored_jobs(sources.path.parent, having="forgotten.json")
+        self._forgotten = forgotten_jobs(sources.path.parent)
 
     def start(self, experiment: Experiment, seed: int) -> Start:
         if isinstance(experiment.start, ContinueFrom):
@@ -69,21 +69,9 @@ class Inputs:
         )
 
     def labelled(self, entry: DownstreamEntry, steps: dict[str, str]) -> str:
-        where = f"downstream.{entry.name}"
         if entry.path is None:
-            inputs = {"train": steps[entry.train_step or entry.step], "test": steps[entry.step]}
-            inputs |= _numbered(steps.values())
-            # A new step may hold some of its tweets, so a set is made again, unless it has been forgotten.
-            forgotten = [
-                job.inputs
-                for job in self._forgotten
-                if job.kind == "hashtags"
-                and job.settings.get("reading", {}) == entry.reading
-                and job.inputs.items() <= inputs.items()
-            ]
-            inputs = max(forgotten, key=len, default=inputs)
-            return self.graph.add("hashtags", [entry.name], {"reading": entry.reading}, inputs)
-        path = self._path(entry.path)
+            return self._hashtags(entry, steps)
+        path, where = self._path(entry.path), f"downstream.{entry.name}"
         source = LabelledSource(path=path, kind=entry.kind, **entry.reading)
         names = {Path(file).name for file in self.sources.knows(where, [entry.path]) or ()}
         if names and any(file.name in names and file.is_file() for file in (path, *path.rglob("*"))):
@@ -91,6 +79,20 @@ class Inputs:
         content, found = self._find(where, [entry.path], lambda _: source.files())
         settings = {"content": content, "kind": entry.kind, "reading": entry.reading}
         return self.graph.add("labelled", [entry.name], settings, path=str(path), **found)
+
+    def _hashtags(self, entry: DownstreamEntry, steps: dict[str, str]) -> str:
+        """A new step may hold some of a set's tweets, so it is made again, unless it has been forgotten."""
+        inputs = {"train": steps[entry.train_step or entry.step], "test": steps[entry.step]}
+        inputs |= _numbered(steps.values())
+        forgotten = [
+            job.inputs
+            for job in self._forgotten
+            if job.kind == "hashtags"
+            and job.settings.get("reading", {}) == entry.reading
+            and job.inputs.items() <= inputs.items()
+        ]
+        inputs = max(forgotten, key=len, default=inputs)
+        return self.graph.add("hashtags", [entry.name], {"reading": entry.reading}, inputs)
 
     def _path(self, written: str) -> Path:
         return Path(os.path.abspath(self.base / os.path.expanduser(written)))

@@ -132,6 +132,11 @@ class JobFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         return FileLock(self.path / ".lock")
 
+    def job(self) -> Job:
+        """The job as it was when it last started."""
+        record = read_json(self.path / "job.json", FORMAT)
+        return Job(**{each.name: record[each.name] for each in fields(Job)})
+
     def result(self) -> Outcome:
         return read_json(self.path / "done.json", FORMAT)
 
@@ -172,10 +177,14 @@ class JobFolder:
         remove(self.path / "done.json")
 
 
-def stored_jobs(run: Path, having: str = "job.json") -> list[Job]:
-    """Every job of a run, under today's settings or earlier ones, that has this file."""
-    records = (read_json(path.with_name("job.json"), FORMAT) for path in sorted(run.glob(f"jobs/*/{having}")))
-    return [Job(**{each.name: record[each.name] for each in fields(Job)}) for record in records]
+def stored_jobs(run: Path) -> list[Job]:
+    """Every job that a run has started, under today's settings or earlier ones."""
+    return [JobFolder.at(path.parent).job() for path in sorted(run.glob("jobs/*/job.json"))]
+
+
+def forgotten_jobs(run: Path) -> list[Job]:
+    """Those of them whose text `lpt forget` has deleted."""
+    return [JobFolder.at(path.parent).job() for path in sorted(run.glob("jobs/*/forgotten.json"))]
 
 
 def is_held(lock: Path) -> bool:

@@ -14,10 +14,9 @@ from lpt_fairseq.corpora.summary import summary_table
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.experiment import commands
 from lpt_fairseq.experiment.estimate import Estimate
-from lpt_fairseq.experiment.jobs import FORMAT, Job, JobFolder
+from lpt_fairseq.experiment.jobs import Job, JobFolder
 from lpt_fairseq.experiment.methods import TERMS
 from lpt_fairseq.experiment.plan import Plan
-from lpt_fairseq.files import read_json
 
 MANY_PASSES = 10
 LARGE_MEMORY = 0.05  # of a corpus
@@ -130,11 +129,11 @@ def warnings(estimate: Estimate) -> Iterator[str]:
 
 def _without_a_past(plan: Plan, job: Job) -> list[str]:
     """The terms of a continued run's first job that need a state which the earlier run didn't gather."""
-    start = Path(plan.jobs[job.inputs["model"]].extras["path"]) / "job.json"
+    start = JobFolder.at(Path(plan.jobs[job.inputs["model"]].extras["path"]))
     terms = [name for name in job.settings.get("loss_terms", {}) if TERMS[name].waits_a_step]
-    if not (terms and start.exists()):
+    if not (terms and start.done):
         return []
-    return [name for name in terms if name not in read_json(start, FORMAT)["settings"].get("loss_terms", {})]
+    return [name for name in terms if name not in start.job().settings.get("loss_terms", {})]
 
 
 def _overlaps(run: Path, plan: Plan) -> Iterator[str]:
