@@ -55,13 +55,14 @@ def plan_experiment(file: Path, run: Path, overrides: Sequence[str] = ()) -> Pla
         if len(graph.jobs) > MAX_JOBS:
             raise LptError(f"The experiment has over {MAX_JOBS} jobs, which is the limit. Split it up.")
     lost = _lost_scores(run, graph)
+    unscored = {(score.variant, score.dataset) for score in scores if score.job in lost and score.kind == MLM}
     # The sort is stable. Fine-tuning comes last, so that a local run has its MLM table early.
     jobs = sorted(graph.jobs.values(), key=lambda job: (not job.prepares, job.kind == "finetune"))
     plan = Plan(
         title=file.stem,
         model=", ".join(dict.fromkeys(_in_words(experiment.start) for _, experiment in points)),
         jobs={job.name: job for job in jobs if job.name not in lost},
-        variants=list({point.variant: point.summary() for point in planned}.values()),
+        variants=list({point.variant: point.summary(unscored) for point in planned}.values()),
         labelled={point.variant: point.labelled for point in planned},
         chains=list(chains.values()),
         scores=[score for score in scores if score.job not in lost],
@@ -174,13 +175,15 @@ class _Point:
             )
             yield Score(job, method, self.variant, after, entry.kind, entry.name, pretrain_seed, seed)
 
-    def summary(self) -> Variant:
+    def summary(self, unscored: set[tuple[str, str]]) -> Variant:
+        """`unscored` are the corpora, each with its variant, that some model can no longer be scored on."""
         return Variant(
             name=self.variant,
             steps=[corpus.name for corpus in self.experiment.stream],
             methods=[Method(entry.name, entry.method.role) for entry in self.experiment.methods],
             earlier_steps=list(self.start.steps),
             evaluate=list(self.evaluate),
+            forgotten=[name for name in self.steps | self.evaluate if (self.variant, name) in unscored],
             downstream=[
                 Downstream(
                     entry.name,

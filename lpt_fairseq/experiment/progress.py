@@ -80,6 +80,9 @@ class Follower:
             result = JobFolder(self.run, job.name).result()
             scores = "".join(f", {metric} {value:.1f}" for metric, value in result.get("scores", {}).items())
             self.console.print(f"done: {job.label} in {_clock(result['seconds'])}{scores}")
+        elif job.kind == "hashtags":
+            for note in JobFolder(self.run, job.name).result()["summary"]["notes"]:
+                self.console.print(f"{job.label}: {note}")
 
 
 def _news(job: Job, folder: JobFolder) -> tuple[int, int | None, str]:

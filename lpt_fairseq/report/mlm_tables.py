@@ -15,8 +15,7 @@ def loss_table(scores: Scores) -> Table:
     headings = Headings(scores.steps)
     columns = []
     for position, step in enumerate(scores.steps):
-        models = [scores.model_after(later) for later in scores.steps[position:]]
-        for after in headings.shown(models):
+        for after in headings.shown(scores.models_scored_on(step, scores.steps[position:])):
             entries = [
                 _loss(scores, method, after, step)
                 if method.role != "task_specific" or after == step
@@ -24,8 +23,8 @@ def loss_table(scores: Scores) -> Table:
                 for method in scores.methods
             ]
             columns.append(_column(step, headings.after(after), entries))
-    notes = headings.key()
-    if len(scores.steps) > 1 and scores.continual:
+    notes = [*headings.key(), *_deleted(scores, scores.steps)]
+    if len(scores.measured) > 1 and scores.continual:
         entries = [
             _measure(scores, method, measures.forgetting) if method.role == "continual" else Cell()
             for method in scores.methods
@@ -44,8 +43,6 @@ def loss_table(scores: Scores) -> Table:
 
 
 def evaluate_table(scores: Scores) -> Table | None:
-    if not scores.variant.evaluate:
-        return None
     headings = Headings(scores.steps)
     columns = [
         _column(
@@ -54,14 +51,16 @@ def evaluate_table(scores: Scores) -> Table | None:
             [_loss(scores, method, after, corpus) for method in scores.methods],
         )
         for corpus in scores.variant.evaluate
-        for after in headings.shown(scores.variant.steps)
+        for after in headings.shown(scores.models_scored_on(corpus, scores.variant.steps))
     ]
+    if not columns:
+        return None
     return Table(
         "Corpora that were never trained on",
         "Masked-LM loss in nats; lower is better.",
         [method.name for method in scores.methods],
         columns,
-        headings.key(),
+        [*headings.key(), *_deleted(scores, scores.variant.evaluate)],
     )
 
 
@@ -70,8 +69,11 @@ def transfer_table(scores: Scores) -> Table | None:
         return None
     rows = [(scores, method) for method in scores.continual]
     columns = _outcome(rows)
-    notes = ["Backward: the fall in an earlier step's loss, averaged over every later model."]
-    transfers = [("backward", measures.backward_transfer)]
+    notes = _deleted(scores, scores.steps)
+    transfers = []
+    if len(scores.measured) > 1:
+        transfers.append(("backward", measures.backward_transfer))
+        notes.append("Backward: the fall in an earlier step's loss, averaged over every later model.")
     if len(scores.variant.steps) > 1:
         transfers.append(("forward", measures.forward_transfer))
         notes.append("Forward: the fall in a step's loss before that step is trained on.")
@@ -96,7 +98,13 @@ def sweep_table(sweep: list[Scores]) -> Table | None:
         "Masked-LM loss in nats; lower is better.",
         [f"{method.name}, {scores.variant.name}" for scores, method in rows],
         _outcome(rows),
+        list(dict.fromkeys(note for scores in sweep for note in _deleted(scores, scores.steps))),
     )
+
+
+def _deleted(scores: Scores, corpora: list[str]) -> list[str]:
+    names = ", ".join(name for name in corpora if name in scores.variant.forgotten)
+    return [f"Deleted by lpt forget, so later models and their means leave it out: {names}."] if names else []
 
 
 def _outcome(rows: list[tuple[Scores, Method]]) -> list[Column]:
@@ -104,7 +112,7 @@ def _outcome(rows: list[tuple[Scores, Method]]) -> list[Column]:
         ("final loss", "all steps", measures.final_loss),
         ("final loss", "newest", measures.adaptation),
     ]
-    if all(len(scores.steps) > 1 for scores, _ in rows):
+    if all(len(scores.measured) > 1 for scores, _ in rows):
         shown.append(("", "forgetting", measures.forgetting))
     return [
         _column(group, label, [_measure(scores, method, measure) for scores, method in rows])
@@ -115,12 +123,15 @@ def _outcome(rows: list[tuple[Scores, Method]]) -> list[Column]:
 def _loss(scores: Scores, method: Method, after: str, corpus: str) -> Entry | Cell:
     if method.role == "task_specific" and after not in scores.variant.steps:
         return Cell()
-    return Entry(scores.mlm_loss(method, after, corpus), rival=method.role == "continual")
+    loss = scores.mlm_loss(method, after, corpus)
+    if loss is None and corpus in scores.variant.forgotten:
+        return Cell()
+    return Entry(loss, rival=method.role == "continual")
 
 
 def _measure(scores: Scores, method: Method, measure: measures.Measure) -> Entry | Cell:
     # Forward transfer is measured from the starting model, which has seen the earlier run's steps.
-    steps = scores.variant.steps if measure is measures.forward_transfer else scores.steps
+    steps = scores.variant.steps if measure is measures.forward_transfer else scores.measured
     return Entry(scores.mlm_measure(method, measure, steps), rival=True)
 
 

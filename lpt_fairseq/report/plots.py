@@ -98,11 +98,11 @@ def heat_maps(scores: Scores) -> Figure | None:
 
 
 def retention_against_adaptation(scores: Scores) -> Figure | None:
-    if len(scores.steps) < 2:
+    if len(scores.measured) < 2:
         return None
     points: dict[Method, tuple[Estimate, Estimate]] = {}
     for method in scores.continual:
-        x, y = (scores.mlm_measure(method, measure, scores.steps) for measure in (adaptation, retention))
+        x, y = (scores.mlm_measure(method, measure, scores.measured) for measure in (adaptation, retention))
         if x and y:
             points[method] = x, y
     if not points:

@@ -96,6 +96,7 @@ class Variant:
     earlier_steps: list[str] = field(default_factory=list)  # those of `continue_from`, in order
     evaluate: list[str] = field(default_factory=list)  # scored, never trained on
     downstream: list[Downstream] = field(default_factory=list)
+    forgotten: list[str] = field(default_factory=list)  # corpora deleted before every model was scored
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,8 @@ class Scores:
             self._seeds[method][seed, row.finetune_seed] = None
 
         self.steps = [*variant.earlier_steps, *variant.steps]
+        # Measures of the last model leave out the steps that it can't be scored on.
+        self.measured = [step for step in self.steps[:-1] if step not in variant.forgotten] + self.steps[-1:]
         scored = {after for _, after, _ in self._values}
         # A step of an earlier run that left no scores here is stood for by the starting model.
         self._inherited = {step for step in variant.earlier_steps if step not in scored}
@@ -49,6 +51,14 @@ class Scores:
     def model_after(self, step: str) -> str:
         """The name under which the model at the end of `step` was scored."""
         return BASE if step in self._inherited else step
+
+    def models_scored_on(self, corpus: str, steps: Sequence[str]) -> list[str]:
+        """The models after these steps, less those that came after the corpus was deleted."""
+        models = [self.model_after(step) for step in steps]
+        if corpus not in self.variant.forgotten:
+            return models
+        scored = {after for _, after, score in self._values if score == (MLM, corpus, MLM_LOSS)}
+        return [model for model in models if model in scored]
 
     def mlm_loss(self, method: Method, after: str, corpus: str) -> Estimate | None:
         return Estimate.over(self._find(method, after, (MLM, corpus, MLM_LOSS)))

@@ -14,7 +14,9 @@ from lpt_fairseq.experiment.commands import train_argv
 from lpt_fairseq.experiment.jobs import JobFolder
 from lpt_fairseq.experiment.plan import Plan
 from lpt_fairseq.experiment.run import run_experiment
+from lpt_fairseq.report.records import read_records
 from tests.experiment.workshop import THREE_STEPS, folder_of, losses, markers, plan_of, start_lpt
+from tests.report.runs import table_of, texts
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "my_term.py"
 
@@ -133,6 +135,9 @@ def test_forgetting_deletes_the_text_keeps_the_scores_and_goes_on(file, capsys):
     assert done.items() <= markers(run).items()
     assert before.items() <= losses(run).items()
     assert {on for _, _, after, on in losses(run) if after == "c"} == {"b", "c"}
+    forgetting = losses(run)["er", "", "c", "b"] - losses(run)["er", "", "b", "b"]
+    assert texts(table_of(read_records(run), "Table 2"))["er"][-1] == f"{forgetting:.3f}"
+    assert "?" not in (run / "report.md").read_text()
     assert stored_text(run, "a") == ([], 0)
     assert folder_of(run, "memory c").result()["shares"] == {"a": 0, "b": 4, "c": 4}
     for change in ("train.lr=0.5", "stream.a.holdout=0.1"):
@@ -146,18 +151,20 @@ def test_forgetting_deletes_the_text_keeps_the_scores_and_goes_on(file, capsys):
     run_experiment(file, file.parent / "later", [er, *later])
     assert "--max-update 6 " in folder_of(file.parent / "later", "train er d").command.read_text()
     assert {on for _, _, after, on in losses(file.parent / "later") if after == "d"} == {"d"}
+    assert "?" not in (file.parent / "later/report.md").read_text()
 
 
-def test_forgetting_covers_hashtag_sets_and_their_predictions(file):
+def test_forgetting_covers_hashtag_sets_and_their_predictions(file, capsys):
     run, lines = file.parent / "run", (file.parent / "a.txt").read_text().splitlines()
-    tagged = [f"{line} zebra #{'xy'[number % 2]}tag" for number, line in enumerate(lines)]
+    tagged = [f"{line} zebra #{'xy'[number % 2]}tag #n{number}" for number, line in enumerate(lines)]
     (file.parent / "a.txt").write_text("\n".join(tagged))
     settings = [
         "stream=[{name: a, files: [a.txt], updates: 2, holdout: 0.5}]",
-        "downstream=[{name: tags, hashtags: {train: a, test: a, labels: 2}}]",
+        "downstream=[{name: tags, hashtags: {train: a, test: a, labels: 9}}]",
         "finetune={seeds: [1], max_epoch: 1}",
     ]
     run_experiment(file, run, settings)
+    assert "but not in train count as misses" in capsys.readouterr().out.split("done: train")[0]
 
     def holders():
         files = [path for path in run.rglob("*") if path.suffix in (".csv", ".jsonl", ".txt", ".json")]

@@ -27,6 +27,27 @@ def test_table_2_has_the_papers_rows_columns_and_winners():
     assert best["task_specific"] == []
 
 
+def without_later_scores_on(records, step, last):
+    """As `lpt forget` leaves a run, when `last` was its newest model."""
+    later = PAPERS[PAPERS.index(last) + 1 :]
+    results = [row for row in records.results if not (row.dataset == step and row.after in later)]
+    variant = records.summary.variants[0]
+    return records_of(replace(variant, forgotten=[*variant.forgotten, step]), results)
+
+
+def test_a_deleted_validation_set_drops_out_of_the_columns_and_the_means():
+    records = without_later_scores_on(paper_run(), "biomedical", last="computer_science")
+    table = table_of(records, "Table 2")
+    assert texts(table)["naive"] == ["1.210", "1.548", "1.604", "1.853", "1.355", "0.249"]
+    assert any("lpt forget" in note and "biomedical" in note for note in table.footnotes())
+    assert texts(table_of(records, "transfer"))["naive"][:4] == ["1.604", "1.355", "0.249", "-0.249"]
+
+    records = without_later_scores_on(records, "computer_science", last="computer_science")
+    assert texts(table_of(records, "Table 2"))["naive"] == ["1.210", "1.548", "1.604", "1.355"]
+    labels = [column.label for column in table_of(records, "transfer").columns]
+    assert labels == ["all steps", "newest", "forward"]
+
+
 def test_retention_shows_means_noise_the_majority_and_forgetting():
     tasks = [
         task("t", "a", ["a", "b"], test_size=499, note="a stand-in."),

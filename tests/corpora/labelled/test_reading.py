@@ -46,7 +46,14 @@ def numbered(count):
         (".tsv", "sentence\tclass\na fine day\tgood\na poor day\tbad\n"),
         (".txt", "###1\ngood\ta fine day\n\n###2\nbad\ta poor day\n"),
     ],
-    ids=["jsonl", "json", "gzip", "csv", "tsv", "rct"],  # gzip's bytes hold the time, and workers must agree on ids
+    ids=[
+        "jsonl",
+        "json",
+        "gzip",
+        "csv",
+        "tsv",
+        "rct",
+    ],  # gzip's bytes hold the time, and workers must agree on ids
 )
 def test_every_format_gives_the_same_examples(tmp_path, suffix, content):
     data = read(write_set(tmp_path, content, suffix))
