@@ -22,6 +22,7 @@ LABEL_NAMES = {
 }
 SEPARATORS = "|;,"
 MAX_LIST_CHARACTERS = 1_000_000  # of a list written in one cell
+_WRAPPED = re.compile(r"\[[^][]*\]|\{[^{}]*\}|\((?=.*,)[^()]*\)")
 
 
 def text_names(kind: str) -> tuple[str, ...]:
@@ -52,15 +53,12 @@ def read_text(record: Record, field: str, kind: str) -> Text:
     return tuple(text.split()) if kind == "tagging" else text
 
 
-def read_examples(records: list[Record], source: LabelledSource, notes: list[str]) -> list[Example]:
+def read_examples(records: list[Record], source: LabelledSource, separator: str | None) -> list[Example]:
     if not records:
         return []
     kind = source.kind
     text_field = find_field(records[0], source.text_field, text_names(kind), "text_field")
     label_field = find_field(records[0], source.label_field, LABEL_NAMES[kind], "label_field")
-    separator = source.label_separator
-    if kind == "multilabel" and separator is None:
-        separator = _find_separator(records, label_field, notes)
     examples = []
     for record in records:
         text = read_text(record, text_field, kind)
@@ -97,7 +95,7 @@ def _tags(record: Record, field: str, words: int) -> tuple[str, ...]:
 
 def _label_set(record: Record, field: str, separator: str | None) -> tuple[str, ...]:
     value = record.get(field)
-    items = _items(value)
+    items = _label_items(value)
     if items is None:
         cell = _scalar(value, record, field)
         items = cell.split(separator) if separator else [cell]
@@ -107,23 +105,36 @@ def _label_set(record: Record, field: str, separator: str | None) -> tuple[str, 
     return tuple(sorted(set(labels) - {""}))
 
 
-def _find_separator(records: list[Record], field: str, notes: list[str]) -> str | None:
+def find_separator(records: list[Record], source: LabelledSource, earlier: str | None) -> str | None:
+    """What stands between a cell's labels. `earlier` is that of the set's files before this one."""
+    if source.kind != "multilabel" or source.label_separator or not records:
+        return source.label_separator or earlier
+    field = find_field(records[0], source.label_field, LABEL_NAMES[source.kind], "label_field")
     values = (record.get(field) for record in records)
-    cells = [value for value in values if isinstance(value, str) and _items(value) is None]
+    cells = [value for value in values if isinstance(value, str) and _label_items(value) is None]
     found = [separator for separator in SEPARATORS if any(separator in cell for cell in cells)]
     if len(found) > 1:
         raise LptError(
             f"{records[0].path}: the labels hold both {found[0]!r} and {found[1]!r}. "
             "Set label_separator to the one that stands between labels."
         )
-    if found:
-        notes.append(f"Labels were split at {found[0]!r}.")
-    elif any(" " in cell.strip() for cell in cells):
+    if not (found or earlier) and any(" " in cell.strip() for cell in cells):
         raise LptError(
             f"{records[0].path}: the labels hold spaces and no other separator. Set label_separator: ' ' if "
             "spaces stand between labels, or '|' if they are part of them."
         )
-    return found[0] if found else None
+    return found[0] if found else earlier
+
+
+def _label_items(value: Any) -> list[Any] | None:
+    """A list of labels may also be a tuple or a set, or have no quotes, as Java and SQL print one."""
+    items = _items(value)
+    if items is None and isinstance(value, str) and (wrapped := _WRAPPED.fullmatch(value.strip())):
+        inside = wrapped[0][1:-1]
+        if re.fullmatch(r"[\d\s]*", inside):
+            return inside.split()
+        return _items(f"[{inside}]") or [item.strip(" '\"") for item in re.split(f"[{SEPARATORS}]", inside)]
+    return items
 
 
 def _items(value: Any) -> list[Any] | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lpt_fairseq.corpora.labelled.brat import read_brat
-from lpt_fairseq.corpora.labelled.fields import LABEL_NAMES, read_examples, text_names
+from lpt_fairseq.corpora.labelled.fields import LABEL_NAMES, find_separator, read_examples, text_names
 from lpt_fairseq.corpora.labelled.kinds import MARKERS, SPLITS, Example
 from lpt_fairseq.corpora.labelled.lines import line_format, read_conll, read_rct
 from lpt_fairseq.corpora.labelled.source import SPLIT_NAMES, LabelledSource
@@ -54,6 +54,7 @@ def _read(source: LabelledSource, notes: list[str]) -> Splits:
     files = source.splits()
     known_format = "brat" if source.is_brat() else source.format
     splits: Splits = {split: [] for split in files}
+    separator = None
     for split, paths in files.items():
         for path in paths:
             format = known_format or line_format(path, source.kind)
@@ -65,7 +66,10 @@ def _read(source: LabelledSource, notes: list[str]) -> Splits:
                 splits[split] += read_brat(path)
             else:
                 records = _records(path, format, source)
-                for record, example in zip(records, read_examples(records, source, notes), strict=True):
+                separator = find_separator(records, source, separator)
+                if separator != source.label_separator:
+                    notes.append(f"Labels were split at {separator!r}.")
+                for record, example in zip(records, read_examples(records, source, separator), strict=True):
                     splits.setdefault(_split_of(record) if len(files) == 1 else split, []).append(example)
     return splits
 

@@ -46,14 +46,8 @@ def numbered(count):
         (".tsv", "sentence\tclass\na fine day\tgood\na poor day\tbad\n"),
         (".txt", "###1\ngood\ta fine day\n\n###2\nbad\ta poor day\n"),
     ],
-    ids=[
-        "jsonl",
-        "json",
-        "gzip",
-        "csv",
-        "tsv",
-        "rct",
-    ],  # gzip's bytes hold the time, and workers must agree on ids
+    # Named, because gzip's bytes hold the time, and parallel workers must agree on the ids.
+    ids=["jsonl", "json", "gzip", "csv", "tsv", "rct"],
 )
 def test_every_format_gives_the_same_examples(tmp_path, suffix, content):
     data = read(write_set(tmp_path, content, suffix))
@@ -92,6 +86,30 @@ def test_a_conll_line_that_lost_its_tag_does_not_pass_off_another_column_as_one(
 def test_a_cell_holds_several_labels(tmp_path, cell, separator):
     folder = write_set(tmp_path, f"text,labels\none,{cell}\ntwo,\n", ".csv")
     assert pairs(read(folder, "multilabel", label_separator=separator)) == [("one", ("a", "b")), ("two", ())]
+
+
+@pytest.mark.parametrize(
+    ("cell", "labels"),
+    [
+        ("[a, b c]", ("a", "b c")),
+        ("[a]", ("a",)),
+        ("('a', 'b, c')", ("a", "b, c")),
+        ("('a',)", ("a",)),
+        ('{a,""b c""}', ("a", "b c")),
+        ("[ 8 20]", ("20", "8")),
+        ("(none)", ("(none)",)),
+        ("[a]|[b]", ("[a]", "[b]")),
+    ],
+)
+def test_a_cell_holds_a_list_as_other_programs_print_one(tmp_path, cell, labels):
+    folder = write_set(tmp_path, f'text,labels\none,"{cell}"\ntwo,z\n', ".csv")
+    assert pairs(read(folder, "multilabel"))[0] == ("one", labels)
+
+
+def test_the_separator_of_train_serves_a_split_with_single_labels(tmp_path):
+    single = "text,labels\ntwo,deep learning\n"
+    write_set(tmp_path, single, ".csv", train="text,labels\none,deep learning|nlp\n")
+    assert pairs(read(tmp_path, "multilabel"), "test") == [("two", ("deep learning",))]
 
 
 def test_labels_keep_their_spelling(tmp_path):
