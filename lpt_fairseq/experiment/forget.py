@@ -116,6 +116,8 @@ def _remains(jobs: list[Job], corpora: list[Job], keep: Collection[str]) -> Iter
         yield "the tokenizer that was trained on the first step"
     if any(job.kind == "labelled" for job in jobs):
         yield "the labelled sets that you gave, and their predictions"
+    if any(job.kind == "hashtags" for job in jobs):
+        yield "the hashtags that were the sets' labels"
     yield "copies in other runs that continue from this one: use `lpt forget` there too"
     files = {file for job in corpora for file in job.extras.get("files", []) if Path(file).exists()}
     for file in sorted(files)[:_MAX_LISTED]:

@@ -18,6 +18,7 @@ from lpt_fairseq.experiment.settings import ContinueFrom, Corpus, DownstreamEntr
 from lpt_fairseq.experiment.sources import Sources, stamp
 from lpt_fairseq.files import digest
 from lpt_fairseq.models.convert.source import HUB_NAME
+from lpt_fairseq.report.records import MLM
 
 # A source's digest, and for its job's extras: its key in the experiment, and its files unless they are gone.
 Found = tuple[str, dict[str, Any]]
@@ -34,7 +35,10 @@ class Inputs:
 
     def start(self, experiment: Experiment, seed: int) -> Start:
         if isinstance(experiment.start, ContinueFrom):
-            return self._inherit(experiment.start)
+            start = self._inherit(experiment.start)
+            # Losses at two lengths don't compare. Without old scores, the report counts from this start.
+            is_comparable = start.scored_length in (None, experiment.train["tokens_per_sample"])
+            return start if is_comparable else replace(start, scores=[])
         if isinstance(experiment.start, Scratch):
             tokenizer = self._tokenizer(experiment.start, experiment.stream[0])
             settings = {"sizes": experiment.start.sizes, "seed": seed}
@@ -207,6 +211,7 @@ def _left_by(run: Path, origin: ContinueFrom) -> Start:
     first = chain.start.first or stages[0].model
     steps = {**chain.start.steps, **{stage.step: stage.data for stage in stages}}
     scores = [score for score in earlier_scores(run, plan, chain) if score.after in steps]
+    scoring = next(each for each in plan.scores if (each.variant, each.kind) == (chain.variant, MLM))
     return Start(
         model=last.model,
         tokenizer=last.model,
@@ -215,6 +220,7 @@ def _left_by(run: Path, origin: ContinueFrom) -> Start:
         steps=steps,
         evaluate=chain.evaluate,
         scores=[score for score in scores if score.dataset in steps or score.dataset in chain.evaluate],
+        scored_length=plan.jobs[scoring.job].settings["length"],
     )
 
 

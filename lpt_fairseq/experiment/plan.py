@@ -32,6 +32,7 @@ class Start:
     steps: dict[str, str] = field(default_factory=dict)  # validation sets, by step, oldest first
     evaluate: dict[str, str] = field(default_factory=dict)
     scores: list[EarlierScore] = field(default_factory=list)
+    scored_length: int | None = None  # the tokens in an example of those scores
 
 
 @dataclass(frozen=True)

@@ -48,14 +48,13 @@ def plan_experiment(file: Path, run: Path, overrides: Sequence[str] = ()) -> Pla
     chains: dict[tuple[str, str, int], Chain] = {}
     scores: dict[Score, None] = {}  # a method with a seed of its own is the same at each swept seed
     for point in planned:
-        scores |= dict.fromkeys(point.mlm_scores(point.start.model, BASE, BASE, None))
         for entry in point.experiment.methods:
             chain = chains[entry.name, point.variant, entry.train["seed"]] = point.chain(entry, plugins)
             scores |= dict.fromkeys(point.scores(chain))
         if len(graph.jobs) > MAX_JOBS:
             raise LptError(f"The experiment has over {MAX_JOBS} jobs, which is the limit. Split it up.")
     lost = _lost_scores(run, graph)
-    unscored = {(score.variant, score.dataset) for score in scores if score.job in lost and score.kind == MLM}
+    unscored = [score for score in scores if score.job in lost]
     # The sort is stable. Fine-tuning comes last, so that a local run has its MLM table early.
     jobs = sorted(graph.jobs.values(), key=lambda job: (not job.prepares, job.kind == "finetune"))
     plan = Plan(
@@ -137,7 +136,7 @@ class _Point:
         stages = StagePlanner(self.inputs, entry, self.steps, plugins).stages(start, stream)
         return Chain(entry.name, method.role, self.variant, seed, start, stages, self.evaluate)
 
-    def mlm_scores(self, model: str, method: str, after: str, seed: int | None) -> Iterator[Score]:
+    def _mlm_scores(self, model: str, method: str, after: str, seed: int | None) -> Iterator[Score]:
         # One length for all methods, whatever each trains at, so that their scores compare.
         settings = {"length": self.experiment.train["tokens_per_sample"]}
         label = [BASE] if after == BASE else [method, after]
@@ -146,11 +145,14 @@ class _Point:
             yield Score(job, method, self.variant, after, MLM, dataset, seed)
 
     def scores(self, chain: Chain) -> Iterator[Score]:
+        # Random weights differ with the seed. Any other starting model is the same for all.
+        start_seed = chain.seed if isinstance(self.experiment.start, Scratch) else None
+        yield from self._mlm_scores(chain.start.model, BASE, BASE, start_seed)
         for stage in chain.stages:
-            yield from self.mlm_scores(stage.model, chain.method, stage.step, chain.seed)
+            yield from self._mlm_scores(stage.model, chain.method, stage.step, chain.seed)
         for entry in self.downstream:
             if chain.role == "base":
-                yield from self._finetune(entry, self.start.model, chain.method, BASE, None)
+                yield from self._finetune(entry, chain.start.model, chain.method, BASE, start_seed)
             # A task-specific model stands for the step that the test set comes from.
             after = entry.after if chain.role == "continual" else [entry.step]
             for stage in chain.stages:
@@ -175,15 +177,17 @@ class _Point:
             )
             yield Score(job, method, self.variant, after, entry.kind, entry.name, pretrain_seed, seed)
 
-    def summary(self, unscored: set[tuple[str, str]]) -> Variant:
-        """`unscored` are the corpora, each with its variant, that some model can no longer be scored on."""
+    def summary(self, lost: list[Score]) -> Variant:
+        """A corpus that any sweep point has lost scores on is marked in all, so that their means compare."""
+        corpora = {score.dataset for score in lost if score.kind == MLM}
+        sets = {score.dataset for score in lost if score.kind != MLM and score.variant == self.variant}
         return Variant(
             name=self.variant,
             steps=[corpus.name for corpus in self.experiment.stream],
             methods=[Method(entry.name, entry.method.role) for entry in self.experiment.methods],
             earlier_steps=list(self.start.steps),
             evaluate=list(self.evaluate),
-            forgotten=[name for name in self.steps | self.evaluate if (self.variant, name) in unscored],
+            forgotten=[name for name in self.steps | self.evaluate if name in corpora],
             downstream=[
                 Downstream(
                     entry.name,
@@ -193,6 +197,7 @@ class _Point:
                     entry.after,
                     train_step=entry.train_step if entry.train_step != entry.step else None,
                     note=entry.note,
+                    forgotten=entry.name in sets,
                 )
                 for entry in self.downstream
             ],

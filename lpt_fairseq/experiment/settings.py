@@ -15,6 +15,7 @@ from lpt_fairseq.experiment.resources import Local, Resources, read_local, read_
 from lpt_fairseq.experiment.schema import at_least, build, check_keys, convert, keys_of, one_of, pick
 from lpt_fairseq.models.description import Sizes
 from lpt_fairseq.report.records import BASE
+from lpt_fairseq.tasks.downstream.command import SHORTEST_INPUT
 
 KEYS = (
     "model continue_from stream evaluate methods train replay downstream finetune sweep local slurm plugins"
@@ -269,6 +270,7 @@ def _downstream(
         after = [name for name in steps if name in chosen]
 
     finetune = {**shared, **read_options(entry.get("finetune"), "finetune", f"{where}.finetune")}
+    at_least(SHORTEST_INPUT, finetune.get("tokens_per_sample"), "finetune.tokens_per_sample")
     seeds = convert(finetune.pop("seeds", FINETUNE_SEEDS), list[int], "finetune.seeds")
     if not seeds or min(seeds) < 0 or len(set(seeds)) < len(seeds):
         raise LptError(f"finetune.seeds should be distinct numbers from 0 up, not {seeds}.")

@@ -27,6 +27,7 @@ def retention_table(scores: Scores) -> Table | None:
     notes = [*headings.key(), _metrics(tasks)]
     # Forgetting needs two ends, which a task of an earlier run's step, or with its own `after`, may lack.
     tracked = [task for task in tracked if len({task.step, scores.steps[-1]} & set(task.after)) == 2]
+    tracked = [task for task in tracked if not task.forgotten]
     if tracked and scores.continual:
         entries: list[Entry | Cell] = [
             Entry(scores.downstream_forgetting(method, tracked), rival=True)
@@ -105,6 +106,8 @@ def _column(scores: Scores, task: Downstream, after: str, label: str, *, first: 
             entries.append(Entry(scores.downstream(method, task.step, task), rival=False))
         else:
             entries.append(Cell())
+    if task.forgotten:
+        entries = [Cell() if isinstance(entry, Entry) and not entry.estimate else entry for entry in entries]
     heading = task.name + SMALL_MARK * _is_small(task) + NOTE_MARK * bool(task.note)
     return compared(heading, label, entries, digits=DIGITS, higher_is_better=True)
 
@@ -138,5 +141,7 @@ def _table(
     rows = [" or ".join(dict.fromkeys(floors)), *(method.name for method in _methods(scores))]
     if small := [f"{task.name} ({task.test_size})" for task in tasks if _is_small(task)]:
         notes = [*notes, f"{SMALL_MARK} Under {SMALL_TEST_SET} test examples: {', '.join(small)}."]
+    if deleted := [task.name for task in tasks if task.forgotten]:
+        notes = [*notes, f"Deleted by lpt forget, so the blank cells can't be scored: {', '.join(deleted)}."]
     notes = [*notes, *(f"{NOTE_MARK} {task.name}: {task.note}" for task in tasks if task.note)]
     return Table(title, caption, rows, columns, notes)

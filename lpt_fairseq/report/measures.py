@@ -5,7 +5,7 @@ Each measure takes `loss(after, step)` and the steps in order. Negate a score su
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import combinations, pairwise
 from statistics import fmean
 
@@ -35,12 +35,14 @@ def forgetting(loss: Loss, steps: Sequence[str]) -> float:
     return fmean(loss(steps[-1], step) - loss(step, step) for step in steps[:-1])
 
 
-def backward_transfer(loss: Loss, steps: Sequence[str]) -> float:
+def backward_transfer(loss: Loss, steps: Sequence[str], deleted: Collection[str] = ()) -> float:
     """How far an earlier step's loss fell, over every later model.
 
     Taken over the last model alone, it would only repeat forgetting with the other sign.
+    A step whose validation set is `deleted` still counts as a later model.
     """
-    return fmean(loss(step, step) - loss(later, step) for step, later in combinations(steps, 2))
+    pairs = [(step, later) for step, later in combinations(steps, 2) if step not in deleted]
+    return fmean(loss(step, step) - loss(later, step) for step, later in pairs)
 
 
 def forward_transfer(loss: Loss, steps: Sequence[str]) -> float:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from lpt_fairseq.report import measures
 from lpt_fairseq.report.headings import Headings
 from lpt_fairseq.report.records import BASE, Method
@@ -70,15 +72,17 @@ def transfer_table(scores: Scores) -> Table | None:
     rows = [(scores, method) for method in scores.continual]
     columns = _outcome(rows)
     notes = _deleted(scores, scores.steps)
-    transfers = []
+    transfers: list[tuple[str, measures.Measure, list[str]]] = []
     if len(scores.measured) > 1:
-        transfers.append(("backward", measures.backward_transfer))
+        backward = partial(measures.backward_transfer, deleted=scores.variant.forgotten)
+        transfers.append(("backward", backward, scores.steps))
         notes.append("Backward: the fall in an earlier step's loss, averaged over every later model.")
     if len(scores.variant.steps) > 1:
-        transfers.append(("forward", measures.forward_transfer))
+        # It is measured from the starting model, which has seen the earlier run's steps.
+        transfers.append(("forward", measures.forward_transfer, scores.variant.steps))
         notes.append("Forward: the fall in a step's loss before that step is trained on.")
-    for label, measure in transfers:
-        entries = [_measure(scores, method, measure) for method in scores.continual]
+    for label, measure, steps in transfers:
+        entries = [_measure(scores, method, measure, steps) for method in scores.continual]
         columns.append(compared("transfer", label, entries, digits=DIGITS, higher_is_better=True))
     return Table(
         "Forgetting and transfer",
@@ -129,10 +133,10 @@ def _loss(scores: Scores, method: Method, after: str, corpus: str) -> Entry | Ce
     return Entry(loss, rival=method.role == "continual")
 
 
-def _measure(scores: Scores, method: Method, measure: measures.Measure) -> Entry | Cell:
-    # Forward transfer is measured from the starting model, which has seen the earlier run's steps.
-    steps = scores.variant.steps if measure is measures.forward_transfer else scores.measured
-    return Entry(scores.mlm_measure(method, measure, steps), rival=True)
+def _measure(
+    scores: Scores, method: Method, measure: measures.Measure, steps: list[str] | None = None
+) -> Entry | Cell:
+    return Entry(scores.mlm_measure(method, measure, steps or scores.measured), rival=True)
 
 
 def _column(group: str, label: str, entries: list[Entry | Cell]) -> Column:

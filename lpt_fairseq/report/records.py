@@ -84,6 +84,7 @@ class Downstream:
     test_size: int | None = None  # None until the set has been prepared
     baseline: dict[str, float] = field(default_factory=dict)  # majority or label frequency
     note: str = ""
+    forgotten: bool = False  # deleted before every model was fine-tuned on it
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,7 @@ class Scores:
         for row in results:
             if row.variant != variant.name:
                 continue
-            # All methods and pretraining seeds start from one model.
-            method, seed = (BASE, None) if row.after == BASE else (row.method, row.pretrain_seed)
+            method, seed = (BASE if row.after == BASE else row.method), row.pretrain_seed
             score = (row.kind, row.dataset, row.metric)
             self._values[method, row.after, score][seed, row.finetune_seed] = row.value
             self._seeds[method][seed, row.finetune_seed] = None

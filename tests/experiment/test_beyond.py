@@ -15,7 +15,7 @@ from lpt_fairseq.experiment.jobs import JobFolder
 from lpt_fairseq.experiment.plan import Plan
 from lpt_fairseq.experiment.run import run_experiment
 from lpt_fairseq.report.records import read_records
-from tests.experiment.workshop import THREE_STEPS, folder_of, losses, markers, plan_of, start_lpt
+from tests.experiment.workshop import THREE_STEPS, TOPICS, folder_of, losses, markers, plan_of, start_lpt
 from tests.report.runs import table_of, texts
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "my_term.py"
@@ -71,6 +71,23 @@ def test_ewc_after_a_run_without_it_is_warned_of(file, reference, capsys):
     assert "continue_from was trained without ewc" in capsys.readouterr().out
 
 
+def test_losses_at_another_length_are_not_inherited(file, reference):
+    origin = f"continue_from={{run: '{reference}', method: naive, variant: 'replay.every=2'}}"
+    later = ["model=null", origin, "stream=[{name: d, files: [d.txt], updates: 6}]"]
+    assert plan_of(file, *later).chains[0].start.scores
+    assert not plan_of(file, *later, "train.tokens_per_sample=32").chains[0].start.scores
+
+
+def test_each_seeds_random_weights_are_scored_under_that_seed(file):
+    plan = plan_of(file, "sweep.train.seed=[1, 2]")
+    starts = {
+        score.pretrain_seed: plan.jobs[score.job].inputs["model"]
+        for score in plan.scores
+        if score.after == "base"
+    }
+    assert starts == {chain.seed: chain.start.model for chain in plan.chains}
+
+
 def test_every_further_method_runs_and_trains_its_own_way(file, reference):
     """With a user's plug-in, in a process of its own, and a teacher from another run."""
     shutil.copy(EXAMPLE, file.parent)
@@ -103,6 +120,7 @@ def test_every_further_method_runs_and_trains_its_own_way(file, reference):
         ("methods=[{method: joint, later_steps: {lr: 0.1}}]", "is a first step"),
         ("methods=[{method: er, teacher: first}]", "has no effect"),
         ("replay.share=1", "below 1"),
+        (f"{TOPICS[:-2]}, finetune: {{tokens_per_sample: 8}}}}]", "16 or more"),
     ],
 )
 def test_settings_that_could_not_work_are_refused(file, override, message):
@@ -140,6 +158,8 @@ def test_forgetting_deletes_the_text_keeps_the_scores_and_goes_on(file, capsys):
     assert "?" not in (run / "report.md").read_text()
     assert stored_text(run, "a") == ([], 0)
     assert folder_of(run, "memory c").result()["shares"] == {"a": 0, "b": 4, "c": 4}
+    swept = plan_of(file, er, "sweep.stream.b.updates=[6, 7]")
+    assert [variant.forgotten for variant in swept.variants] == [["a"], ["a"]]
     for change in ("train.lr=0.5", "stream.a.holdout=0.1"):
         with pytest.raises(LptError, match="needs the text of a, which `lpt forget` has deleted"):
             run_experiment(file, run, [er, change])
@@ -180,6 +200,9 @@ def test_forgetting_covers_hashtag_sets_and_their_predictions(file, capsys):
     assert holders() == set()
     run_experiment(file, run, settings)
     assert (run / "results.csv").read_text() == scores
+    run_experiment(file, run, [*settings, "methods=[base, naive]"])
+    final = table_of(read_records(run), "Table 3")
+    assert texts(final)["base"] == [""] and any("lpt forget" in note for note in final.notes)
     one_more = "stream=[{name: a, files: [a.txt], updates: 2, holdout: 0.5}, {name: b, files: [b.txt]}]"
     run_experiment(file, run, [*settings, one_more])
     assert set(scores.splitlines()) < set((run / "results.csv").read_text().splitlines())

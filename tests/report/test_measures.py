@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from scipy.stats import ttest_ind
@@ -64,9 +62,20 @@ def test_each_pretrained_model_counts_once_where_there_are_several():
 
 
 def test_the_starting_model_counts_once_however_often_it_is_listed():
-    rows = [replace(loss("base", "base", "a", 2.0), pretrain_seed=seed) for seed in (1, 2)]
+    rows = [loss(method, "base", "a", 2.0, seed=None) for method in ("base", "m")]
     scores = Scores(Variant("", ["a"], methods("base")), rows)
     assert scores.mlm_loss(Method("base", "base"), "a", "a") == Estimate(2.0, None, 1)
+
+
+def test_each_seed_is_measured_from_its_own_random_weights():
+    results = [loss("base", "base", "b", 5.0, seed=1), loss("base", "base", "b", 7.0, seed=2)]
+    results += [loss("m", "a", "b", 4.0, seed) for seed in (1, 2)]
+    assert measured(results, ["a", "b"], measures.forward_transfer) == Estimate(2.0, 2**0.5, 2)
+
+
+def test_the_model_after_a_deleted_step_still_counts_in_backward_transfer():
+    on_a = {"a": 1.0, "b": 3.0, "c": 2.0}
+    assert measures.backward_transfer(lambda after, _: on_a[after], list(on_a), deleted=["b"]) == -1.5
 
 
 def test_noise_agrees_with_welchs_test_on_the_samples():

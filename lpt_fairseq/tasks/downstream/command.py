@@ -9,6 +9,7 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import USER_DIR
 
 CHECKPOINTS = "checkpoints"  # in a job's folder, while it runs
+SHORTEST_INPUT = 16  # <s>, </s> and four markers, with room to spare
 DEFAULTS = {
     "optimizer": "lifelong_adamw",
     "lr": 2e-5,

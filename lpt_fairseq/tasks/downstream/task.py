@@ -23,11 +23,10 @@ from lpt_fairseq.models.description import Description, Head
 from lpt_fairseq.models.roberta import LifelongRoberta
 from lpt_fairseq.options import option
 from lpt_fairseq.tasks.base import LifelongConfig, LifelongTask
+from lpt_fairseq.tasks.downstream.command import SHORTEST_INPUT
 from lpt_fairseq.tasks.downstream.dataset import LabelledDataset, tokenizer_of
 
 logger = logging.getLogger(__name__)
-
-SHORTEST_INPUT = 16  # <s>, </s> and four markers, with room to spare
 
 
 @dataclass
