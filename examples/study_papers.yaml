@@ -16,7 +16,10 @@ train: {tokens_per_sample: 128, batch_size: 32, lr: 5e-4}
 replay: {size: 200, every: 10}
 
 methods:
+  - joint
   - naive
+  - {name: ewc_tuned, method: ewc, loss_terms: {ewc: 10}}
+  - {name: er_tuned, method: er, replay: {every: 5}}
   - {name: logit_kd_tuned, method: logit_kd, loss_terms: {logit_kd: 0.5}}
   - recommended
   - {name: recommended_no_memory, method: recommended, replay: {size: 0}}
