@@ -15,6 +15,7 @@ replay: {size: 200, every: 10}
 
 methods:
   - naive
+  - {name: er_tuned, method: er, replay: {every: 5}}
   - {name: logit_kd_tuned, method: logit_kd, loss_terms: {logit_kd: 0.5}}
   - recommended
 

@@ -36,7 +36,8 @@ downstream:
   - {name: tags_2020, hashtags: {<<: *2014, train: 2020, test: 2020, per_label: 30}}
   - name: from_2014
     hashtags: {<<: *2014, test: 2020}
-    finetune: {lr: 3e-4, max_epoch: 30, patience: 10}  # an epoch is only 9 updates. Chosen on dev, with `base`
+    # There are only 144 tweets to train on. Chosen with `base`, by testing on 2018.
+    finetune: {seeds: [1, 2, 3, 4], lr: 3e-4, batch_size: 4, max_epoch: 30, patience: 10}
   - {name: from_2016, hashtags: {<<: *2016, test: 2020}}
   - {name: from_2018, hashtags: {<<: *2018, test: 2020}}
 

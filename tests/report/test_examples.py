@@ -136,7 +136,7 @@ def test_papers_small_plans_its_methods(dry_run):
 
 
 def test_tweets_small_plans_both_hashtag_tables(dry_run):
-    assert count(dry_run("tweets_small.yaml"), "finetune") == 2 * 5 * (4 + 3)
+    assert count(dry_run("tweets_small.yaml"), "finetune") == 5 * (2 * (4 + 2) + 4)  # from_2014 has 4 seeds
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("study_*.yaml")))
