@@ -13,6 +13,7 @@ GUIDE = Path(__file__).parents[2] / "docs" / "guide.md"
 
 
 def test_the_engineers_guide(file):
+    import torch
     import transformers
 
     folder = file.parent
@@ -29,6 +30,7 @@ def test_the_engineers_guide(file):
         num_attention_heads=2,
         intermediate_size=32,
     )
+    torch.manual_seed(0)  # the guide makes so few updates here that some random models gain nothing
     transformers.BertForMaskedLM(config).save_pretrained(folder / "my_model")
     (folder / "my_model/vocab.txt").write_text("\n".join(words) + "\n")
 
