@@ -25,7 +25,7 @@ import numpy as np
 
 from lpt_fairseq.data.shards import write_shard
 from lpt_fairseq.data.tokenizers import train_sentencepiece
-from lpt_fairseq.data.vocabulary import EOS, Vocabulary
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.experiment import children
 from lpt_fairseq.experiment.jobs import Job, JobFolder
 from lpt_fairseq.experiment.plan import Plan
@@ -56,7 +56,10 @@ def write_inputs(folder: Path, rng: random.Random) -> Path:
     vocabulary = Vocabulary.read(folder / "tokenizer/dict.txt")
     vocabulary.write(folder / "bin/dict.txt")
     for name in ("valid", *(f"train{number}" for number in range(SHARDS))):
-        tokens = [*rng.choices(range(4, vocabulary.mask), k=UPDATES_PER_SHARD * TOKENS_PER_UPDATE), EOS]
+        tokens = [
+            *rng.choices(range(4, vocabulary.mask), k=UPDATES_PER_SHARD * TOKENS_PER_UPDATE),
+            Vocabulary.eos,
+        ]
         write_shard(folder / "bin" / name, np.array(tokens), np.array([len(tokens)]), len(vocabulary))
     (folder / "experiment.yaml").write_text(EXPERIMENT)
     return folder / "experiment.yaml"

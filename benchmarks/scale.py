@@ -20,7 +20,7 @@ import numpy as np
 
 from lpt_fairseq.data.shards import shard_files, write_shard
 from lpt_fairseq.data.tokenizers import train_sentencepiece
-from lpt_fairseq.data.vocabulary import EOS, Vocabulary
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.experiment.jobs import JobFolder
 from lpt_fairseq.experiment.plan import Plan
 
@@ -55,7 +55,7 @@ def write_data_bins(folder: Path, rng: random.Random) -> None:
     train_sentencepiece(folder / "tokenizer", [words(rng, 5000)], 100)
     vocabulary = Vocabulary.read(folder / "tokenizer/dict.txt")
     tokens = np.random.default_rng(0).integers(4, vocabulary.mask, SHARD_TOKENS)
-    tokens[DOCUMENT_TOKENS - 1 :: DOCUMENT_TOKENS] = EOS
+    tokens[DOCUMENT_TOKENS - 1 :: DOCUMENT_TOKENS] = Vocabulary.eos
     sizes = np.full(SHARD_TOKENS // DOCUMENT_TOKENS, DOCUMENT_TOKENS)
     shard = write_shard(folder / "shard", tokens, sizes, len(vocabulary))
     for count in (100, 1000):

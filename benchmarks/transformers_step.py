@@ -10,7 +10,7 @@ from transformers import AutoModelForMaskedLM
 from lpt_fairseq.data.loading import MicroBatches
 from lpt_fairseq.data.replay import ReplayMix
 from lpt_fairseq.data.stream import open_step
-from lpt_fairseq.data.vocabulary import PAD, Vocabulary
+from lpt_fairseq.data.vocabulary import Vocabulary
 
 name, stream, batch_size, updates, device, *distill = sys.argv[1:]
 step = open_step(stream)
@@ -24,13 +24,13 @@ optimizer = torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.98), 1e-6, fused
 for update in range(int(updates)):
     batch = batches[update]
     tokens, target = batch["net_input"]["src_tokens"].to(device), batch["target"].to(device)
-    masked = target != PAD
+    masked = target != Vocabulary.pad
     with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
-        output = model(tokens, attention_mask=tokens != PAD, labels=target.where(masked, -100))
+        output = model(tokens, attention_mask=tokens != Vocabulary.pad, labels=target.where(masked, -100))
         loss = output.loss
         if teacher is not None:
             with torch.no_grad():
-                taught = teacher(tokens, attention_mask=tokens != PAD).logits[masked].softmax(-1)
+                taught = teacher(tokens, attention_mask=tokens != Vocabulary.pad).logits[masked].softmax(-1)
             loss = loss + F.kl_div(output.logits[masked].log_softmax(-1), taught, reduction="batchmean")
     loss.backward()
     torch.nn.utils.clip_grad_norm_(model.parameters(), 1)

@@ -13,7 +13,7 @@ import lpt_fairseq
 PACKAGE = Path(lpt_fairseq.__file__).parent
 LAYERS = [
     *("__main__", "cli", "demo", "plugin", "extend", "experiment", "report", "tasks", "criterions", "models"),
-    *("corpora", "data", "compat", "plugins", "options", "files", "errors"),
+    *("corpora", "data", "compat", "plugins", "flags", "files", "errors"),
 ]
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path

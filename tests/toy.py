@@ -12,12 +12,12 @@ import torch
 from lpt_fairseq.data.batches import masked_batch
 from lpt_fairseq.data.shards import write_shard
 from lpt_fairseq.data.stream import create_stream, open_step, step_folder, tokenizer_files, write_step
-from lpt_fairseq.data.vocabulary import BOS, EOS, SPECIALS, Vocabulary
+from lpt_fairseq.data.vocabulary import SPECIALS, Vocabulary
 from lpt_fairseq.files import USER_DIR
 from lpt_fairseq.models.checkpoint import read_checkpoint, write_model_folder
 from lpt_fairseq.models.description import Description, Sizes
-from lpt_fairseq.models.encoder import Dropouts
-from lpt_fairseq.models.roberta import LifelongRoberta
+from lpt_fairseq.models.roberta.encoder import Dropouts
+from lpt_fairseq.models.roberta.model import LifelongRoberta
 from lpt_fairseq.tasks.training import train
 
 SIZES = Sizes(layers=2, width=16, ffn_width=32, heads=2, positions=40)
@@ -43,7 +43,7 @@ def add_step(stream, name, shards, valid=None, examples="packed"):
     folder.mkdir(parents=True)
 
     def write(prefix, documents):
-        tokens = np.concatenate([[*document, EOS] for document in documents] or [[]])
+        tokens = np.concatenate([[*document, Vocabulary.eos] for document in documents] or [[]])
         return write_shard(folder / prefix, tokens, [len(d) + 1 for d in documents], len(VOCABULARY))
 
     written = [write(f"train{number}", documents) for number, documents in enumerate(shards)]
@@ -59,7 +59,10 @@ def documents(rng, count, low=4, high=90, longest=30):
 
 def random_sample(seed, lengths, vocabulary=VOCABULARY):
     rng = np.random.default_rng(seed)
-    examples = [np.array([BOS, *rng.integers(4, vocabulary.mask, length), EOS]) for length in lengths]
+    examples = [
+        np.array([Vocabulary.bos, *rng.integers(4, vocabulary.mask, length), Vocabulary.eos])
+        for length in lengths
+    ]
     return masked_batch(examples, rng.integers(0, 2**62, len(lengths)), vocabulary, 0.3)
 
 

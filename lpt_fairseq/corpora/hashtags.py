@@ -13,7 +13,7 @@ import numpy as np
 import regex
 
 from lpt_fairseq.corpora import hashes
-from lpt_fairseq.corpora.records import read_records
+from lpt_fairseq.corpora.records import records_in
 from lpt_fairseq.corpora.step_writer import HOLDOUT_FILE
 from lpt_fairseq.data.stream import Step
 from lpt_fairseq.errors import LptError
@@ -96,7 +96,7 @@ def _held_out(step: Step, others: Sequence[Step]) -> list[Tweet]:
         raise LptError(f"The step {step.name!r} holds out no tweets for hashtag prediction. Set its holdout.")
     tweets: dict[int, Tweet] = {}
     wholes: dict[int, int] = {}
-    for record in read_records(step.folder / HOLDOUT_FILE):
+    for record in records_in(step.folder / HOLDOUT_FILE):
         whole = record.get("text")
         if tags := frozenset(tag for run in _HASHTAGS.findall(whole) for tag in _label(run).split("#")):
             text = " ".join(_HASHTAGS.sub("", whole).split())

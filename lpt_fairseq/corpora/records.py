@@ -40,7 +40,7 @@ def _find(fields: Any, name: str) -> Any:
     return _find(_find(fields, outer), inner) if dot else None
 
 
-def read_records(path: Path, format: str | None = None, reading: Reading | None = None) -> Iterator[Record]:
+def records_in(path: Path, format: str | None = None, reading: Reading | None = None) -> Iterator[Record]:
     """A file's records. Plain text gives the one field `text`."""
     if format not in (None, *FORMATS):
         raise LptError(

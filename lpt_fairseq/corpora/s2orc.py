@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from lpt_fairseq.corpora.records import Record, read_records
+from lpt_fairseq.corpora.records import Record, records_in
 from lpt_fairseq.corpora.text import Reading
 from lpt_fairseq.errors import LptError
 
@@ -22,7 +22,7 @@ def pair_shards(files: Sequence[Path], full_text: bool) -> list[list[Path]]:
     metadata: dict[str, Path] = {}
     parses: dict[str, Path] = {}
     for path in files:
-        first = next(read_records(path, reading=Reading(skip_broken=True)), None)
+        first = next(records_in(path, reading=Reading(skip_broken=True)), None)
         if first is None or "paper_id" not in first.fields:
             raise LptError(f"{path} is no S2ORC shard: it doesn't start with a paper_id. Leave it out.")
         shards = parses if _is_parse(first) else metadata

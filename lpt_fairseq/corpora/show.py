@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lpt_fairseq.corpora.records import read_records
+from lpt_fairseq.corpora.records import records_in
 from lpt_fairseq.corpora.step_writer import HOLDOUT_FILE
 from lpt_fairseq.data.stream import Step
 from lpt_fairseq.data.tokenizers import load_tokenizer
@@ -15,7 +15,7 @@ def decoded(step: Step, split: str | None = None) -> Iterator[str]:
     """The documents of `train`, `valid` or `holdout`. Without a split, those of the first two."""
     if split == "holdout":
         if step.info.get("held_out"):
-            yield from (record.get("text") for record in read_records(step.folder / HOLDOUT_FILE))
+            yield from (record.get("text") for record in records_in(step.folder / HOLDOUT_FILE))
         return
     tokenizer = load_tokenizer(step.dictionary.parent)
     shards = [*step.train] if split != "valid" else []

@@ -14,7 +14,7 @@ from lpt_fairseq.corpora.workers import Advance, parallel_map
 from lpt_fairseq.data.shards import Shard, write_shard
 from lpt_fairseq.data.stream import Step
 from lpt_fairseq.data.tokenizers import Tokenizer
-from lpt_fairseq.data.vocabulary import EOS, UNK
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 
 HOLDOUT_FILE = "holdout.jsonl"
@@ -140,7 +140,7 @@ class StepWriter:
     def _count(self, tokens: np.ndarray, sizes: np.ndarray, documents: int) -> tuple[np.ndarray, np.ndarray]:
         self.skipped["no tokens"] += documents - len(sizes)
         self.tokens += len(tokens) - len(sizes)
-        self.unknown += int(np.count_nonzero(tokens == UNK))
+        self.unknown += int(np.count_nonzero(tokens == Vocabulary.unk))
         return tokens, sizes
 
     def check_unknown(self) -> None:
@@ -167,4 +167,4 @@ def _join(documents: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The documents that have tokens, end to end and each with its `</s>`, and their sizes."""
     sizes = np.array([len(ids) for ids in documents if len(ids)], np.int64)
     tokens = np.concatenate([np.zeros(0, np.int32), *documents], dtype=np.int32)
-    return np.insert(tokens, np.cumsum(sizes), EOS), sizes + 1
+    return np.insert(tokens, np.cumsum(sizes), Vocabulary.eos), sizes + 1

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from lpt_fairseq.criterions.passes import Passes
 from lpt_fairseq.criterions.term import Term
-from lpt_fairseq.options import option
+from lpt_fairseq.flags import flag
 
 
 @dataclass
 class ContrastiveOptions(FairseqDataclass):
-    contrastive_temperature: float = option(0.05, "simcse and contrastive_kd: the paper's tau")
-    contrastive_drop_diagonal: bool = option(
+    contrastive_temperature: float = flag(0.05, "simcse and contrastive_kd: the paper's tau")
+    contrastive_drop_diagonal: bool = flag(
         False, "contrastive_kd: leave out each example's likeness to itself"
     )
 

@@ -8,7 +8,7 @@ from fairseq.criterions import FairseqCriterion
 from fairseq.logging import metrics
 from torch import Tensor
 
-from lpt_fairseq.models.roberta import LifelongRoberta
+from lpt_fairseq.models.roberta.model import LifelongRoberta
 
 UNKNOWN_LABEL = -100  # the target for a label that train doesn't have
 

@@ -10,14 +10,14 @@ from torch import Tensor
 from lpt_fairseq.criterions.passes import Passes
 from lpt_fairseq.criterions.term import Lesson, Term
 from lpt_fairseq.criterions.vocabulary_loss import vocabulary_loss
+from lpt_fairseq.flags import flag
 from lpt_fairseq.models.checkpoint import read_checkpoint
-from lpt_fairseq.options import option
 
 
 @dataclass
 class EWCOptions(FairseqDataclass):
-    ewc_decay: float = option(1.0, "ewc: how much of the earlier steps' Fisher information is kept")
-    ewc_examples: int = option(256, "ewc: the examples from which a step's Fisher information is taken")
+    ewc_decay: float = flag(1.0, "ewc: how much of the earlier steps' Fisher information is kept")
+    ewc_examples: int = flag(256, "ewc: the examples from which a step's Fisher information is taken")
 
 
 class EWC(Term):

@@ -21,20 +21,20 @@ from lpt_fairseq.criterions.term import LogitTerm
 from lpt_fairseq.criterions.vocabulary_loss import vocabulary_loss
 from lpt_fairseq.data.replay import deal, exactly
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.flags import flag
 from lpt_fairseq.models.checkpoint import check_dictionary
-from lpt_fairseq.models.roberta import LifelongRoberta
-from lpt_fairseq.options import option
+from lpt_fairseq.models.roberta.model import LifelongRoberta
 from lpt_fairseq.plugins import load_plugins
 
 
 @dataclass
 class LifelongCriterionConfig(LogitKDOptions, ContrastiveOptions, SeedOptions, EWCOptions):
-    loss_terms: str = option("", f"name=weight,... added to the MLM loss, from: {', '.join(TERMS)}")
-    teacher: str = option("", "the checkpoint that distillation imitates")
-    distill_share: float = option(
+    loss_terms: str = flag("", f"name=weight,... added to the MLM loss, from: {', '.join(TERMS)}")
+    teacher: str = flag("", "the checkpoint that distillation imitates")
+    distill_share: float = flag(
         1.0, "the share of updates whose stream examples the teacher sees; it sees all the memory's"
     )
-    plugins: str = option("", "your own modules or .py files that register loss terms, as a:b:...")
+    plugins: str = flag("", "your own modules or .py files that register loss terms, as a:b:...")
     mask_prob: float = II("task.mask_prob")
 
 

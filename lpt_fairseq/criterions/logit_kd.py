@@ -8,13 +8,13 @@ from torch import Tensor
 
 from lpt_fairseq.criterions.passes import Passes
 from lpt_fairseq.criterions.term import LogitTerm, Prediction
+from lpt_fairseq.flags import flag
 from lpt_fairseq.models.kernels import product
-from lpt_fairseq.options import option
 
 
 @dataclass
 class LogitKDOptions(FairseqDataclass):
-    kd_temperature: float = option(
+    kd_temperature: float = flag(
         1.0, "logit_kd: softens both distributions; the term is scaled by its square"
     )
 

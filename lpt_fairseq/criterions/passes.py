@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lpt_fairseq.models.roberta import LifelongRoberta
+from lpt_fairseq.models.roberta.model import LifelongRoberta
 
 
 class Hidden:

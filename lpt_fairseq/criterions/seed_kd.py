@@ -10,14 +10,14 @@ from torch import Tensor, distributed
 
 from lpt_fairseq.criterions.passes import Passes
 from lpt_fairseq.criterions.term import Lesson, Term
-from lpt_fairseq.options import option
+from lpt_fairseq.flags import flag
 
 
 @dataclass
 class SeedOptions(FairseqDataclass):
-    seed_queue_size: int = option(4096, "seed_kd: how many of the teacher's latest vectors are kept")
-    seed_teacher_temperature: float = option(0.01, "seed_kd: the teacher's temperature")
-    seed_student_temperature: float = option(0.2, "seed_kd: the student's temperature")
+    seed_queue_size: int = flag(4096, "seed_kd: how many of the teacher's latest vectors are kept")
+    seed_teacher_temperature: float = flag(0.01, "seed_kd: the teacher's temperature")
+    seed_student_temperature: float = flag(0.2, "seed_kd: the student's temperature")
 
 
 class SeedKD(Term):

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from lpt_fairseq.models.roberta import LifelongRoberta, load_model
+from lpt_fairseq.models.roberta.model import LifelongRoberta, load_model
 
 
 class Teacher:

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from lpt_fairseq.criterions.passes import Passes
-from lpt_fairseq.models.roberta import LifelongRoberta
+from lpt_fairseq.models.roberta.model import LifelongRoberta
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,19 @@ import numpy as np
 import torch
 
 from lpt_fairseq.data.masking import mask_tokens
-from lpt_fairseq.data.vocabulary import PAD, Vocabulary
+from lpt_fairseq.data.vocabulary import Vocabulary
 
 
 def pad(examples: Sequence[np.ndarray]) -> dict[str, torch.Tensor]:
     """`src_tokens` [batch, length], padded on the right, and `real`, the flat positions of its tokens."""
     lengths = np.array([len(example) for example in examples])
     real = np.arange(lengths.max()) < lengths[:, None]
-    tokens = np.full(real.shape, PAD, np.int64)
+    tokens = np.full(real.shape, Vocabulary.pad, np.int64)
     tokens[real] = np.concatenate(examples)
-    return {"src_tokens": torch.from_numpy(tokens), "real": torch.from_numpy(np.flatnonzero(tokens != PAD))}
+    return {
+        "src_tokens": torch.from_numpy(tokens),
+        "real": torch.from_numpy(np.flatnonzero(tokens != Vocabulary.pad)),
+    }
 
 
 def masked_batch(
@@ -28,7 +31,7 @@ def masked_batch(
     return {
         "net_input": {**net_input, "src_tokens": torch.from_numpy(inputs)},
         "target": torch.from_numpy(targets),
-        "masked": torch.from_numpy(np.flatnonzero(targets != PAD)),
+        "masked": torch.from_numpy(np.flatnonzero(targets != Vocabulary.pad)),
         "ntokens": len(net_input["real"]),
         "nsentences": len(examples),
     }

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lpt_fairseq.data import chance
+from lpt_fairseq.data import rng
 from lpt_fairseq.data.shards import Shard
 from lpt_fairseq.data.stream import Step
-from lpt_fairseq.data.vocabulary import BOS, EOS
+from lpt_fairseq.data.vocabulary import Vocabulary
 
 
 def _pieces(sizes: np.ndarray, length: int) -> np.ndarray:
@@ -48,8 +48,8 @@ class ShardExamples:
 
     def __getitem__(self, number: int) -> np.ndarray:
         body = self.tokens[self.starts[number] : self.ends[number]]
-        example = np.empty(len(body) + 1 + (body[-1] != EOS), np.int64)
-        example[0], example[-1], example[1 : len(body) + 1] = BOS, EOS, body
+        example = np.empty(len(body) + 1 + (body[-1] != Vocabulary.eos), np.int64)
+        example[0], example[-1], example[1 : len(body) + 1] = Vocabulary.bos, Vocabulary.eos, body
         return example
 
 
@@ -72,9 +72,9 @@ class ShuffledExamples:
 
     def _open(self, position: int) -> None:
         nth_pass = position // self.per_pass
-        visits = chance.permutation(chance.key(self.key, nth_pass), len(self.shards))
+        visits = rng.permutation(rng.key(self.key, nth_pass), len(self.shards))
         ends = nth_pass * self.per_pass + np.cumsum(self.counts[visits])
         visit = int(np.searchsorted(ends, position, side="right"))
         self._shard = ShardExamples(self.shards[visits[visit]], self.examples, self.length)
-        self._order = chance.permutation(chance.key(self.key, nth_pass, visit), len(self._shard))
+        self._order = rng.permutation(rng.key(self.key, nth_pass, visit), len(self._shard))
         self._positions = range(ends[visit] - len(self._shard), ends[visit])

@@ -7,7 +7,7 @@ from fairseq.data import FairseqDataset
 from fairseq.data.iterators import BufferedIterator, CountingIterator, EpochBatchIterating
 from torch.utils.data import DataLoader
 
-from lpt_fairseq.data import chance
+from lpt_fairseq.data import rng
 from lpt_fairseq.data.batches import masked_batch
 from lpt_fairseq.data.examples import ShardExamples
 from lpt_fairseq.data.masking import RATE
@@ -128,5 +128,5 @@ class ValidationSet(FairseqDataset):
     def collater(self, numbers: Any) -> Sample:
         if not len(numbers):  # a rank with no batch left
             return {}
-        keys = chance.bits(chance.key("mask", "valid"), np.asarray(numbers))
+        keys = rng.bits(rng.key("mask", "valid"), np.asarray(numbers))
         return masked_batch([self.examples[number] for number in numbers], keys, self.vocabulary, RATE)

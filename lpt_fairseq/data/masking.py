@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lpt_fairseq.data import chance
-from lpt_fairseq.data.vocabulary import PAD, SPECIALS, Vocabulary
+from lpt_fairseq.data import rng
+from lpt_fairseq.data.vocabulary import SPECIALS, Vocabulary
 
 RATE = 0.15
 
@@ -11,25 +11,25 @@ RATE = 0.15
 def mask_tokens(
     tokens: np.ndarray, keys: np.ndarray, vocabulary: Vocabulary, rate: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Inputs and targets for `tokens` [batch, length]. The target is PAD where nothing is to be predicted.
+    """Inputs and targets for `tokens` [batch, length]. The target is `<pad>` where nothing is to be predicted.
 
     A share `rate` of each row's ordinary tokens is chosen, rounded at random and at least one. Of these,
     80% become `<mask>`, 10% a random ordinary token, and 10% stay.
     """
-    rounding_keys, choice_keys, fate_keys, token_keys = chance.bits(keys, np.arange(4)[:, None])
+    rounding_keys, choice_keys, fate_keys, token_keys = rng.bits(keys, np.arange(4)[:, None])
     ordinary = (tokens >= len(SPECIALS)) & (tokens != vocabulary.mask)
-    wanted = rate * ordinary.sum(1) + chance.uniform(rounding_keys, np.zeros(1))
-    draws = np.where(ordinary, chance.uniform(choice_keys[:, None], np.arange(tokens.shape[1])), 2)
+    wanted = rate * ordinary.sum(1) + rng.uniform(rounding_keys, np.zeros(1))
+    draws = np.where(ordinary, rng.uniform(choice_keys[:, None], np.arange(tokens.shape[1])), 2)
     last_chosen = np.maximum(wanted.astype(int), 1) - 1
     threshold = np.take_along_axis(np.sort(draws), last_chosen[:, None], 1)
     rows, columns = np.nonzero(ordinary & (draws <= threshold))
 
     random = len(SPECIALS) + (
-        chance.uniform(token_keys[rows], columns) * (len(vocabulary) - len(SPECIALS) - 1)
+        rng.uniform(token_keys[rows], columns) * (len(vocabulary) - len(SPECIALS) - 1)
     ).astype(int)
     random += random >= vocabulary.mask
-    fate, originals = chance.uniform(fate_keys[rows], columns), tokens[rows, columns]
-    inputs, targets = tokens.copy(), np.full_like(tokens, PAD)
+    fate, originals = rng.uniform(fate_keys[rows], columns), tokens[rows, columns]
+    inputs, targets = tokens.copy(), np.full_like(tokens, Vocabulary.pad)
     inputs[rows, columns] = np.select([fate < 0.8, fate < 0.9], [vocabulary.mask, random], originals)
     targets[rows, columns] = originals
     return inputs, targets

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lpt_fairseq.data import chance
+from lpt_fairseq.data import rng
 from lpt_fairseq.data.examples import ShardExamples, count_in_shard
 from lpt_fairseq.data.shards import Shard, write_shard
 from lpt_fairseq.data.stream import Step
@@ -97,7 +97,7 @@ def write_memory(
             write_shard(
                 partial / f"step{place}", tokens[: sizes[:share].sum()], sizes[:share], len(vocabulary)
             )
-        chosen = chance.sample(chance.key("memory", seed, len(earlier)), sum(counts), new)
+        chosen = rng.sample(rng.key("memory", seed, len(earlier)), sum(counts), new)
         items = _copy_examples(step, counts, chosen, length)
         tokens, sizes = np.concatenate(items or [np.zeros(0)]), np.array([len(item) for item in items])
         write_shard(partial / f"step{len(earlier)}", tokens, sizes, len(vocabulary))

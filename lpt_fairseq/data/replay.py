@@ -17,7 +17,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from lpt_fairseq.data import chance
+from lpt_fairseq.data import rng
 from lpt_fairseq.data.examples import ShuffledExamples
 from lpt_fairseq.data.memory import Memory
 from lpt_fairseq.data.stream import Step
@@ -50,7 +50,7 @@ class ShuffledMemory:
     def __getitem__(self, position: int) -> np.ndarray:
         nth_pass, place = divmod(position, len(self.examples))
         if nth_pass != self._pass:
-            self._order = chance.permutation(chance.key(self.key, nth_pass), len(self.examples))
+            self._order = rng.permutation(rng.key(self.key, nth_pass), len(self.examples))
             self._pass = nth_pass
         return self.examples[self._order[place]]
 
@@ -77,14 +77,14 @@ class ReplayMix:
     ) -> None:
         """`others` are further corpora with their shares of the stream, for joint training."""
         self.seed = seed
-        self.stream = ShuffledExamples(step.train, step.examples, length, chance.key("stream", seed))
-        self.memory = ShuffledMemory(memory, length, chance.key("replay", seed)) if memory else None
+        self.stream = ShuffledExamples(step.train, step.examples, length, rng.key("stream", seed))
+        self.memory = ShuffledMemory(memory, length, rng.key("replay", seed)) if memory else None
         self.every, self.share = (every, share) if memory else (0, 0.0)
         self._share = exactly(self.share)
         self.others: list[tuple[ShuffledExamples, Fraction]] = []  # shares of what the earlier ones leave
         left = Fraction(1)
         for other, part in others:
-            examples = ShuffledExamples(other.train, other.examples, length, chance.key("stream", seed))
+            examples = ShuffledExamples(other.train, other.examples, length, rng.key("stream", seed))
             self.others.append((examples, exactly(part) / left))
             left -= exactly(part)
 
@@ -107,7 +107,7 @@ class ReplayMix:
         examples = [self._from_stream(position) for position in new]
         examples += [self.memory[position] for position in old] if self.memory else []
         keys = [
-            chance.bits(chance.key("mask", source, self.seed), np.array(positions))
+            rng.bits(rng.key("mask", source, self.seed), np.array(positions))
             for source, positions in (("stream", new), ("replay", old))
         ]
         return Drawn(examples, np.concatenate(keys), len(old), nth)

@@ -16,7 +16,7 @@ import numpy as np
 import sentencepiece
 import tokenizers
 
-from lpt_fairseq.data.vocabulary import BOS, EOS, MASK, PAD, SPECIALS, UNK, Vocabulary
+from lpt_fairseq.data.vocabulary import MASK, SPECIALS, Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import read_json, replacing, write_json
 
@@ -53,10 +53,15 @@ class Tokenizer(ABC):
 
     def encode_words(self, words: Iterable[str]) -> list[np.ndarray]:
         """Each word's indices as in the middle of a sentence. There is at least one a word."""
-        return [ids if len(ids) else np.array([UNK]) for ids in self.encode(f" {word}" for word in words)]
+        return [
+            ids if len(ids) else np.array([Vocabulary.unk])
+            for ids in self.encode(f" {word}" for word in words)
+        ]
 
     def decode(self, ids: Iterable[int]) -> str:
-        return self._decode([int(index) for index in ids if index not in (BOS, PAD, EOS)])
+        return self._decode(
+            [int(index) for index in ids if index not in (Vocabulary.bos, Vocabulary.pad, Vocabulary.eos)]
+        )
 
     @abstractmethod
     def _encode(self, text: str) -> Sequence[int]: ...
@@ -94,7 +99,7 @@ class _HuggingFace(Tokenizer):
         self._order = fairseq_order(special_ids, len(vocabulary))
         self._index = np.argsort(self._order).tolist()
         for special in specials:  # should a tokenizer still produce one from text
-            self._index[special] = UNK
+            self._index[special] = Vocabulary.unk
         self._by_word = _ignores_neighbours(spec)
         self._first_words = _WordCache(self._encode_whole)
         self._later_words = _WordCache(lambda word: self._encode_whole(f" {word}"))
@@ -157,7 +162,7 @@ class _Pieces(Tokenizer):
             if piece in SPECIALS or piece == MASK:
                 ids += self._look_up([*(letter + joiner for letter in piece[:-1]), piece[-1]])
             else:
-                ids.append(self._index.get(piece, UNK))
+                ids.append(self._index.get(piece, Vocabulary.unk))
         return ids
 
 

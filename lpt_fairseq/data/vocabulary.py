@@ -8,7 +8,6 @@ from pathlib import Path
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import replacing
 
-BOS, PAD, EOS, UNK = range(4)
 SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
 MASK = "<mask>"
 
@@ -23,6 +22,9 @@ _SAME_TOKENS = {
 
 class Vocabulary:
     """Every symbol by index: the four specials, the lines of dict.txt, and `<mask>` unless they hold it."""
+
+    # Ids on disk are in fairseq's order, whatever the model.
+    bos, pad, eos, unk = range(4)
 
     def __init__(self, symbols: Iterable[str]) -> None:
         self.symbols = list(symbols)

@@ -12,7 +12,8 @@ from lpt_fairseq.experiment.jobs import Job, JobFolder
 from lpt_fairseq.experiment.methods import TERMS
 from lpt_fairseq.experiment.options import TRAIN_DEFAULTS, Options
 from lpt_fairseq.files import USER_DIR, replacing
-from lpt_fairseq.tasks.downstream.command import as_flags, finetune_argv
+from lpt_fairseq.flags import as_flags
+from lpt_fairseq.tasks.downstream.command import finetune_argv
 
 HERE = Path()
 

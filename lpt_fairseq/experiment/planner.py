@@ -24,7 +24,7 @@ from lpt_fairseq.experiment.settings import (
 from lpt_fairseq.experiment.sources import Sources
 from lpt_fairseq.experiment.stages import StagePlanner
 from lpt_fairseq.plugins import load_plugins
-from lpt_fairseq.report.records import BASE, MLM, Downstream, Method, Variant
+from lpt_fairseq.report.records import BASE, MLM, Downstream, MethodRole, Variant
 from lpt_fairseq.tasks.downstream.command import DEFAULTS as FINETUNE_DEFAULTS
 
 MAX_JOBS = 100_000
@@ -184,7 +184,7 @@ class _Point:
         return Variant(
             name=self.variant,
             steps=[corpus.name for corpus in self.experiment.stream],
-            methods=[Method(entry.name, entry.method.role) for entry in self.experiment.methods],
+            methods=[MethodRole(entry.name, entry.method.role) for entry in self.experiment.methods],
             earlier_steps=list(self.start.steps),
             evaluate=list(self.evaluate),
             forgotten=[name for name in self.steps | self.evaluate if name in corpora],

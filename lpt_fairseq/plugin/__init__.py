@@ -7,7 +7,7 @@ from fairseq.tasks import register_task
 
 from lpt_fairseq import compat
 from lpt_fairseq.criterions.lifelong_mlm import PRESETS, LifelongCriterionConfig
-from lpt_fairseq.models.roberta import LifelongRoberta, LifelongRobertaConfig
+from lpt_fairseq.models.roberta.model import LifelongRoberta, LifelongRobertaConfig
 from lpt_fairseq.plugin import downstream  # noqa: F401 - registers the fine-tuning tasks
 from lpt_fairseq.tasks.adamw import LifelongAdamW, LifelongAdamWConfig
 from lpt_fairseq.tasks.lifelong_mlm import LifelongMLMTask

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from rich.filesize import decimal
 
-from lpt_fairseq.report.records import Cost, Method, Variant
+from lpt_fairseq.report.records import Cost, MethodRole, Variant
 from lpt_fairseq.report.scores import Scores
 from lpt_fairseq.report.table import NOT_DONE, Cell, Column, Table
 
@@ -28,7 +28,7 @@ def cost_table(scores: Scores, costs: list[Cost]) -> Table | None:
     )
 
 
-def _row(method: Method, variant: Variant, costs: list[Cost]) -> list[str]:
+def _row(method: MethodRole, variant: Variant, costs: list[Cost]) -> list[str]:
     by_seed: dict[int | None, dict[str, Cost]] = defaultdict(dict)
     for cost in costs:
         if (cost.method, cost.variant) == (method.name, variant.name):

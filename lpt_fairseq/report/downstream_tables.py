@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lpt_fairseq.report.headings import Headings
-from lpt_fairseq.report.records import Downstream, Method
+from lpt_fairseq.report.records import Downstream, MethodRole
 from lpt_fairseq.report.scores import Scores
 from lpt_fairseq.report.table import NOT_DONE, Cell, Column, Entry, Table, compared, number
 
@@ -91,7 +91,7 @@ def _same_step_tasks(scores: Scores) -> list[Downstream]:
     return [task for task in scores.variant.downstream if not _is_temporal(task)]
 
 
-def _methods(scores: Scores) -> list[Method]:
+def _methods(scores: Scores) -> list[MethodRole]:
     """The starting model's losses are always scored, but it is fine-tuned only on request."""
     return [method for method in scores.methods if method in scores.variant.methods]
 

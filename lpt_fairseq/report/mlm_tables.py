@@ -6,7 +6,7 @@ from functools import partial
 
 from lpt_fairseq.report import measures
 from lpt_fairseq.report.headings import Headings
-from lpt_fairseq.report.records import BASE, Method
+from lpt_fairseq.report.records import BASE, MethodRole
 from lpt_fairseq.report.scores import Scores
 from lpt_fairseq.report.table import Cell, Column, Entry, Table, compared
 
@@ -111,7 +111,7 @@ def _deleted(scores: Scores, corpora: list[str]) -> list[str]:
     return [f"Deleted by lpt forget, so later models and their means leave it out: {names}."] if names else []
 
 
-def _outcome(rows: list[tuple[Scores, Method]]) -> list[Column]:
+def _outcome(rows: list[tuple[Scores, MethodRole]]) -> list[Column]:
     shown = [
         ("final loss", "all steps", measures.final_loss),
         ("final loss", "newest", measures.adaptation),
@@ -124,7 +124,7 @@ def _outcome(rows: list[tuple[Scores, Method]]) -> list[Column]:
     ]
 
 
-def _loss(scores: Scores, method: Method, after: str, corpus: str) -> Entry | Cell:
+def _loss(scores: Scores, method: MethodRole, after: str, corpus: str) -> Entry | Cell:
     if method.role == "task_specific" and after not in scores.variant.steps:
         return Cell()
     loss = scores.mlm_loss(method, after, corpus)
@@ -134,7 +134,7 @@ def _loss(scores: Scores, method: Method, after: str, corpus: str) -> Entry | Ce
 
 
 def _measure(
-    scores: Scores, method: Method, measure: measures.Measure, steps: list[str] | None = None
+    scores: Scores, method: MethodRole, measure: measures.Measure, steps: list[str] | None = None
 ) -> Entry | Cell:
     return Entry(scores.mlm_measure(method, measure, steps or scores.measured), rival=True)
 

@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 
 from lpt_fairseq.report.estimate import Estimate
 from lpt_fairseq.report.measures import adaptation, retention
-from lpt_fairseq.report.records import BASE, CurvePoint, Method
+from lpt_fairseq.report.records import BASE, CurvePoint, MethodRole
 from lpt_fairseq.report.scores import Scores
 from lpt_fairseq.report.table import printable
 
@@ -100,7 +100,7 @@ def heat_maps(scores: Scores) -> Figure | None:
 def retention_against_adaptation(scores: Scores) -> Figure | None:
     if len(scores.measured) < 2:
         return None
-    points: dict[Method, tuple[Estimate, Estimate]] = {}
+    points: dict[MethodRole, tuple[Estimate, Estimate]] = {}
     for method in scores.continual:
         x, y = (scores.mlm_measure(method, measure, scores.measured) for measure in (adaptation, retention))
         if x and y:
@@ -134,7 +134,7 @@ def _corpora(scores: Scores) -> list[str]:
     return [*scores.steps, *scores.variant.evaluate]
 
 
-def _losses(scores: Scores) -> dict[Method, np.ndarray]:
+def _losses(scores: Scores) -> dict[MethodRole, np.ndarray]:
     """[models, corpora] for each method that has been scored, with NaN for what is missing."""
     losses = {}
     for method in scores.methods:
@@ -155,7 +155,7 @@ def _panels(count: int, height: float, sharey: bool = False) -> tuple[Figure, li
     return figure, panels[:count]
 
 
-def _look(scores: Scores, method: Method) -> dict[str, Any]:
+def _look(scores: Scores, method: MethodRole) -> dict[str, Any]:
     """A method looks the same in every plot."""
     if method.role == "task_specific":  # its points are separate models
         return {"color": GREY, "marker": "x", "linestyle": ""}
@@ -169,7 +169,7 @@ def _name_ticks(axes: Axes, names: list[str]) -> None:
     axes.set_xticks(range(len(names)), [printable(name) for name in names], **style)
 
 
-def _legend(figure: Figure, scores: Scores, methods: list[Method]) -> None:
+def _legend(figure: Figure, scores: Scores, methods: list[MethodRole]) -> None:
     handles = [Line2D([], [], **_look(scores, method)) for method in methods]
     # The space keeps a name with a leading underscore, which matplotlib would hide.
     figure.legend(handles, [f" {printable(method.name)}" for method in methods], loc="outside right center")

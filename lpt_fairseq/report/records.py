@@ -67,7 +67,7 @@ class CurvePoint:
 
 
 @dataclass(frozen=True)
-class Method:
+class MethodRole:
     name: str
     # "base" is never trained, "task_specific" starts afresh at each step, "continual" goes on.
     role: Literal["base", "task_specific", "continual"] = "continual"
@@ -93,7 +93,7 @@ class Variant:
 
     name: str
     steps: list[str]  # trained in this run, in order
-    methods: list[Method]
+    methods: list[MethodRole]
     earlier_steps: list[str] = field(default_factory=list)  # those of `continue_from`, in order
     evaluate: list[str] = field(default_factory=list)  # scored, never trained on
     downstream: list[Downstream] = field(default_factory=list)
@@ -154,7 +154,7 @@ def _read_summary(path: Path) -> Summary:
         Variant(
             **{
                 **variant,
-                "methods": [Method(**method) for method in variant["methods"]],
+                "methods": [MethodRole(**method) for method in variant["methods"]],
                 "downstream": [Downstream(**task) for task in variant["downstream"]],
             }
         )

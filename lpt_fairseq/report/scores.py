@@ -10,7 +10,7 @@ from statistics import fmean
 
 from lpt_fairseq.report.estimate import Estimate, Seeds
 from lpt_fairseq.report.measures import Measure, forgetting
-from lpt_fairseq.report.records import BASE, MLM, MLM_LOSS, Downstream, Method, Result, Variant
+from lpt_fairseq.report.records import BASE, MLM, MLM_LOSS, Downstream, MethodRole, Result, Variant
 
 Score = tuple[str, str, str]  # kind, data set, metric
 
@@ -39,11 +39,11 @@ class Scores:
         self._inherited = {step for step in variant.earlier_steps if step not in scored}
 
     @property
-    def methods(self) -> list[Method]:
+    def methods(self) -> list[MethodRole]:
         """In the paper's order. The starting model is shown whenever it was scored."""
         methods = self.variant.methods
         if BASE in self._seeds and not any(method.role == "base" for method in methods):
-            methods = [Method(BASE, "base"), *methods]
+            methods = [MethodRole(BASE, "base"), *methods]
         order = ["base", "continual", "task_specific"]
         return sorted(methods, key=lambda method: order.index(method.role))
 
@@ -59,19 +59,19 @@ class Scores:
         scored = {after for _, after, score in self._values if score == (MLM, corpus, MLM_LOSS)}
         return [model for model in models if model in scored]
 
-    def mlm_loss(self, method: Method, after: str, corpus: str) -> Estimate | None:
+    def mlm_loss(self, method: MethodRole, after: str, corpus: str) -> Estimate | None:
         return Estimate.over(self._find(method, after, (MLM, corpus, MLM_LOSS)))
 
-    def downstream(self, method: Method, after: str, task: Downstream) -> Estimate | None:
+    def downstream(self, method: MethodRole, after: str, task: Downstream) -> Estimate | None:
         return Estimate.over(self._find(method, after, (task.kind, task.name, task.metric)))
 
-    def mlm_measure(self, method: Method, measure: Measure, steps: Sequence[str]) -> Estimate | None:
+    def mlm_measure(self, method: MethodRole, measure: Measure, steps: Sequence[str]) -> Estimate | None:
         def loss(seeds: Seeds, after: str, step: str) -> float:
             return self._value(method, after, (MLM, step, MLM_LOSS), seeds)
 
         return self._over_seeds(method, lambda seeds: measure(partial(loss, seeds), steps))
 
-    def downstream_forgetting(self, method: Method, tasks: list[Downstream]) -> Estimate | None:
+    def downstream_forgetting(self, method: MethodRole, tasks: list[Downstream]) -> Estimate | None:
         """In points of the tasks' metrics. Tasks that share a step are averaged first."""
         steps = [step for step in self.steps[:-1] if any(task.step == step for task in tasks)]
 
@@ -83,12 +83,12 @@ class Scores:
             method, lambda seeds: forgetting(partial(loss, seeds), [*steps, self.steps[-1]])
         )
 
-    def _find(self, method: Method, after: str, score: Score) -> dict[Seeds, float]:
+    def _find(self, method: MethodRole, after: str, score: Score) -> dict[Seeds, float]:
         if method.role == "base" or self.model_after(after) == BASE:
             return self._values.get((BASE, BASE, score), {})
         return self._values.get((method.name, after, score), {})
 
-    def _value(self, method: Method, after: str, score: Score, seeds: Seeds) -> float:
+    def _value(self, method: MethodRole, after: str, score: Score, seeds: Seeds) -> float:
         values = self._find(method, after, score)
         if seeds in values:
             return values[seeds]
@@ -98,7 +98,7 @@ class Scores:
             return shared[0]
         raise KeyError(seeds)
 
-    def _over_seeds(self, method: Method, compute: Callable[[Seeds], float]) -> Estimate | None:
+    def _over_seeds(self, method: MethodRole, compute: Callable[[Seeds], float]) -> Estimate | None:
         """Compute within each seed, so that differences are paired. Unfinished seeds drop out."""
         values = {}
         for seeds in self._seeds.get(BASE if method.role == "base" else method.name, {}):

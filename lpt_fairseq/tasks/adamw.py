@@ -11,14 +11,14 @@ from fairseq.optim import FairseqOptimizer
 from omegaconf import II
 
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.options import option
+from lpt_fairseq.flags import flag
 
 
 @dataclass
 class LifelongAdamWConfig(FairseqDataclass):
-    adam_betas: Any = option("(0.9, 0.98)", "Adam's two decay rates")
-    adam_eps: float = option(1e-6, "Adam's epsilon")
-    weight_decay: float = option(0.01, "decoupled weight decay, on all parameters")
+    adam_betas: Any = flag("(0.9, 0.98)", "Adam's two decay rates")
+    adam_eps: float = flag(1e-6, "Adam's epsilon")
+    weight_decay: float = flag(0.01, "decoupled weight decay, on all parameters")
     lr: List[float] = II("optimization.lr")  # noqa: UP006
 
 

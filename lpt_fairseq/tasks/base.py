@@ -15,6 +15,7 @@ from lpt_fairseq import compat
 from lpt_fairseq.data.stream import tokenizer_files
 from lpt_fairseq.data.vocabulary import MASK, SPECIALS, Vocabulary
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.flags import flag
 from lpt_fairseq.models.checkpoint import (
     SIZE_OPTIONS,
     check_dictionary,
@@ -23,13 +24,12 @@ from lpt_fairseq.models.checkpoint import (
     to_record,
 )
 from lpt_fairseq.models.description import Description, Sizes
-from lpt_fairseq.options import option
 from lpt_fairseq.tasks import device
 
 
 @dataclass
 class LifelongConfig(FairseqDataclass):
-    precision: str = option("auto", "auto (bf16 on a GPU that has it, else fp32), fp32, bf16 or fp16")
+    precision: str = flag("auto", "auto (bf16 on a GPU that has it, else fp32), fp32, bf16 or fp16")
     seed: int = II("common.seed")
     cpu: bool = II("common.cpu")
     amp: bool = II("common.amp")

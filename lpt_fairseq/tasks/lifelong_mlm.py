@@ -19,7 +19,7 @@ from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import read_checkpoint
 from lpt_fairseq.models.description import Description
-from lpt_fairseq.models.roberta import LifelongRoberta
+from lpt_fairseq.models.roberta.model import LifelongRoberta
 from lpt_fairseq.tasks.averaging import Averaging
 from lpt_fairseq.tasks.base import LifelongTask
 from lpt_fairseq.tasks.lifelong_mlm_options import LifelongMLMConfig, check_config, mixed_steps

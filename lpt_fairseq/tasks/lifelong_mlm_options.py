@@ -9,29 +9,29 @@ from omegaconf import II, MISSING
 from lpt_fairseq.data.masking import RATE
 from lpt_fairseq.data.stream import Step, open_step
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.options import option
+from lpt_fairseq.flags import flag
 from lpt_fairseq.tasks.base import LifelongConfig
 
 
 @dataclass
 class LifelongMLMConfig(LifelongConfig):
-    data: str = option(MISSING, "a stream, or fairseq-preprocess's output as dir1:dir2:...")
-    time_step: str = option("", "the stream's step to train on; for a data-bin, its name in the memory")
-    tokens_per_sample: int = option(128, "the longest example, <s> and </s> included")
-    examples: str = option("", "packed or document; by default, as the step was prepared")
-    mask_prob: float = option(RATE, "the share of tokens to predict in training")
-    replay_memory: str = option("", "the memory to replay")
-    replay_every: int = option(10, "stream updates between two updates from memory")
-    replay_share: float = option(0.0, "the memory's share of every batch, in place of --replay-every")
-    write_memory: str = option("", "where to write the memory with this step added")
-    memory_size: int = option(100_000, "the examples in the memory that is written")
-    adapter: str = option("", "train only an adapter of this name, adding it if it is new")
-    adapter_reduction: int = option(16, "how many times narrower than the model an adapter is")
-    average_share: float = option(
+    data: str = flag(MISSING, "a stream, or fairseq-preprocess's output as dir1:dir2:...")
+    time_step: str = flag("", "the stream's step to train on; for a data-bin, its name in the memory")
+    tokens_per_sample: int = flag(128, "the longest example, <s> and </s> included")
+    examples: str = flag("", "packed or document; by default, as the step was prepared")
+    mask_prob: float = flag(RATE, "the share of tokens to predict in training")
+    replay_memory: str = flag("", "the memory to replay")
+    replay_every: int = flag(10, "stream updates between two updates from memory")
+    replay_share: float = flag(0.0, "the memory's share of every batch, in place of --replay-every")
+    write_memory: str = flag("", "where to write the memory with this step added")
+    memory_size: int = flag(100_000, "the examples in the memory that is written")
+    adapter: str = flag("", "train only an adapter of this name, adding it if it is new")
+    adapter_reduction: int = flag(16, "how many times narrower than the model an adapter is")
+    average_share: float = flag(
         0.0, "after the last update, move this share of the way back to the starting model"
     )
-    average_every: int = option(0, "do so after every so many updates as well")
-    mix_with: str = option("", 'train on other corpora too: [{"data": ..., "step": ..., "share": ...}, ...]')
+    average_every: int = flag(0, "do so after every so many updates as well")
+    mix_with: str = flag("", 'train on other corpora too: [{"data": ..., "step": ..., "share": ...}, ...]')
     max_update: int = II("optimization.max_update")
     batch_size: Optional[int] = II("dataset.batch_size")  # noqa: UP045
     update_freq: List[int] = II("optimization.update_freq")  # noqa: UP006

@@ -13,7 +13,7 @@ from lpt_fairseq.data.stream import Step
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import check_dictionary
-from lpt_fairseq.models.roberta import load_model
+from lpt_fairseq.models.roberta.model import load_model
 from lpt_fairseq.tasks.device import keep_freed_memory
 
 BATCH_TOKENS = 4096

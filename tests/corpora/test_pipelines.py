@@ -13,7 +13,7 @@ from lpt_fairseq.corpora.source import Source, expand
 from lpt_fairseq.data.shards import Shard
 from lpt_fairseq.data.stream import open_step, steps
 from lpt_fairseq.data.tokenizers import load_tokenizer
-from lpt_fairseq.data.vocabulary import EOS, Vocabulary
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from tests.corpora.samples import read, sentences, texts, write
 
@@ -135,6 +135,6 @@ def test_fairseqs_roberta_recipe_gives_the_indices_of_imported_roberta_base(tmp_
     dictionary = hf_hub_download("distilbert/distilroberta-base", "dict.txt")  # roberta.base's own
     options = ["--only-source", "--srcdict", dictionary, "--trainpref", ids, "--destdir", tmp_path / "bin"]
     preprocess.main(get_preprocessing_parser().parse_args(list(map(str, options))))
-    expected = [index for ids in tokenizer.encode(lines) for index in (*ids, EOS)]
+    expected = [index for ids in tokenizer.encode(lines) for index in (*ids, Vocabulary.eos)]
     assert list(Shard.at(tmp_path / "bin/train").open()[0]) == expected
     assert Vocabulary.read(tmp_path / "bin/dict.txt").digest == tokenizer.vocabulary.digest

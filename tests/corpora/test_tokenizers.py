@@ -12,7 +12,7 @@ from lpt_fairseq.data.tokenizers import (
     write_huggingface_tokenizer,
     write_sentencepiece_tokenizer,
 )
-from lpt_fairseq.data.vocabulary import UNK
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from tests.corpora.samples import WORDS, sentences, train_tokenizer, write, write_tokenizer
 
@@ -108,7 +108,7 @@ def test_a_literal_special_token_stays_text(tmp_path, kind):
     own = {"fastbpe": write_fastbpe, "sentencepiece": write_sentencepiece}
     tokenizer = load_tokenizer(own[kind](tmp_path) if kind in own else write_tokenizer(tmp_path, kind))
     (ids,) = tokenizer.encode([LITERAL])
-    assert min(ids) > UNK and tokenizer.vocabulary.mask not in ids
+    assert min(ids) > Vocabulary.unk and tokenizer.vocabulary.mask not in ids
     assert tokenizer.decode(ids).replace(" ", "").lower() == LITERAL.replace(" ", "").lower()
     assert len(set(tokenizer.vocabulary.symbols)) == len(tokenizer.vocabulary)
 
@@ -117,7 +117,7 @@ def test_words_are_encoded_as_in_a_sentence_and_never_vanish(tmp_path, byte_bpe)
     tokenizer = load_tokenizer(byte_bpe)
     by_word = [index for ids in tokenizer.encode_words(["cell", "Zq"]) for index in ids]
     assert by_word == list(tokenizer.encode([" cell Zq"])[0])
-    assert list(load_tokenizer(write_tokenizer(tmp_path, "bert")).encode_words(["\0"])[0]) == [UNK]
+    assert list(load_tokenizer(write_tokenizer(tmp_path, "bert")).encode_words(["\0"])[0]) == [Vocabulary.unk]
 
 
 def test_spare_embedding_rows_get_symbols_and_missing_rows_are_refused(tmp_path):

@@ -12,7 +12,7 @@ from lpt_fairseq.criterions import vocabulary_loss
 from lpt_fairseq.criterions.passes import Passes
 from lpt_fairseq.criterions.registry import parse_terms
 from lpt_fairseq.data.batches import masked_batch
-from lpt_fairseq.data.vocabulary import PAD
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models import kernels
 from lpt_fairseq.models.checkpoint import read_checkpoint
@@ -25,11 +25,11 @@ class Plain:
     """One pass of a stock model, with everything computed everywhere."""
 
     def __init__(self, model, sample):
-        tokens, masked = sample["net_input"]["src_tokens"], sample["target"] != PAD
+        tokens, masked = sample["net_input"]["src_tokens"], sample["target"] != Vocabulary.pad
         hidden = model(tokens, features_only=True)[0]
         self.logits, self.tokens, self.sentences = (
             model(tokens)[0][masked],
-            hidden[tokens != PAD],
+            hidden[tokens != Vocabulary.pad],
             hidden[:, 0],
         )
         self.cosines = F.cosine_similarity(self.sentences[:, None], self.sentences[None], dim=-1)
@@ -94,7 +94,7 @@ def test_loss_and_gradient_equal_the_formula(toy, stock, monkeypatch, case, leng
 
     stock[0].zero_grad()
     s, t = Plain(stock[0], sample), Plain(stock[1], sample)
-    mlm = F.cross_entropy(s.logits, sample["target"][sample["target"] != PAD], reduction="sum")
+    mlm = F.cross_entropy(s.logits, sample["target"][sample["target"] != Vocabulary.pad], reduction="sum")
     expected = mlm + formula(s, t)
     (3 * expected).backward()
     assert size == len(s.logits)
@@ -107,7 +107,7 @@ def test_with_all_weights_zero_the_loss_is_stock_masked_lms(toy, stock):
     sample, model = random_sample(2, (5, 14, 9)), student_of(toy)
     criterion = toy.criterion("logit_kd=0,rep_kd=0,simcse=0,contrastive_kd=0", model)
     theirs = MaskedLmLoss(MaskedLmConfig(tpu=False), None)
-    theirs.padding_idx = PAD
+    theirs.padding_idx = Vocabulary.pad
     ours, expected = criterion(model, sample), theirs(stock[0], sample)
     torch.testing.assert_close(ours[0], expected[0])
     torch.testing.assert_close(theirs(model, sample)[0], expected[0])  # and our model fits their criterion

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from lpt_fairseq.data import chance
+from lpt_fairseq.data import rng
 from lpt_fairseq.data.batches import masked_batch
 from lpt_fairseq.data.examples import ShardExamples, count_examples
 from lpt_fairseq.data.loading import ValidationSet
@@ -17,7 +17,7 @@ from lpt_fairseq.data.memory import Memory, equal_shares, write_memory
 from lpt_fairseq.data.replay import ReplayMix
 from lpt_fairseq.data.shards import Shard
 from lpt_fairseq.data.stream import create_stream, open_step
-from lpt_fairseq.data.vocabulary import BOS, EOS, PAD, SPECIALS, UNK, Vocabulary
+from lpt_fairseq.data.vocabulary import SPECIALS, Vocabulary
 from lpt_fairseq.errors import LptError
 from tests.toy import VOCABULARY, add_step, documents
 
@@ -46,12 +46,12 @@ def test_examples_hold_all_the_text_in_order(stream, examples, length):
     step = add_step(stream, "s", [texts], examples=examples)
     cut = [example.tolist() for example in ShardExamples(step.train[0], examples, length)]
     assert len(cut) == count_examples(step, length)
-    assert all(e[0] == BOS and e[-1] == EOS and len(e) <= length for e in cut)
-    assert [t for e in cut for t in e if t > UNK] == [t for text in texts for t in text]
+    assert all(e[0] == Vocabulary.bos and e[-1] == Vocabulary.eos and len(e) <= length for e in cut)
+    assert [t for e in cut for t in e if t > Vocabulary.unk] == [t for text in texts for t in text]
     if examples == "packed":
         assert all(len(e) >= length - 1 for e in cut[:-1])
     else:
-        assert all(EOS not in e[:-1] for e in cut)
+        assert all(Vocabulary.eos not in e[:-1] for e in cut)
 
 
 def test_each_pass_sees_every_example_once_a_shard_at_a_time_in_a_new_order(stream):
@@ -80,14 +80,24 @@ def test_replay_leaves_the_stream_as_it_is(toy, tmp_path):
 
 def test_masking_is_robertas_and_spares_special_tokens():
     vocabulary = Vocabulary([*SPECIALS, *map(str, range(300)), "<mask>", *map(str, range(300, 900))])
-    rng = np.random.default_rng(0)
+    generator = np.random.default_rng(0)
     examples = [
-        np.array([BOS, *rng.integers(4, 300, 50), EOS, UNK, 7, EOS])[: 55 - n % 2] for n in range(4000)
+        np.array(
+            [
+                Vocabulary.bos,
+                *generator.integers(4, 300, 50),
+                Vocabulary.eos,
+                Vocabulary.unk,
+                7,
+                Vocabulary.eos,
+            ]
+        )[: 55 - n % 2]
+        for n in range(4000)
     ]
-    batch = masked_batch(examples, chance.bits(1, np.arange(4000)), vocabulary, 0.15)
+    batch = masked_batch(examples, rng.bits(1, np.arange(4000)), vocabulary, 0.15)
     inputs, targets = batch["net_input"]["src_tokens"].numpy(), batch["target"].numpy()
-    chosen = targets != PAD
-    assert not chosen[:, [0, 51, 52, 54]].any() and (inputs[chosen] > UNK).all()
+    chosen = targets != Vocabulary.pad
+    assert not chosen[:, [0, 51, 52, 54]].any() and (inputs[chosen] > Vocabulary.unk).all()
     assert set(chosen.sum(1)) == {7, 8} and chosen.sum() / (51 * 4000) == pytest.approx(0.15, abs=0.001)
     assert chisquare(chosen.sum(0)[1:51]).pvalue > 0.001
     assert (inputs[chosen] == vocabulary.mask).mean() == pytest.approx(0.8, abs=0.008)
@@ -115,7 +125,7 @@ def test_shares_are_equal_unless_a_corpus_is_too_small(available, size):
 @seeded
 @given(st.integers(0, 2**64 - 1), st.integers(0, 3000), st.integers(0, 100))
 def test_a_sample_has_no_repeats(key, population, size):
-    drawn = chance.sample(key, population, size).tolist()
+    drawn = rng.sample(key, population, size).tolist()
     assert len(set(drawn)) == len(drawn) == min(size, population) and set(drawn) <= set(range(population))
 
 

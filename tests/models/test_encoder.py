@@ -4,18 +4,18 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lpt_fairseq.data.vocabulary import PAD
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.models import kernels
 from lpt_fairseq.models.checkpoint import read_checkpoint
 from lpt_fairseq.models.description import Head
-from lpt_fairseq.models.roberta import LifelongRoberta, load_model
+from lpt_fairseq.models.roberta.model import LifelongRoberta, load_model
 from tests.toy import random_sample, stock_model
 
 
 def test_logits_equal_stock_robertas_on_a_padded_batch(toy):
     tokens = random_sample(0, (2, 30, 11))["net_input"]["src_tokens"]
     ours, theirs = load_model(toy.model)(tokens)[0], stock_model(toy.model)(tokens)[0]
-    torch.testing.assert_close(ours[tokens != PAD], theirs[tokens != PAD])
+    torch.testing.assert_close(ours[tokens != Vocabulary.pad], theirs[tokens != Vocabulary.pad])
 
 
 def test_large_products_and_their_gradients_are_torchs():

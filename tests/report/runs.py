@@ -10,7 +10,7 @@ from lpt_fairseq.report.records import (
     Cost,
     CurvePoint,
     Downstream,
-    Method,
+    MethodRole,
     Records,
     Result,
     Summary,
@@ -33,7 +33,7 @@ def loss(method, after, corpus, value, seed=1):
 
 
 def methods(*names):
-    return [Method(name, name if name in ("base", "task_specific") else "continual") for name in names]
+    return [MethodRole(name, name if name in ("base", "task_specific") else "continual") for name in names]
 
 
 def records_of(variant, results, costs=()):
@@ -62,7 +62,7 @@ def task(name, step, steps=PAPERS, **changes):
 
 
 def random_run(variants, seed=0, pretrain_seeds=(1,), finetune_seeds=(1, 2, 3)):
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     results, costs, curves = [], [], []
     for variant in variants:
         for method in variant.methods:
@@ -70,7 +70,7 @@ def random_run(variants, seed=0, pretrain_seeds=(1,), finetune_seeds=(1, 2, 3)):
             for after, pretrain in [("base", None)] if method.role == "base" else models:
                 model = (method.name, variant.name, after)
                 for corpus in variant.earlier_steps + variant.steps + variant.evaluate:
-                    value = chance.uniform(3, 5)
+                    value = rng.uniform(3, 5)
                     results.append(Result(*model, "mlm", corpus, "mlm_loss", pretrain, None, value))
                 for t in variant.downstream:
                     if (
@@ -78,14 +78,12 @@ def random_run(variants, seed=0, pretrain_seeds=(1,), finetune_seeds=(1, 2, 3)):
                         in {"base": ["base"], "task_specific": [t.step], "continual": t.after}[method.role]
                     ):
                         results += [
-                            Result(
-                                *model, t.kind, t.name, t.metric, pretrain, finetune, chance.uniform(60, 70)
-                            )
+                            Result(*model, t.kind, t.name, t.metric, pretrain, finetune, rng.uniform(60, 70))
                             for finetune in finetune_seeds
                         ]
                 if after != "base":
-                    costs.append(Cost(*model, pretrain, chance.uniform(20, 90), 10**6, 10**9, 10**7))
-                    curves += [CurvePoint(*model, pretrain, u, chance.uniform(4, 5)) for u in (10, 20, 30)]
+                    costs.append(Cost(*model, pretrain, rng.uniform(20, 90), 10**6, 10**9, 10**7))
+                    curves += [CurvePoint(*model, pretrain, u, rng.uniform(4, 5)) for u in (10, 20, 30)]
     return Records(Summary("a run", "a model", variants), results, costs, curves)
 
 

@@ -4,28 +4,28 @@ from scipy.stats import ttest_ind
 
 from lpt_fairseq.report import measures
 from lpt_fairseq.report.estimate import Estimate
-from lpt_fairseq.report.records import Method, Variant
+from lpt_fairseq.report.records import MethodRole, Variant
 from lpt_fairseq.report.scores import Scores
 from tests.report.runs import loss, methods, paper_run
 
 
 def measured(results, steps, measure):
-    return Scores(Variant("", steps, methods("m")), results).mlm_measure(Method("m"), measure, steps)
+    return Scores(Variant("", steps, methods("m")), results).mlm_measure(MethodRole("m"), measure, steps)
 
 
 @pytest.mark.parametrize("method, expected", [("naive", 0.199), ("logit_kd", 0.0525), ("adapter", 0)])
 def test_forgetting_in_the_papers_table_2(method, expected):
     records = paper_run()
     scores = Scores(records.summary.variants[0], records.results)
-    assert scores.mlm_measure(Method(method), measures.forgetting, scores.steps).mean == pytest.approx(
+    assert scores.mlm_measure(MethodRole(method), measures.forgetting, scores.steps).mean == pytest.approx(
         expected
     )
 
 
 @pytest.mark.parametrize("count", range(2, 8))
 def test_measures_equal_their_matrix_formulas(count):
-    chance = np.random.default_rng(count)
-    after, start = chance.uniform(1, 5, (count, count)), chance.uniform(1, 5, count)  # [model, corpus]
+    rng = np.random.default_rng(count)
+    after, start = rng.uniform(1, 5, (count, count)), rng.uniform(1, 5, count)  # [model, corpus]
     steps = [f"step{number}" for number in range(count)]
     results = [loss("m", steps[t], steps[i], value) for (t, i), value in np.ndenumerate(after)]
     results += [
@@ -64,7 +64,7 @@ def test_each_pretrained_model_counts_once_where_there_are_several():
 def test_the_starting_model_counts_once_however_often_it_is_listed():
     rows = [loss(method, "base", "a", 2.0, seed=None) for method in ("base", "m")]
     scores = Scores(Variant("", ["a"], methods("base")), rows)
-    assert scores.mlm_loss(Method("base", "base"), "a", "a") == Estimate(2.0, None, 1)
+    assert scores.mlm_loss(MethodRole("base", "base"), "a", "a") == Estimate(2.0, None, 1)
 
 
 def test_each_seed_is_measured_from_its_own_random_weights():
@@ -79,10 +79,10 @@ def test_the_model_after_a_deleted_step_still_counts_in_backward_transfer():
 
 
 def test_noise_agrees_with_welchs_test_on_the_samples():
-    chance = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     verdicts = set()
     for _ in range(40):
-        samples = [chance.normal(mean, 1, chance.integers(2, 6)) for mean in (0, 2)]
+        samples = [rng.normal(mean, 1, rng.integers(2, 6)) for mean in (0, 2)]
         one, other = (Estimate.over({(1, seed): v for seed, v in enumerate(sample)}) for sample in samples)
         verdicts.add(one.within_noise_of(other))
         assert one.within_noise_of(other) == (ttest_ind(*samples, equal_var=False).pvalue > 0.05)

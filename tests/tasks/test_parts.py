@@ -13,9 +13,9 @@ from lpt_fairseq.criterions.term import Lesson
 from lpt_fairseq.data.loading import MicroBatches
 from lpt_fairseq.data.memory import write_memory
 from lpt_fairseq.data.replay import ReplayMix, total_updates
-from lpt_fairseq.data.vocabulary import PAD
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.models.checkpoint import read_checkpoint, write_model_folder
-from lpt_fairseq.models.roberta import load_model
+from lpt_fairseq.models.roberta.model import load_model
 from tests.toy import VOCABULARY, random_sample, same_weights, stock_model, student_of, weights
 
 
@@ -112,7 +112,7 @@ def fisher(checkpoint, step, count):
     for sample in (singles[number] for number in range(count)):
         model.zero_grad()
         logits = model(sample["net_input"]["src_tokens"])[0]
-        F.cross_entropy(logits.mT, sample["target"], ignore_index=PAD, reduction="sum").backward()
+        F.cross_entropy(logits.mT, sample["target"], ignore_index=Vocabulary.pad, reduction="sum").backward()
         squares = {name: squares.get(name, 0) + w.grad**2 for name, w in model.named_parameters()}
         masked += len(sample["masked"])
     return {name: square / masked for name, square in squares.items()}

@@ -9,7 +9,7 @@ import torch
 
 from lpt_fairseq.criterions.lifelong_mlm import LifelongCriterion
 from lpt_fairseq.data.memory import Memory, write_memory
-from lpt_fairseq.data.vocabulary import PAD, SPECIALS, Vocabulary
+from lpt_fairseq.data.vocabulary import SPECIALS, Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import read_checkpoint, write_checkpoint
 from lpt_fairseq.tasks.scoring import mlm_loss
@@ -46,7 +46,7 @@ def test_replay_falls_on_the_stated_updates_across_shards_and_epochs(toy, replay
     toy.train(tmp_path, *replay, "--update-freq", 3, "--max-update", 18, step="b")
     assert len(samples) == 18 * 3  # well over two passes of three shards
     for number, sample in enumerate(samples):
-        words = sample["target"][sample["target"] != PAD]
+        words = sample["target"][sample["target"] != Vocabulary.pad]
         assert (words < 34).all() if number // 3 % 4 == 3 else (words >= 34).all()
     logs = [json.loads(record.message) for record in caplog.records if record.name == "train_inner"]
     assert [int(log["num_updates"]) for log in logs if float(log["replay"])] == [4, 8, 12, 16]
@@ -62,7 +62,7 @@ def test_the_updates_are_torchs_adamw_on_stock_roberta(toy, samples, tmp_path):
         optimizer.zero_grad()
         optimizer.param_groups[0]["lr"] = 1e-2 * (1 - update / 20)
         logits = model(sample["net_input"]["src_tokens"])[0]
-        torch.nn.functional.cross_entropy(logits.mT, sample["target"], ignore_index=PAD).backward()
+        torch.nn.functional.cross_entropy(logits.mT, sample["target"], ignore_index=Vocabulary.pad).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
     assert len(samples) == 6

@@ -9,9 +9,9 @@ from lpt_fairseq.corpora.labelled.fields import LABEL_NAMES, find_separator, rea
 from lpt_fairseq.corpora.labelled.kinds import MARKERS, SPLITS, Example
 from lpt_fairseq.corpora.labelled.lines import line_format, read_conll, read_rct
 from lpt_fairseq.corpora.labelled.source import SPLIT_NAMES, LabelledSource
-from lpt_fairseq.corpora.records import Record, read_records
+from lpt_fairseq.corpora.records import Record, records_in
 from lpt_fairseq.corpora.text import Reading
-from lpt_fairseq.data import chance
+from lpt_fairseq.data import rng
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import digest
 
@@ -77,7 +77,7 @@ def _read(source: LabelledSource, notes: list[str]) -> Splits:
 def _records(path: Path, format: str | None, source: LabelledSource) -> list[Record]:
     given = [name for name in (source.text_field, source.label_field) if name]
     columns = (*given, *text_names(source.kind), *LABEL_NAMES[source.kind])
-    return list(read_records(path, format, Reading(columns=columns)))
+    return list(records_in(path, format, Reading(columns=columns)))
 
 
 def _split_of(record: Record) -> str:
@@ -115,7 +115,7 @@ def _subsample(examples: list[Example], size: int, notes: list[str]) -> list[Exa
         notes.append(f"train_size is {size}, and all {len(examples)} training examples are used.")
         return examples
     notes.append(f"Trained on a sample of {size} of the {len(examples)} training examples.")
-    return [examples[i] for i in sorted(chance.sample(chance.key("train_size"), len(examples), size))]
+    return [examples[i] for i in sorted(rng.sample(rng.key("train_size"), len(examples), size))]
 
 
 def _check(splits: Splits, labels: tuple[str, ...], source: LabelledSource) -> None:

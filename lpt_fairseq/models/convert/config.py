@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from lpt_fairseq.data.vocabulary import PAD
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.convert.weights import FAMILIES, Family
 from lpt_fairseq.models.description import Description, Sizes
@@ -48,7 +48,7 @@ def read_sizes(config: dict[str, Any], family: Family, folder: Path) -> Sizes:
     if activation is None or not _head_agrees(family, activation):
         raise LptError(f"{where}: hidden_act {name!r} is not supported for {family.class_prefix} models.")
     shape = {ours: config[key] for ours, key in SIZE_KEYS.items()}
-    shape["positions"] -= family.first_position(config.get("pad_token_id", PAD))
+    shape["positions"] -= family.first_position(config.get("pad_token_id", Vocabulary.pad))
     return Sizes(**shape, norm_eps=float(config.get("layer_norm_eps", 1e-12)), activation=activation)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import safetensors.torch
 
-from lpt_fairseq.data.vocabulary import PAD
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import write_json
 from lpt_fairseq.models.checkpoint import Weights
@@ -36,7 +36,7 @@ def export_model(checkpoint: Path, hf_dir: Path) -> str:
         config = original_config(description, order[:3])
         family = FAMILIES[config["model_type"]]
         spare = description.origin.get("spare", {})
-        theirs = to_huggingface(ours, spare, family, description.sizes.layers, order, order[PAD])
+        theirs = to_huggingface(ours, spare, family, description.sizes.layers, order, order[Vocabulary.pad])
 
         config["architectures"] = [f"{family.class_prefix}ForMaskedLM"]
         if description.head is not None:

@@ -12,7 +12,7 @@ from lpt_fairseq.data.tokenizers import (
     write_huggingface_tokenizer,
     write_sentencepiece_tokenizer,
 )
-from lpt_fairseq.data.vocabulary import BOS, EOS, PAD, UNK, Vocabulary
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import Weights, read_checkpoint
 from lpt_fairseq.models.convert.source import download, read_settings
@@ -82,7 +82,13 @@ def _write_gpt2_tokenizer(folder: Path, out: Path, vocabulary: Vocabulary) -> No
         tokenizer = byte_level_tokenizer(models.BPE(ids, models.BPE.read_file(str(encoder), str(merges))[1]))
     except Exception as error:  # `tokenizers` raises nothing narrower
         raise LptError(f"{merges} doesn't fit {encoder}: {error}") from error
-    special_ids = {"bos": BOS, "pad": PAD, "eos": EOS, "unk": UNK, "mask": vocabulary.mask}
+    special_ids = {
+        "bos": Vocabulary.bos,
+        "pad": Vocabulary.pad,
+        "eos": Vocabulary.eos,
+        "unk": Vocabulary.unk,
+        "mask": vocabulary.mask,
+    }
     tokenizer.add_special_tokens([vocabulary.symbols[id] for id in special_ids.values()])
     write_huggingface_tokenizer(out, tokenizer, special_ids, len(vocabulary))
     vocabulary.write(out / "dict.txt")  # as it was spelled, so that the user's data-bins still match

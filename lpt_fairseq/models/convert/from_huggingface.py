@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 from lpt_fairseq.data.tokenizers import fairseq_order, write_huggingface_tokenizer
-from lpt_fairseq.data.vocabulary import PAD, Vocabulary
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import Weights
 from lpt_fairseq.models.convert.config import model_type, read_sizes
@@ -33,7 +33,9 @@ def read_huggingface(folder: Path, scratch: Path) -> tuple[Description, Weights]
 
     rows = len(theirs[family.embedding("word")])
     order = _write_tokenizer(folder, scratch, rows)
-    weights, spare = to_fairseq(theirs, family, sizes.layers, order, config.get("pad_token_id", PAD))
+    weights, spare = to_fairseq(
+        theirs, family, sizes.layers, order, config.get("pad_token_id", Vocabulary.pad)
+    )
     origin: dict[str, Any] = {
         "config": config | {"model_type": kind},
         "spare": spare,

@@ -7,7 +7,7 @@ from typing import Any
 from sentencepiece import sentencepiece_model_pb2 as proto
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
-from lpt_fairseq.data.vocabulary import UNK
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 
 NEVER = -1e4  # the log-probability of a symbol that is no piece, such as fairseq's padding words
@@ -26,12 +26,12 @@ def sentencepiece_tokenizer(path: Path, symbols: Sequence[str]) -> Tokenizer:
     fallback = model.trainer_spec.byte_fallback
     if model.trainer_spec.model_type == model.trainer_spec.UNIGRAM:
         vocabulary = [(symbol, scores.get(symbol, NEVER)) for symbol in symbols]
-        tokenizer = Tokenizer(models.Unigram(vocabulary, UNK, fallback))
+        tokenizer = Tokenizer(models.Unigram(vocabulary, Vocabulary.unk, fallback))
     elif model.trainer_spec.model_type == model.trainer_spec.BPE:
         ids = {symbol: id for id, symbol in enumerate(symbols)}
         merges = _merges({piece: score for piece, score in scores.items() if piece in ids})
         tokenizer = Tokenizer(
-            models.BPE(ids, merges, unk_token=symbols[UNK], fuse_unk=True, byte_fallback=fallback)
+            models.BPE(ids, merges, unk_token=symbols[Vocabulary.unk], fuse_unk=True, byte_fallback=fallback)
         )
     else:
         raise LptError(f"{path} is neither a unigram nor a BPE model, so it can't be converted.")

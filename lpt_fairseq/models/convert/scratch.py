@@ -10,7 +10,7 @@ from lpt_fairseq.models.checkpoint import write_model_folder
 from lpt_fairseq.models.convert.describe import describe
 from lpt_fairseq.models.convert.destination import own_folder
 from lpt_fairseq.models.description import Description, Sizes
-from lpt_fairseq.models.roberta import LifelongRoberta
+from lpt_fairseq.models.roberta.model import LifelongRoberta
 
 
 def new_model(folder: Path, sizes: Sizes, tokenizer_folder: Path, seed: int) -> Description:

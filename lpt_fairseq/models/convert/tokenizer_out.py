@@ -6,7 +6,7 @@ from pathlib import Path
 from tokenizers import AddedToken, Tokenizer, processors
 
 from lpt_fairseq.data.tokenizers import fairseq_order
-from lpt_fairseq.data.vocabulary import BOS, EOS, PAD, UNK, Vocabulary
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.files import read_json, write_json
 from lpt_fairseq.models.convert.pieces import sentencepiece_tokenizer
 from lpt_fairseq.models.description import Description
@@ -40,12 +40,13 @@ def write_tokenizer(description: Description, ours: Path, out: Path) -> None:
         tokenizer = sentencepiece_tokenizer(ours / "sentencepiece.bpe.model", vocabulary.symbols)
     order = huggingface_ids(ours, len(vocabulary))
     bos, pad, eos, unk, mask = (
-        str(tokenizer.id_to_token(order[index])) for index in (BOS, PAD, EOS, UNK, vocabulary.mask)
+        str(tokenizer.id_to_token(order[index]))
+        for index in (Vocabulary.bos, Vocabulary.pad, Vocabulary.eos, Vocabulary.unk, vocabulary.mask)
     )
     # As in RoBERTa, the mask stands for a word together with the space before it.
     tokenizer.add_special_tokens([bos, pad, eos, unk, AddedToken(mask, lstrip=True, special=True)])
     tokenizer.post_processor = processors.RobertaProcessing(
-        (eos, order[EOS]), (bos, order[BOS]), add_prefix_space=False
+        (eos, order[Vocabulary.eos]), (bos, order[Vocabulary.bos]), add_prefix_space=False
     )
     tokenizer.save(str(out / "tokenizer.json"))
     roles = {"bos": bos, "cls": bos, "pad": pad, "eos": eos, "sep": eos, "unk": unk, "mask": mask}

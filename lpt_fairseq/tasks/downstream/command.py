@@ -7,6 +7,7 @@ from typing import Any
 from lpt_fairseq.corpora.labelled.kinds import check_metric
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import USER_DIR
+from lpt_fairseq.flags import as_flags
 
 CHECKPOINTS = "checkpoints"  # in a job's folder, while it runs
 SHORTEST_INPUT = 16  # <s>, </s> and four markers, with room to spare
@@ -55,15 +56,3 @@ def finetune_argv(
         if name in fixed:
             raise LptError(f"A fine-tuning job sets {name} itself. Remove it from the options.")
     return [str(data), *as_flags({**DEFAULTS, **(options or {}), **fixed})]
-
-
-def as_flags(options: Mapping[str, Any]) -> list[str]:
-    """fairseq's options as words of a command line. True is a bare flag; False and None are left out."""
-    words = []
-    for name, value in options.items():
-        flag = "--" + name.replace("_", "-")
-        if value is True:
-            words.append(flag)
-        elif value is not None and value is not False:
-            words += [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
-    return words

@@ -12,7 +12,7 @@ from fairseq.data import FairseqDataset
 
 from lpt_fairseq.corpora.labelled.kinds import Example
 from lpt_fairseq.criterions.downstream import UNKNOWN_LABEL
-from lpt_fairseq.data import chance
+from lpt_fairseq.data import rng
 from lpt_fairseq.data.batches import pad
 from lpt_fairseq.data.tokenizers import Tokenizer, load_tokenizer
 from lpt_fairseq.errors import LptError
@@ -53,10 +53,10 @@ class LabelledDataset(FairseqDataset):
 
     def shuffled_batches(self, size: int, seed: int, epoch: int) -> list[np.ndarray]:
         """New batches in each epoch. Sorting only within small pools saves padding and keeps them mixed."""
-        order = chance.permutation(chance.key("windows", seed, epoch), len(self))
+        order = rng.permutation(rng.key("windows", seed, epoch), len(self))
         pools = (order[start : start + POOL * size] for start in range(0, len(order), POOL * size))
         batches = [batch for pool in pools for batch in self._by_length(pool, size)]
-        return [batches[i] for i in chance.permutation(chance.key("batches", seed, epoch), len(batches))]
+        return [batches[i] for i in rng.permutation(rng.key("batches", seed, epoch), len(batches))]
 
     def _by_length(self, numbers: np.ndarray, size: int) -> list[np.ndarray]:
         numbers = numbers[np.argsort(self.lengths[numbers], kind="stable")]

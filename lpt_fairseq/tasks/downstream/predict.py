@@ -13,11 +13,11 @@ import torch
 
 from lpt_fairseq.corpora.labelled.fields import LABEL_NAMES, find_field, read_text, text_names
 from lpt_fairseq.corpora.labelled.kinds import Example
-from lpt_fairseq.corpora.records import read_records
+from lpt_fairseq.corpora.records import records_in
 from lpt_fairseq.corpora.text import Reading
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import replacing, spreadsheet_cell
-from lpt_fairseq.models.roberta import load_model
+from lpt_fairseq.models.roberta.model import load_model
 from lpt_fairseq.tasks.downstream.dataset import LabelledDataset, tokenizer_of
 
 BATCH_SIZE = 32
@@ -87,7 +87,7 @@ def predict_file(checkpoint: Path, path: Path, out: Path | None, text_field: str
 def _predicted_rows(predictor: Predictor, path: Path, given_field: str | None) -> Iterator[Row]:
     kind, field = predictor.head.kind, None
     names = (given_field,) if given_field else text_names(kind)
-    records = read_records(path, reading=Reading(columns=names))
+    records = records_in(path, reading=Reading(columns=names))
     while chunk := list(islice(records, CHUNK)):
         field = field or find_field(chunk[0], given_field, names, "--text-field")
         examples = [Example(read_text(record, field, kind), ()) for record in chunk]

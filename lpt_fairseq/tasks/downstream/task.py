@@ -18,10 +18,10 @@ from lpt_fairseq.corpora.labelled.source import SPLIT_NAMES, LabelledSource
 from lpt_fairseq.criterions.downstream import DownstreamCriterion
 from lpt_fairseq.data.tokenizers import Tokenizer
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.flags import flag
 from lpt_fairseq.models.convert.weights import pretrained_pooler
 from lpt_fairseq.models.description import Description, Head
-from lpt_fairseq.models.roberta import LifelongRoberta
-from lpt_fairseq.options import option
+from lpt_fairseq.models.roberta.model import LifelongRoberta
 from lpt_fairseq.tasks.base import LifelongConfig, LifelongTask
 from lpt_fairseq.tasks.downstream.command import SHORTEST_INPUT
 from lpt_fairseq.tasks.downstream.dataset import LabelledDataset, tokenizer_of
@@ -31,10 +31,10 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class DownstreamConfig(LifelongConfig):
-    data: str = option(MISSING, "a folder with train, dev and test files, or one file to split")
-    text_field: str = option("", "the field or column of the text, where it isn't obvious")
-    label_field: str = option("", "the field or column of the labels, where it isn't obvious")
-    tokens_per_sample: int = option(256, "the longest input, if the model takes that many")
+    data: str = flag(MISSING, "a folder with train, dev and test files, or one file to split")
+    text_field: str = flag("", "the field or column of the text, where it isn't obvious")
+    label_field: str = flag("", "the field or column of the labels, where it isn't obvious")
+    tokens_per_sample: int = flag(256, "the longest input, if the model takes that many")
 
 
 class DownstreamTask(LifelongTask):

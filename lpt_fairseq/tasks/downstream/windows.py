@@ -9,7 +9,7 @@ import numpy as np
 
 from lpt_fairseq.corpora.labelled.kinds import MARKERS, Text
 from lpt_fairseq.data.tokenizers import Tokenizer
-from lpt_fairseq.data.vocabulary import BOS, EOS
+from lpt_fairseq.data.vocabulary import Vocabulary
 
 MAX_MARKERS = 16  # a text with more is not a relation between two arguments
 
@@ -37,7 +37,7 @@ def cut_windows(texts: Sequence[Text], tokenizer: Tokenizer, length: int) -> lis
 
 
 def _framed(tokens: np.ndarray) -> np.ndarray:
-    return np.concatenate([[BOS], tokens, [EOS]])
+    return np.concatenate([[Vocabulary.bos], tokens, [Vocabulary.eos]])
 
 
 def _truncated(text: str, tokenizer: Tokenizer, room: int) -> np.ndarray:

@@ -9,8 +9,8 @@ from tokenizers import ByteLevelBPETokenizer
 
 from lpt_fairseq.data.batches import pad
 from lpt_fairseq.data.tokenizers import load_tokenizer
-from lpt_fairseq.data.vocabulary import BOS, EOS
-from lpt_fairseq.models.roberta import load_model
+from lpt_fairseq.data.vocabulary import Vocabulary
+from lpt_fairseq.models.roberta.model import load_model
 
 TEXTS = [
     "The cat sat on the mat, and the dog slept by the door.",
@@ -80,7 +80,7 @@ def edit_config(folder, **settings):
 @torch.no_grad()
 def our_output(folder, texts=TEXTS):
     """The fairseq indices and logits at every real position of one padded batch."""
-    examples = [[BOS, *ids, EOS] for ids in load_tokenizer(folder).encode(texts)]
+    examples = [[Vocabulary.bos, *ids, Vocabulary.eos] for ids in load_tokenizer(folder).encode(texts)]
     batch = pad(examples)
     model = load_model(folder).eval()
     features = model.features(batch["src_tokens"], batch["real"], batch["real"])

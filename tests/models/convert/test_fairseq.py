@@ -6,7 +6,7 @@ import sentencepiece
 import torch
 from fairseq.data import Dictionary
 from fairseq.data.encoders.gpt2_bpe_utils import get_encoder
-from fairseq.models.roberta import RobertaModel
+from fairseq.models.roberta.model import RobertaModel
 
 from lpt_fairseq.data.tokenizers import load_tokenizer
 from lpt_fairseq.data.vocabulary import Vocabulary
@@ -16,7 +16,7 @@ from lpt_fairseq.models.convert.exporting import export_model
 from lpt_fairseq.models.convert.importing import import_model
 from lpt_fairseq.models.convert.scratch import new_model
 from lpt_fairseq.models.description import Sizes
-from lpt_fairseq.models.roberta import LifelongRoberta
+from lpt_fairseq.models.roberta.model import LifelongRoberta
 from tests.models.convert.samples import (
     TEXTS,
     logit_difference,

@@ -20,7 +20,7 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import USER_DIR
 from lpt_fairseq.models.checkpoint import read_checkpoint, write_model_folder
 from lpt_fairseq.models.convert.importing import import_model
-from lpt_fairseq.models.roberta import LifelongRoberta
+from lpt_fairseq.models.roberta.model import LifelongRoberta
 from lpt_fairseq.tasks.downstream import task
 from lpt_fairseq.tasks.downstream.command import finetune_argv
 from lpt_fairseq.tasks.downstream.finetune import finetune

@@ -6,7 +6,7 @@ import pytest
 
 from lpt_fairseq.corpora.labelled.kinds import Example
 from lpt_fairseq.data.tokenizers import load_tokenizer
-from lpt_fairseq.data.vocabulary import BOS, EOS
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.models.description import Head
 from lpt_fairseq.tasks.downstream.dataset import LabelledDataset
 from lpt_fairseq.tasks.downstream.windows import cut_windows
@@ -29,7 +29,10 @@ def test_each_word_is_read_once_at_its_first_subword(tokenizer, seed):
     read = [token for window in windows for token in window.tokens[window.read]]
     assert read == [ids[0] for ids in tokenizer.encode_words(words)]
     assert [w.first_word for w in windows] == np.cumsum([0, *(len(w.read) for w in windows[:-1])]).tolist()
-    assert all(len(w.tokens) <= length and (w.tokens[0], w.tokens[-1]) == (BOS, EOS) for w in windows)
+    assert all(
+        len(w.tokens) <= length and (w.tokens[0], w.tokens[-1]) == (Vocabulary.bos, Vocabulary.eos)
+        for w in windows
+    )
 
 
 def test_a_word_in_a_long_sentence_has_context_on_both_sides(tokenizer):

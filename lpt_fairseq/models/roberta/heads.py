@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from lpt_fairseq.models import kernels
 from lpt_fairseq.models.description import Head, Sizes
-from lpt_fairseq.models.encoder import ACTIVATIONS, Linear
+from lpt_fairseq.models.roberta.encoder import ACTIVATIONS, Linear
 
 
 class LMHead(nn.Module):

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lpt_fairseq.data.vocabulary import PAD
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.models import kernels
 from lpt_fairseq.models.description import Sizes
 
@@ -46,7 +46,7 @@ def initialise(module: nn.Module) -> None:
         if isinstance(part, nn.Linear):
             nn.init.zeros_(part.bias)
         if isinstance(part, nn.Embedding):
-            nn.init.zeros_(part.weight[PAD])
+            nn.init.zeros_(part.weight[Vocabulary.pad])
 
 
 class Grid:
@@ -57,7 +57,7 @@ class Grid:
         self.real = real if len(real) < src_tokens.numel() else None
         self.bias = None  # added to attention scores
         if self.real is not None:
-            self.bias = torch.where(src_tokens == PAD, -torch.inf, 0.0)[:, None, None, :]
+            self.bias = torch.where(src_tokens == Vocabulary.pad, -torch.inf, 0.0)[:, None, None, :]
 
     def pad(self, x: Tensor) -> Tensor:
         """[tokens, ...] to [batch, length, ...]"""
@@ -111,8 +111,8 @@ class SentenceEncoder(nn.Module):
         super().__init__()
         self.dropout = dropouts.hidden
         self.embed_tokens, self.embed_positions = (
-            nn.Embedding(rows, sizes.width, PAD, _weight=torch.empty(rows, sizes.width))
-            for rows in (vocabulary_size, PAD + 1 + sizes.positions)
+            nn.Embedding(rows, sizes.width, Vocabulary.pad, _weight=torch.empty(rows, sizes.width))
+            for rows in (vocabulary_size, Vocabulary.pad + 1 + sizes.positions)
         )
         self.layernorm_embedding = nn.LayerNorm(sizes.width, sizes.norm_eps)
         self.layers = nn.ModuleList(Layer(sizes, dropouts) for _ in range(sizes.layers))
@@ -122,7 +122,7 @@ class SentenceEncoder(nn.Module):
         self, src_tokens: Tensor, real: Tensor, read: Tensor, after_layer: Callable[[int, Tensor], Tensor]
     ) -> Tensor:
         grid = Grid(src_tokens, real)
-        positions = PAD + (src_tokens != PAD).cumsum(1)
+        positions = Vocabulary.pad + (src_tokens != Vocabulary.pad).cumsum(1)
         x = self.embed_tokens(grid.unpad(src_tokens)) + self.embed_positions(grid.unpad(positions))
         x = kernels.dropout(self.layernorm_embedding(x), self.dropout * self.training)
         for depth, layer in enumerate(self.layers):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from lpt_fairseq.models.encoder import Linear, initialise
+from lpt_fairseq.models.roberta.encoder import Linear, initialise
 
 
 class Adapter(nn.Module):

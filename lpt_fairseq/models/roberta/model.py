@@ -9,29 +9,29 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.models import BaseFairseqModel
 from torch import Tensor, nn
 
-from lpt_fairseq.data.vocabulary import PAD
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.models.adapters import Adapter, Fusion
+from lpt_fairseq.flags import flag
 from lpt_fairseq.models.checkpoint import Weights, current_names, read_checkpoint
 from lpt_fairseq.models.description import Description
-from lpt_fairseq.models.encoder import ACTIVATIONS, Dropouts, SentenceEncoder, initialise
-from lpt_fairseq.models.heads import LabelHead, LMHead
-from lpt_fairseq.options import option
+from lpt_fairseq.models.roberta.adapters import Adapter, Fusion
+from lpt_fairseq.models.roberta.encoder import ACTIVATIONS, Dropouts, SentenceEncoder, initialise
+from lpt_fairseq.models.roberta.heads import LabelHead, LMHead
 
 
 @dataclass
 class LifelongRobertaConfig(FairseqDataclass):
-    dropout: float = option(0.1, "dropout on hidden states")
-    attention_dropout: float = option(0.1, "dropout on attention weights")
-    pooler_dropout: float = option(0.1, "dropout in a downstream head")
-    compile_layers: bool = option(False, "compile the layers with torch.compile")
+    dropout: float = flag(0.1, "dropout on hidden states")
+    attention_dropout: float = flag(0.1, "dropout on attention weights")
+    pooler_dropout: float = flag(0.1, "dropout in a downstream head")
+    compile_layers: bool = flag(False, "compile the layers with torch.compile")
     # A starting checkpoint sets these. From scratch, 0 means roberta-base's.
-    encoder_layers: int = option(0, "from scratch: the number of layers")
-    encoder_embed_dim: int = option(0, "from scratch: the width")
-    encoder_ffn_embed_dim: int = option(0, "from scratch: the width inside the feed-forward blocks")
-    encoder_attention_heads: int = option(0, "from scratch: the number of attention heads")
-    max_positions: int = option(0, "from scratch: the longest input")
-    activation_fn: str = option("", "from scratch: gelu, gelu_accurate or relu")
+    encoder_layers: int = flag(0, "from scratch: the number of layers")
+    encoder_embed_dim: int = flag(0, "from scratch: the width")
+    encoder_ffn_embed_dim: int = flag(0, "from scratch: the width inside the feed-forward blocks")
+    encoder_attention_heads: int = flag(0, "from scratch: the number of attention heads")
+    max_positions: int = flag(0, "from scratch: the longest input")
+    activation_fn: str = flag("", "from scratch: gelu, gelu_accurate or relu")
 
 
 class LifelongRoberta(BaseFairseqModel):
@@ -116,7 +116,7 @@ class LifelongRoberta(BaseFairseqModel):
         self, src_tokens: Tensor, features_only: bool = False, masked_tokens: Tensor | None = None, **_: Any
     ) -> tuple[Tensor, dict[str, Any]]:
         """Stock RoBERTa's call, for fairseq's own criterions. Features at padding are zero."""
-        real = (src_tokens != PAD).flatten().nonzero()[:, 0]
+        real = (src_tokens != Vocabulary.pad).flatten().nonzero()[:, 0]
         x = self.features(src_tokens, real, real)
         x = x.new_zeros(src_tokens.numel(), x.shape[1]).index_copy(0, real, x).unflatten(0, src_tokens.shape)
         if features_only:
