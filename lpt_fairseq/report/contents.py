@@ -1,4 +1,4 @@
-"""What a report says, in whichever format."""
+"""A report's sections and tables, before they are rendered for the terminal, Markdown, LaTeX or HTML."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from lpt_fairseq.report.records import Missing, Records
 from lpt_fairseq.report.scores import Scores
 from lpt_fairseq.report.table import Table
 
-JOBS_NAMED = 3  # for each state; `lpt status` lists them all
+MAX_JOBS_NAMED = 3  # for each state; `lpt status` lists them all
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,11 @@ def contents(records: Records) -> Contents:
     summary = records.summary
     sweep = [Scores(variant, records.results) for variant in summary.variants]
     sections = [_section(scores, records) for scores in sweep]
-    if len(sweep) > 1 and (overview := sweep_table(sweep)):
-        sections.insert(0, Section("Sweep", [overview]))
-    return Contents(summary.title, summary.model, _missing(summary.missing), sections)
+    if len(sweep) > 1:
+        overview = sweep_table(sweep)
+        if overview is not None:
+            sections.insert(0, Section("Sweep", [overview]))
+    return Contents(summary.title, summary.model, _describe_missing(summary.missing), sections)
 
 
 def _section(scores: Scores, records: Records) -> Section:
@@ -51,14 +53,16 @@ def _section(scores: Scores, records: Records) -> Section:
     return Section(scores.variant.name, [table for table in tables if table], scores)
 
 
-def _missing(jobs: list[Missing]) -> list[str]:
+def _describe_missing(jobs: list[Missing]) -> list[str]:
     if not jobs:
         return []
-    by_state: dict[str, list[str]] = {}
+    names_by_state: dict[str, list[str]] = {}
     for job in jobs:
-        by_state.setdefault(job.state, []).append(job.job)
+        names_by_state.setdefault(job.state, []).append(job.job)
     sentences = ["This run is unfinished; lpt status has the details."]
-    for state, names in by_state.items():
-        more = f" and {len(names) - JOBS_NAMED} more" if len(names) > JOBS_NAMED else ""
-        sentences.append(f"{len(names)} {state}: {'; '.join(names[:JOBS_NAMED])}{more}.")
+    for state, names in names_by_state.items():
+        listed = "; ".join(names[:MAX_JOBS_NAMED])
+        if len(names) > MAX_JOBS_NAMED:
+            listed += f" and {len(names) - MAX_JOBS_NAMED} more"
+        sentences.append(f"{len(names)} {state}: {listed}.")
     return sentences

@@ -19,41 +19,53 @@ def cost_table(scores: Scores, costs: list[Cost]) -> Table | None:
     if not methods:
         return None
     rows = [_row(method, scores.variant, costs) for method in methods]
+    columns = []
+    for index, label in enumerate(LABELS):
+        columns.append(Column("", label, [Cell(row[index]) for row in rows]))
     return Table(
         "Cost of pretraining",
         "Over all steps. A step that methods share counts for each of them.",
         [method.name for method in methods],
-        [Column("", label, [Cell(row[i]) for row in rows]) for i, label in enumerate(LABELS)],
+        columns,
         ["Stored: the weights, memory and teacher that must be kept at the end."],
     )
 
 
 def _row(method: MethodRole, variant: Variant, costs: list[Cost]) -> list[str]:
-    by_seed: dict[int | None, dict[str, Cost]] = defaultdict(dict)
-    for cost in costs:
-        if (cost.method, cost.variant) == (method.name, variant.name):
-            by_seed[cost.pretrain_seed][cost.step] = cost
-    runs = [
-        [run[step] for step in variant.steps] for run in by_seed.values() if run.keys() >= set(variant.steps)
-    ]
+    """A text for each of LABELS."""
+    runs = _finished_runs(method, variant, costs)
     if not runs:
         return [NOT_DONE] * len(LABELS)
     seconds = fmean(sum(cost.seconds for cost in run) for run in runs)
     tokens = fmean(sum(cost.tokens for cost in run) for run in runs)
-    kept = runs[0] if method.role == "task_specific" else runs[0][-1:]
-    return [
-        _duration(seconds),
-        _count(tokens),
-        _count(tokens / seconds) if seconds else "",
-        decimal(max(cost.peak_memory_bytes for run in runs for cost in run)),
-        decimal(sum(cost.stored_bytes for cost in kept)),
-    ]
+    peak_memory = max(cost.peak_memory_bytes for run in runs for cost in run)
+    if method.role == "task_specific":  # it keeps a model for every step
+        stored = sum(cost.stored_bytes for cost in runs[0])
+    else:
+        stored = sum(cost.stored_bytes for cost in runs[0][-1:])
+    speed = _count(tokens / seconds) if seconds else ""
+    return [_duration(seconds), _count(tokens), speed, decimal(peak_memory), decimal(stored)]
+
+
+def _finished_runs(method: MethodRole, variant: Variant, costs: list[Cost]) -> list[list[Cost]]:
+    """For each pretraining seed that has finished every step, its costs in the order of the steps."""
+    by_seed: dict[int | None, dict[str, Cost]] = defaultdict(dict)
+    for cost in costs:
+        if cost.method == method.name and cost.variant == variant.name:
+            by_seed[cost.pretrain_seed][cost.step] = cost
+    runs = []
+    for by_step in by_seed.values():
+        if all(step in by_step for step in variant.steps):
+            runs.append([by_step[step] for step in variant.steps])
+    return runs
 
 
 def _duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+    if seconds < 7200:
+        return f"{seconds / 60:.1f} min"
+    return f"{seconds / 3600:.1f} h"
 
 
 def _count(count: float) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from lpt_fairseq.report.headings import Headings
 from lpt_fairseq.report.records import Downstream, MethodRole
 from lpt_fairseq.report.scores import Scores
-from lpt_fairseq.report.table import NOT_DONE, Cell, Column, Entry, Table, compared, number
+from lpt_fairseq.report.table import NOT_DONE, Cell, Column, Entry, Table, comparison_column, format_number
 
 DIGITS = 1
 SMALL_TEST_SET = 500
@@ -15,27 +15,18 @@ METRIC_NAMES = {"macro_f1": "macro-F1", "micro_f1": "micro-F1", "lrap": "LRAP"}
 
 def retention_table(scores: Scores) -> Table | None:
     tasks = _same_step_tasks(scores)
-    tracked = [task for task in tasks if task.after != scores.steps[-1:]]
-    if not tracked:
+    if all(task.after == scores.steps[-1:] for task in tasks):  # only the final model is fine-tuned
         return None
     headings = Headings(scores.steps)
-    columns = [
-        _column(scores, task, after, headings.after(after), first=position == 0)
-        for task in tasks
-        for position, after in enumerate(headings.shown(task.after))
-    ]
-    notes = [*headings.key(), _metrics(tasks)]
-    # Forgetting needs two ends, which a task of an earlier run's step, or with its own `after`, may lack.
-    tracked = [task for task in tracked if len({task.step, scores.steps[-1]} & set(task.after)) == 2]
-    tracked = [task for task in tracked if not task.forgotten]
-    if tracked and scores.continual:
-        entries: list[Entry | Cell] = [
-            Entry(scores.downstream_forgetting(method, tracked), rival=True)
-            if method.role == "continual"
-            else Cell()
-            for method in _methods(scores)
-        ]
-        columns.append(compared("", "forgetting", [Cell(), *entries], digits=DIGITS, higher_is_better=False))
+    columns = []
+    for task in tasks:
+        for position, after in enumerate(headings.models_to_show(task.after)):
+            columns.append(_score_column(scores, task, after, headings.after(after), first=position == 0))
+    notes = [*headings.notes(), _metrics_note(tasks)]
+
+    measurable = [task for task in tasks if _can_measure_forgetting(task, scores.steps[-1])]
+    if measurable and scores.continual:
+        columns.append(_forgetting_column(scores, measurable))
         notes.append("Forgetting: the points lost by the end, on average; lower is better.")
     return _table(
         "Knowledge retention (the paper's Table 1)",
@@ -49,9 +40,13 @@ def retention_table(scores: Scores) -> Table | None:
 
 def adaptation_table(scores: Scores) -> Table | None:
     tasks = [task for task in _same_step_tasks(scores) if scores.steps[-1] in task.after]
-    if not tasks or (len(tasks) == 1 and len(tasks[0].after) > 1):  # Table 1 has said it all
+    if not tasks:
         return None
-    columns = [_column(scores, task, scores.steps[-1], _metric(task), first=True) for task in tasks]
+    if len(tasks) == 1 and len(tasks[0].after) > 1:  # the retention table shows this column already
+        return None
+    columns = [
+        _score_column(scores, task, scores.steps[-1], _metric_name(task), first=True) for task in tasks
+    ]
     return _table(
         "The final model (the paper's Table 3)",
         "Test scores, fine-tuned at the end of the stream.",
@@ -70,16 +65,17 @@ def temporal_table(scores: Scores) -> Table | None:
     columns = []
     for task in tasks:
         for position, after in enumerate(task.after):
-            model = "" if task.after == scores.steps[-1:] else f", {headings.after(after)}"
-            label = f"{task.train_step} → {task.step}{model}"
-            columns.append(_column(scores, task, after, label, first=position == 0))
+            label = f"{task.train_step} → {task.step}"
+            if task.after != scores.steps[-1:]:
+                label += f", {headings.after(after)}"
+            columns.append(_score_column(scores, task, after, label, first=position == 0))
     return _table(
         "Temporal generalization (the paper's Table 4)",
         "Test scores on a later step, fine-tuned on an earlier one's examples.",
         scores,
         tasks,
         columns,
-        [*headings.key(), _metrics(tasks)],
+        [*headings.notes(), _metrics_note(tasks)],
     )
 
 
@@ -91,42 +87,93 @@ def _same_step_tasks(scores: Scores) -> list[Downstream]:
     return [task for task in scores.variant.downstream if not _is_temporal(task)]
 
 
-def _methods(scores: Scores) -> list[MethodRole]:
+def _finetuned_methods(scores: Scores) -> list[MethodRole]:
     """The starting model's losses are always scored, but it is fine-tuned only on request."""
     return [method for method in scores.methods if method in scores.variant.methods]
 
 
-def _column(scores: Scores, task: Downstream, after: str, label: str, *, first: bool) -> Column:
-    floor = task.baseline.get(task.metric)
-    entries: list[Entry | Cell] = [Cell(NOT_DONE if floor is None else number(floor, DIGITS))]
-    for method in _methods(scores):
-        if method.role != "task_specific":
-            entries.append(Entry(scores.downstream(method, after, task), method.role != "base"))
-        elif first and task.step in scores.variant.steps:  # it has one model for the task
-            entries.append(Entry(scores.downstream(method, task.step, task), rival=False))
+def _can_measure_forgetting(task: Downstream, last_step: str) -> bool:
+    """Forgetting needs a score after the task's own step and another after the last step.
+
+    A task of an earlier run's step, or one with its own `after`, may lack either.
+    """
+    if task.forgotten or task.step == last_step:
+        return False
+    return task.step in task.after and last_step in task.after
+
+
+def _forgetting_column(scores: Scores, tasks: list[Downstream]) -> Column:
+    entries: list[Entry | Cell] = [Cell()]  # the baseline's row
+    for method in _finetuned_methods(scores):
+        if method.role == "continual":
+            entries.append(Entry(scores.downstream_forgetting(method, tasks), competes=True))
         else:
             entries.append(Cell())
-    if task.forgotten:
-        entries = [Cell() if isinstance(entry, Entry) and not entry.estimate else entry for entry in entries]
-    heading = task.name + SMALL_MARK * _is_small(task) + NOTE_MARK * bool(task.note)
-    return compared(heading, label, entries, digits=DIGITS, higher_is_better=True)
+    return comparison_column("", "forgetting", entries, digits=DIGITS, higher_is_better=False)
+
+
+def _score_column(scores: Scores, task: Downstream, after: str, label: str, *, first: bool) -> Column:
+    """The baseline's score on a task, then each method's. `first` marks the first of the task's columns."""
+    baseline = task.baseline.get(task.metric)
+    entries: list[Entry | Cell] = [Cell(NOT_DONE if baseline is None else format_number(baseline, DIGITS))]
+    for method in _finetuned_methods(scores):
+        entries.append(_score_entry(scores, method, task, after, first=first))
+    heading = task.name
+    if _is_small(task):
+        heading += SMALL_MARK
+    if task.note:
+        heading += NOTE_MARK
+    return comparison_column(heading, label, entries, digits=DIGITS, higher_is_better=True)
+
+
+def _score_entry(
+    scores: Scores, method: MethodRole, task: Downstream, after: str, *, first: bool
+) -> Entry | Cell:
+    if method.role == "task_specific":
+        # It has one model for the task, that of the task's own step, which is shown once.
+        if not first or task.step not in scores.variant.steps:
+            return Cell()
+        after = task.step
+    estimate = scores.downstream(method, after, task)
+    if estimate is None and task.forgotten:
+        return Cell()
+    return Entry(estimate, competes=method.role == "continual")
 
 
 def _is_small(task: Downstream) -> bool:
     return task.test_size is not None and task.test_size < SMALL_TEST_SET
 
 
-def _metric(task: Downstream) -> str:
+def _metric_name(task: Downstream) -> str:
     return METRIC_NAMES.get(task.metric, task.metric)
 
 
-def _metrics(tasks: list[Downstream]) -> str:
-    names: dict[str, list[str]] = {}
+def _metrics_note(tasks: list[Downstream]) -> str:
+    names_by_metric: dict[str, list[str]] = {}
     for task in tasks:
-        names.setdefault(_metric(task), []).append(task.name)
-    if len(names) == 1:
-        return f"Scores are {_metric(tasks[0])}."
-    return " ".join(f"In {metric}: {', '.join(sets)}." for metric, sets in names.items())
+        names_by_metric.setdefault(_metric_name(task), []).append(task.name)
+    if len(names_by_metric) == 1:
+        return f"Scores are {_metric_name(tasks[0])}."
+    return " ".join(f"In {metric}: {', '.join(names)}." for metric, names in names_by_metric.items())
+
+
+def _task_notes(tasks: list[Downstream]) -> list[str]:
+    """The footnotes on small test sets and on deleted ones, and then each task's own."""
+    notes = []
+    small = [f"{task.name} ({task.test_size})" for task in tasks if _is_small(task)]
+    if small:
+        notes.append(f"{SMALL_MARK} Under {SMALL_TEST_SET} test examples: {', '.join(small)}.")
+    deleted = [task.name for task in tasks if task.forgotten]
+    if deleted:
+        notes.append(f"Deleted by lpt forget, so the blank cells can't be scored: {', '.join(deleted)}.")
+    for task in tasks:
+        if task.note:
+            notes.append(f"{NOTE_MARK} {task.name}: {task.note}")
+    return notes
+
+
+def _baseline_name(task: Downstream) -> str:
+    return "label frequency" if task.kind == "multilabel" else "majority"
 
 
 def _table(
@@ -137,11 +184,7 @@ def _table(
     columns: list[Column],
     notes: list[str],
 ) -> Table:
-    floors = ("label frequency" if task.kind == "multilabel" else "majority" for task in tasks)
-    rows = [" or ".join(dict.fromkeys(floors)), *(method.name for method in _methods(scores))]
-    if small := [f"{task.name} ({task.test_size})" for task in tasks if _is_small(task)]:
-        notes = [*notes, f"{SMALL_MARK} Under {SMALL_TEST_SET} test examples: {', '.join(small)}."]
-    if deleted := [task.name for task in tasks if task.forgotten]:
-        notes = [*notes, f"Deleted by lpt forget, so the blank cells can't be scored: {', '.join(deleted)}."]
-    notes = [*notes, *(f"{NOTE_MARK} {task.name}: {task.note}" for task in tasks if task.note)]
-    return Table(title, caption, rows, columns, notes)
+    baselines = dict.fromkeys(_baseline_name(task) for task in tasks)  # each once, in order
+    methods = [method.name for method in _finetuned_methods(scores)]
+    rows = [" or ".join(baselines), *methods]
+    return Table(title, caption, rows, columns, notes + _task_notes(tasks))

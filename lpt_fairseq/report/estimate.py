@@ -20,13 +20,14 @@ class Estimate:
 
     @classmethod
     def over(cls, values: Mapping[Seeds, float]) -> Estimate | None:
-        by_model = defaultdict(list)
+        """The mean and spread of one score over seeds, or None if there are no values."""
+        by_pretrain_seed = defaultdict(list)
         for (pretrain_seed, _), value in values.items():
-            by_model[pretrain_seed].append(value)
+            by_pretrain_seed[pretrain_seed].append(value)
         # Fine-tunings of one model are not independent evidence about a pretraining method:
         # where there are several models, each counts once.
-        if len(by_model) > 1:
-            sample = [float(np.mean(of_model)) for of_model in by_model.values()]
+        if len(by_pretrain_seed) > 1:
+            sample = [float(np.mean(model_values)) for model_values in by_pretrain_seed.values()]
         else:
             sample = list(values.values())
         if not sample:
@@ -35,7 +36,7 @@ class Estimate:
         return cls(float(np.mean(sample)), deviation, len(sample))
 
     def within_noise_of(self, other: Estimate) -> bool:
-        """Whether Welch's t-test can't tell the two apart. One seed shows no noise."""
+        """Whether Welch's t-test can't tell the two apart. False if either has only one seed."""
         if self.deviation is None or other.deviation is None:
             return False
         if self.deviation == other.deviation == 0:
@@ -43,8 +44,12 @@ class Estimate:
         from scipy.stats import ttest_ind_from_stats  # slow to import, and needless for one seed
 
         test = ttest_ind_from_stats(
-            *(self.mean, self.deviation, self.seeds),
-            *(other.mean, other.deviation, other.seeds),
+            mean1=self.mean,
+            std1=self.deviation,
+            nobs1=self.seeds,
+            mean2=other.mean,
+            std2=other.deviation,
+            nobs2=other.seeds,
             equal_var=False,
         )
         return bool(test.pvalue > SIGNIFICANCE)

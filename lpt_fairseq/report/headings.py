@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from lpt_fairseq.report.records import BASE
 
-SHORT_NAME = 4  # "after 2016" is about as wide as the numbers below it
-MOST_STEPS_IN_FULL = 5
+MAX_NAME_LENGTH = 4  # "after 2016" is about as wide as the numbers below it
+MAX_STEPS_IN_FULL = 5
 
 
 class Headings:
@@ -13,19 +13,27 @@ class Headings:
 
     def __init__(self, steps: list[str]) -> None:
         self._steps = steps
-        self._numbered = any(len(step) > SHORT_NAME for step in steps)
+        self._numbered = any(len(step) > MAX_NAME_LENGTH for step in steps)
 
     def after(self, step: str) -> str:
         if step == BASE:
             return "at start"
-        return f"after {self._steps.index(step) + 1 if self._numbered else step}"
+        if self._numbered:
+            return f"after {self._steps.index(step) + 1}"
+        return f"after {step}"
 
-    def key(self) -> list[str]:
+    def notes(self) -> list[str]:
+        """The footnote that says which step each number stands for, if the steps are numbered."""
+        if not self._numbered:
+            return []
         numbered = ", ".join(f"{number} {step}" for number, step in enumerate(self._steps, 1))
-        return [f"Steps: {numbered}."] if self._numbered else []
+        return [f"Steps: {numbered}."]
 
-    def shown(self, afters: list[str]) -> list[str]:
-        """A long stream keeps the first and last model, or its table would grow as its square."""
-        if len(self._steps) > MOST_STEPS_IN_FULL:
-            afters = afters[:1] + afters[-1:]
-        return list(dict.fromkeys(afters))
+    def models_to_show(self, models: list[str]) -> list[str]:
+        """Which of these models get a column. Each is named by the step that it was last trained on.
+
+        A long stream shows only the first and the last, or its table would grow quadratically.
+        """
+        if len(self._steps) > MAX_STEPS_IN_FULL:
+            models = models[:1] + models[-1:]
+        return list(dict.fromkeys(models))

@@ -45,7 +45,7 @@ def write_images(folder: Path, scores: Scores, curves: list[CurvePoint]) -> list
     # "default" sets aside a user's matplotlibrc, which might hand their names to LaTeX.
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
-        drawn = [
+        figures = [
             (
                 plots.validation_losses(scores),
                 "validation",
@@ -73,12 +73,12 @@ def write_images(folder: Path, scores: Scores, curves: list[CurvePoint]) -> list
                 "replayed batches. A dashed line is a step that is not done yet.",
             ),
         ]
-        for figure, name, title, caption in drawn:
+        for figure, name, title, caption in figures:
             if figure is None:
                 continue
             stem = f"{slug(scores.variant.name)}-{name}" if scores.variant.name else name
             figure.savefig(folder / f"{stem}.png")
-            figure.set_layout_engine("none")  # laid out once, which is most of the time spent
+            figure.set_layout_engine("none")  # keep the PNG's layout: computing it is the slow part
             figure.savefig(folder / f"{stem}.svg", metadata={"Date": None})
             images.append(Image(title, caption, (folder / f"{stem}.svg").read_bytes()))
     return images

@@ -33,27 +33,31 @@ ESCAPES = str.maketrans(
 
 
 def latex(report: Contents) -> str:
-    blocks = [PREAMBLE, rf"\section*{{{_escape(report.title)}}}"]
-    blocks += map(_escape, [f"Starting from {report.model}.", *report.missing])
+    blocks = [PREAMBLE, rf"\section*{{{_escape(report.title)}}}", _escape(f"Starting from {report.model}.")]
+    blocks += [_escape(sentence) for sentence in report.missing]
     for section in report.sections:
         blocks += [_table(table, section.title) for table in section.tables]
         blocks.append(r"\clearpage")  # LaTeX can hold back only so many tables
-    return "\n\n".join([*blocks, r"\end{document}"]) + "\n"
+    blocks.append(r"\end{document}")
+    return "\n\n".join(blocks) + "\n"
 
 
 def _table(table: Table, variant: str) -> str:
     title = f"{table.title}, {variant}." if variant else f"{table.title}."
     caption = " ".join([title, table.caption, *table.footnotes()])
+    alignment = "l" + "r" * len(table.columns)
+    labels = [_escape(column.label) for column in table.columns]
+    rows = [_row([_escape(name), *map(_cell, cells)]) for name, cells in table.lines()]
     lines = [
         r"\begin{table}[htbp]",
         r"\centering",
         SHRINK_TO_FIT,
-        rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}",
+        rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
         *_group_headings(table),
-        _row(["method", *(_escape(column.label) for column in table.columns)]),
+        _row(["method", *labels]),
         r"\midrule",
-        *(_row([_escape(name), *map(_cell, cells)]) for name, cells in table.lines()),
+        *rows,
         r"\bottomrule",
         r"\end{tabular}}",
         rf"\caption{{{_escape(caption)}}}",
@@ -63,13 +67,20 @@ def _table(table: Table, variant: str) -> str:
 
 
 def _group_headings(table: Table) -> list[str]:
-    headings, rules, first = [""], "", 2
+    """A line of headings that span their columns and a line of rules, or nothing if no group has a name."""
+    headings = [""]
+    rules = ""
+    first = 2  # LaTeX counts columns from 1, and the methods' names come first
     for group in table.groups():
-        headings.append(rf"\multicolumn{{{len(group)}}}{{c}}{{{_escape(group[0].group)}}}")
-        if group[0].group:
-            rules += rf"\cmidrule(lr){{{first}-{first + len(group) - 1}}}"
-        first += len(group)
-    return [_row(headings), rules] if rules else []
+        heading = group[0].group
+        last = first + len(group) - 1
+        headings.append(rf"\multicolumn{{{len(group)}}}{{c}}{{{_escape(heading)}}}")
+        if heading:
+            rules += rf"\cmidrule(lr){{{first}-{last}}}"
+        first = last + 1
+    if not rules:
+        return []
+    return [_row(headings), rules]
 
 
 def _row(cells: list[str]) -> str:
@@ -82,7 +93,9 @@ def _cell(cell: Cell) -> str:
         text = rf"\textbf{{{text}}}"
     if cell.deviation:
         text += rf"{{\scriptsize$\,\pm${cell.deviation}}}"
-    return text + r"\rlap{$^\sim$}" * cell.noise
+    if cell.noise:
+        text += r"\rlap{$^\sim$}"
+    return text
 
 
 def _escape(text: str) -> str:

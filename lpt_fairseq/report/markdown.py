@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 
 from lpt_fairseq.report.contents import Contents
-from lpt_fairseq.report.table import NOISE_MARK, Cell, Table, printable
+from lpt_fairseq.report.table import NOISE_MARK, Cell, Column, Table, printable
 
+MIN_COLUMN_WIDTH = 3
 # An underscore inside a word is plain text already, and `logit_kd` reads better unescaped.
 SPECIAL = re.compile(r"[\\`*\[\]<>|$~&#]|(?<![^\W_])_|_(?![^\W_])")
 
@@ -15,29 +16,49 @@ def markdown(report: Contents) -> str:
     blocks = [f"# {_escape(report.title)}", f"Starting from {_escape(report.model)}."]
     blocks += [f"> {_escape(sentence)}" for sentence in report.missing]
     for section in report.sections:
+        table_level = "##"
         if section.title:
             blocks.append(f"## {_escape(section.title)}")
+            table_level = "###"
         for table in section.tables:
-            blocks.append(f"{'###' if section.title else '##'} {_escape(table.title)}")
+            blocks.append(f"{table_level} {_escape(table.title)}")
             blocks += [_escape(table.caption), _table(table)]
             blocks += [_escape(note) for note in table.footnotes()]
     return "\n\n".join(blocks) + "\n"
 
 
 def _table(table: Table) -> str:
-    headings = [", ".join(filter(None, (column.group, column.label))) for column in table.columns]
-    rows = [["method", *map(_escape, headings)]]
-    rows += [[_escape(name), *map(_cell, cells)] for name, cells in table.lines()]
-    first, *others = (max(3, *map(len, column)) for column in zip(*rows, strict=True))
-    rows.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in others)])
-    return "\n".join(
-        f"| {' | '.join([name.ljust(first), *map(str.rjust, cells, others)])} |" for name, *cells in rows
-    )
+    header = ["method", *map(_heading, table.columns)]
+    body = [[_escape(name), *map(_cell, cells)] for name, cells in table.lines()]
+    widths = []
+    for texts in zip(header, *body, strict=True):
+        longest = max(len(text) for text in texts)
+        widths.append(max(longest, MIN_COLUMN_WIDTH))
+    rule = ["-" * widths[0]]
+    rule += ["-" * (width - 1) + ":" for width in widths[1:]]  # the colon aligns a column to the right
+    return "\n".join(_row(row, widths) for row in [header, rule, *body])
+
+
+def _heading(column: Column) -> str:
+    """Markdown has no heading that spans columns, so each column repeats its group's."""
+    parts = [part for part in (column.group, column.label) if part]
+    return _escape(", ".join(parts))
+
+
+def _row(texts: list[str], widths: list[int]) -> str:
+    padded = [texts[0].ljust(widths[0])]
+    for text, width in zip(texts[1:], widths[1:], strict=True):
+        padded.append(text.rjust(width))
+    return f"| {' | '.join(padded)} |"
 
 
 def _cell(cell: Cell) -> str:
     text = f"**{cell.text}**" if cell.best else cell.text
-    return text + (f" ± {cell.deviation}" if cell.deviation else "") + f" {NOISE_MARK}" * cell.noise
+    if cell.deviation:
+        text += f" ± {cell.deviation}"
+    if cell.noise:
+        text += f" {NOISE_MARK}"
+    return text
 
 
 def _escape(text: str) -> str:

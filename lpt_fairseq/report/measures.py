@@ -1,6 +1,7 @@
 """Forgetting and transfer, from one run's loss on every step after every step.
 
-Each measure takes `loss(after, step)` and the steps in order. Negate a score such as F1 first.
+Each measure takes the steps in order, and `loss(after, step)`: the loss on `step` of the model that was
+last trained on `after`. Lower must be better, so negate a score such as F1 first.
 """
 
 from __future__ import annotations

@@ -23,22 +23,26 @@ GREY = "#6b7280"
 COLOURS = ["#d55e00", "#e69f00", "#009e73", "#0072b2", "#56b4e9", "#cc79a7", "#7b4fa3", "#8c6d31", "#222222"]
 MARKERS = "os^DvPX"  # with 9 colours, 63 methods look different
 CURVE_POINTS = 16  # in each step
-MOST_NUMBERED_CELLS = 8  # a side, in a heat map
+MAX_NUMBERED_SIDE = 8  # a heat map with more rows or columns shows no numbers
+MAX_PANELS_PER_ROW = 4
+
+Curve = dict[int, list[float]]  # at each logged update, the training loss of every seed
 
 
 def validation_losses(scores: Scores) -> Figure | None:
-    losses = _losses(scores)
+    losses = _loss_matrices(scores)
     if not losses:
         return None
     models, corpora = _models(scores), _corpora(scores)
     figure, panels = _panels(len(corpora), height=3.5)
     for column, (corpus, axes) in enumerate(zip(corpora, panels, strict=True)):
         if corpus in scores.variant.steps:
-            axes.axvspan(models.index(corpus) - 1, models.index(corpus), color="#eef2f7", zorder=0)
+            trained_at = models.index(corpus)
+            axes.axvspan(trained_at - 1, trained_at, color="#eef2f7", zorder=0)
         for method, loss in losses.items():
-            axes.plot(loss[:, column], **_look(scores, method))
+            axes.plot(loss[:, column], **_line_style(scores, method))
         axes.set_title(printable(corpus))
-        _name_ticks(axes, ["start", *models[1:]])
+        _label_x_ticks(axes, ["start", *models[1:]])
     figure.supylabel("validation loss (nats)", size="medium")
     figure.supxlabel("after training on", size="medium")
     _legend(figure, scores, list(losses))
@@ -46,23 +50,31 @@ def validation_losses(scores: Scores) -> Figure | None:
 
 
 def training_curves(scores: Scores, points: list[CurvePoint]) -> Figure | None:
-    logged: dict[tuple[str, str], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    curves: dict[tuple[str, str], Curve] = defaultdict(lambda: defaultdict(list))  # by method and step
     for point in points:
         if point.variant == scores.variant.name:
-            logged[point.method, point.step][point.update].append(point.mlm_loss)
+            curves[point.method, point.step][point.update].append(point.mlm_loss)
     steps = scores.variant.steps
-    methods = [method for method in scores.methods if any((method.name, step) in logged for step in steps)]
+    methods = []
+    for method in scores.methods:
+        if any((method.name, step) in curves for step in steps):
+            methods.append(method)
     if not methods:
         return None
+
     figure, (axes,) = _panels(1, height=3.8)
     for position, step in enumerate(steps):
         for method in methods:
-            if curve := logged[method.name, step]:
-                updates, losses = _smoothed(curve)
-                look = _look(scores, method)
-                look.update(markevery=[-1], linestyle="-" if scores.mlm_loss(method, step, step) else "--")
-                # Replay adds updates, so every curve is stretched to the width of its step.
-                axes.plot(position + updates / max(1, *curve), losses, **look)
+            curve = curves.get((method.name, step))
+            if not curve:
+                continue
+            updates, losses = _smoothed(curve)
+            done = scores.mlm_loss(method, step, step) is not None
+            style = _line_style(scores, method)
+            style.update(markevery=[-1], linestyle="-" if done else "--")
+            # Replay adds updates, so every curve is stretched to the width of its step.
+            last_update = max(curve)
+            axes.plot(position + updates / max(last_update, 1), losses, **style)
         axes.axvline(position, color=GREY, linewidth=0.8)
     axes.set_xticks(np.arange(len(steps)) + 0.5, [printable(step) for step in steps])
     axes.tick_params(axis="x", length=0, labelrotation=90 if len(steps) > 8 else 0)
@@ -72,24 +84,27 @@ def training_curves(scores: Scores, points: list[CurvePoint]) -> Figure | None:
 
 
 def heat_maps(scores: Scores) -> Figure | None:
-    losses = _losses(scores)
+    losses = _loss_matrices(scores)
+    # Each is [steps, corpora]: the loss after a step, less the starting model's.
     changes = {method: loss[1:] - loss[0] for method, loss in losses.items()}
-    known = [abs(value) for change in changes.values() for value in change.flat if math.isfinite(value)]
-    if not known:
+    magnitudes = []
+    for change in changes.values():
+        magnitudes += [abs(value) for value in change.flat if math.isfinite(value)]
+    if not magnitudes:
         return None
-    models, corpora, limit = _models(scores)[1:], _corpora(scores), max(known) or 1
-    figure, panels = _panels(len(losses), height=min(1.5 + 0.35 * len(models), 4), sharey=True)
+    limit = max(magnitudes) or 1  # of the colour scale, which all panels share
+
+    steps = scores.variant.steps
+    figure, panels = _panels(len(losses), height=min(1.5 + 0.35 * len(steps), 4), sharey=True)
     for axes, (method, change) in zip(panels, changes.items(), strict=True):
         image = axes.imshow(
             change, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="none"
         )
-        for (row, column), value in np.ndenumerate(losses[method][1:]):
-            if math.isfinite(value) and max(change.shape) <= MOST_NUMBERED_CELLS:
-                colour = "white" if abs(change[row, column]) > 0.6 * limit else "black"
-                axes.text(column, row, f"{value:.2f}", ha="center", va="center", color=colour, size="small")
+        if max(change.shape) <= MAX_NUMBERED_SIDE:
+            _number_cells(axes, losses[method][1:], is_dark=np.abs(change) > 0.6 * limit)
         axes.set_title(printable(method.name))
-        _name_ticks(axes, corpora)
-        axes.set_yticks(range(len(models)), [f"after {printable(model)}" for model in models])
+        _label_x_ticks(axes, _corpora(scores))
+        axes.set_yticks(range(len(steps)), [f"after {printable(step)}" for step in steps])
         axes.tick_params(length=0)
         axes.grid(False)
         axes.spines[:].set_visible(False)
@@ -98,18 +113,20 @@ def heat_maps(scores: Scores) -> Figure | None:
 
 
 def retention_against_adaptation(scores: Scores) -> Figure | None:
-    if len(scores.measured) < 2:
+    if len(scores.measured_steps) < 2:
         return None
     points: dict[MethodRole, tuple[Estimate, Estimate]] = {}
     for method in scores.continual:
-        x, y = (scores.mlm_measure(method, measure, scores.measured) for measure in (adaptation, retention))
+        x = scores.mlm_measure(method, adaptation, scores.measured_steps)
+        y = scores.mlm_measure(method, retention, scores.measured_steps)
         if x and y:
             points[method] = x, y
     if not points:
         return None
     figure, (axes,) = _panels(1, height=4.2)
     for method, (x, y) in points.items():
-        axes.errorbar(x.mean, y.mean, y.deviation, x.deviation, markersize=10, **_look(scores, method))
+        style = _line_style(scores, method)
+        axes.errorbar(x.mean, y.mean, xerr=x.deviation, yerr=y.deviation, markersize=10, **style)
     axes.set_xlabel("adaptation: final loss on the newest step (nats)")
     axes.set_ylabel("retention: final loss on earlier steps (nats)")
     axes.grid(True)
@@ -119,10 +136,19 @@ def retention_against_adaptation(scores: Scores) -> Figure | None:
     return figure
 
 
-def _smoothed(curve: dict[int, list[float]]) -> tuple[np.ndarray, np.ndarray]:
+def _number_cells(axes: Axes, values: np.ndarray, is_dark: np.ndarray) -> None:
+    """Write each known value into its cell of a heat map. Both arrays are [rows, columns]."""
+    for (row, column), value in np.ndenumerate(values):
+        if math.isfinite(value):
+            colour = "white" if is_dark[row, column] else "black"
+            axes.text(column, row, f"{value:.2f}", ha="center", va="center", color=colour, size="small")
+
+
+def _smoothed(curve: Curve) -> tuple[np.ndarray, np.ndarray]:
     """Updates and losses, averaged over seeds and over neighbouring lines of the log."""
-    points = np.array([(update, fmean(losses)) for update, losses in sorted(curve.items())])
-    means = np.array([part.mean(axis=0) for part in np.array_split(points, min(len(points), CURVE_POINTS))])
+    points = np.array([(update, fmean(losses)) for update, losses in sorted(curve.items())])  # [lines, 2]
+    bins = np.array_split(points, min(len(points), CURVE_POINTS))
+    means = np.array([neighbours.mean(axis=0) for neighbours in bins])  # [bins, 2]
     return means[:, 0], means[:, 1]
 
 
@@ -134,28 +160,43 @@ def _corpora(scores: Scores) -> list[str]:
     return [*scores.steps, *scores.variant.evaluate]
 
 
-def _losses(scores: Scores) -> dict[MethodRole, np.ndarray]:
-    """[models, corpora] for each method that has been scored, with NaN for what is missing."""
-    losses = {}
+def _loss_matrices(scores: Scores) -> dict[MethodRole, np.ndarray]:
+    """[models, corpora] for each trained method that has been scored, with NaN for what is missing.
+
+    Row 0 is the starting model.
+    """
+    models, corpora = _models(scores), _corpora(scores)
+    matrices = {}
     for method in scores.methods:
-        found = [
-            [scores.mlm_loss(method, after, name) for name in _corpora(scores)] for after in _models(scores)
-        ]
-        if method.role != "base" and any(any(row) for row in found[1:]):
-            losses[method] = np.array([[loss.mean if loss else math.nan for loss in row] for row in found])
-    return losses
+        if method.role == "base":
+            continue
+        matrix = np.full((len(models), len(corpora)), math.nan)
+        scored_after_training = False
+        for row, after in enumerate(models):
+            for column, corpus in enumerate(corpora):
+                loss = scores.mlm_loss(method, after, corpus)
+                if loss is None:
+                    continue
+                matrix[row, column] = loss.mean
+                if row > 0:
+                    scored_after_training = True
+        if scored_after_training:
+            matrices[method] = matrix
+    return matrices
 
 
 def _panels(count: int, height: float, sharey: bool = False) -> tuple[Figure, list[Axes]]:
-    rows = math.ceil(count / 4)
+    """A figure with a grid of `count` panels. `height` is that of one row, in inches."""
+    rows = math.ceil(count / MAX_PANELS_PER_ROW)
+    columns = math.ceil(count / rows)
     figure = Figure(figsize=(WIDTH, height * rows), layout="constrained")
-    panels = list(figure.subplots(rows, math.ceil(count / rows), squeeze=False, sharey=sharey).flat)
+    panels = list(figure.subplots(rows, columns, squeeze=False, sharey=sharey).flat)
     for spare in panels[count:]:
         spare.remove()
     return figure, panels[:count]
 
 
-def _look(scores: Scores, method: MethodRole) -> dict[str, Any]:
+def _line_style(scores: Scores, method: MethodRole) -> dict[str, Any]:
     """A method looks the same in every plot."""
     if method.role == "task_specific":  # its points are separate models
         return {"color": GREY, "marker": "x", "linestyle": ""}
@@ -163,13 +204,15 @@ def _look(scores: Scores, method: MethodRole) -> dict[str, Any]:
     return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
 
 
-def _name_ticks(axes: Axes, names: list[str]) -> None:
-    slanted = len(names) * max(map(len, names)) > 26  # the characters that fit under a narrow panel
-    style: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+def _label_x_ticks(axes: Axes, names: list[str]) -> None:
+    longest = max(len(name) for name in names)
+    style: dict[str, Any] = {}
+    if len(names) * longest > 26:  # the characters that fit under a narrow panel
+        style = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
     axes.set_xticks(range(len(names)), [printable(name) for name in names], **style)
 
 
 def _legend(figure: Figure, scores: Scores, methods: list[MethodRole]) -> None:
-    handles = [Line2D([], [], **_look(scores, method)) for method in methods]
+    handles = [Line2D([], [], **_line_style(scores, method)) for method in methods]
     # The space keeps a name with a leading underscore, which matplotlib would hide.
     figure.legend(handles, [f" {printable(method.name)}" for method in methods], loc="outside right center")

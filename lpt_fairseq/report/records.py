@@ -125,7 +125,7 @@ class Records:
 
 
 def writing(run: Path) -> FileLock:
-    """`lpt report` may be called while the run writes its own report."""
+    """The lock to hold while writing: `lpt report` may be called while the run writes its own report."""
     return FileLock(run / ".report.lock")
 
 
@@ -150,21 +150,20 @@ def _read_summary(path: Path) -> Summary:
     if not path.is_file():
         raise LptError(f"{path.parent} holds no results. Name a folder that `lpt run --out` made.")
     stored = read_json(path, format=FORMAT)
-    variants = [
-        Variant(
-            **{
-                **variant,
-                "methods": [MethodRole(**method) for method in variant["methods"]],
-                "downstream": [Downstream(**task) for task in variant["downstream"]],
-            }
-        )
-        for variant in stored["variants"]
-    ]
+    variants = [_read_variant(variant) for variant in stored["variants"]]
     missing = [Missing(**job) for job in stored["missing"]]
     return Summary(stored["title"], stored["model"], variants, missing)
 
 
-_FROM_CELL: dict[str, Callable[[str], object]] = {
+def _read_variant(stored: dict[str, Any]) -> Variant:
+    values = dict(stored)
+    values["methods"] = [MethodRole(**method) for method in stored["methods"]]
+    values["downstream"] = [Downstream(**task) for task in stored["downstream"]]
+    return Variant(**values)
+
+
+# How to read a cell, by the annotation of its field.
+_CELL_PARSERS: dict[str, Callable[[str], object]] = {
     "str": lambda cell: cell.removeprefix("'"),  # undoes spreadsheet_cell
     "int": int,
     "int | None": lambda cell: int(cell) if cell else None,
@@ -183,20 +182,25 @@ def _write_rows(path: Path, row_type: type[Row], rows: Iterable[Row]) -> None:
         for row in rows:
             cells = [spreadsheet_cell(getattr(row, column)) for column in columns]
             # Older Pythons leave a carriage return unquoted, which would split the row.
-            (quoted if any("\r" in str(cell) for cell in cells) else plain).writerow(cells)
+            if any("\r" in str(cell) for cell in cells):
+                quoted.writerow(cells)
+            else:
+                plain.writerow(cells)
 
 
 def _read_rows(path: Path, row_type: type[Row]) -> list[Row]:
     columns = fields(row_type)
     header = [column.name for column in columns]
-    parsers: list[Any] = [_FROM_CELL[str(column.type)] for column in columns]
+    parsers: list[Any] = [_CELL_PARSERS[str(column.type)] for column in columns]
     try:
         with open(path, encoding="utf-8", newline="") as file:
             lines = csv.reader(file)
             if next(lines, None) != header:
                 raise ValueError(f"its first line is not {','.join(header)}")
-            return [
-                row_type(*(parse(cell) for parse, cell in zip(parsers, line, strict=True))) for line in lines
-            ]
+            rows = []
+            for line in lines:
+                values = [parse(cell) for parse, cell in zip(parsers, line, strict=True)]
+                rows.append(row_type(*values))
+            return rows
     except (OSError, ValueError, csv.Error) as error:
         raise LptError(f"Can't read {path}: {error}. `lpt report` writes it again.") from error

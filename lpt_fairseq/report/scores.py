@@ -12,7 +12,7 @@ from lpt_fairseq.report.estimate import Estimate, Seeds
 from lpt_fairseq.report.measures import Measure, forgetting
 from lpt_fairseq.report.records import BASE, MLM, MLM_LOSS, Downstream, MethodRole, Result, Variant
 
-Score = tuple[str, str, str]  # kind, data set, metric
+ScoreKey = tuple[str, str, str]  # kind, data set, metric
 
 
 class Scores:
@@ -21,22 +21,27 @@ class Scores:
     def __init__(self, variant: Variant, results: Iterable[Result]) -> None:
         self.variant = variant
         self.continual = [method for method in variant.methods if method.role == "continual"]
-        self._values: dict[tuple[str, str, Score], dict[Seeds, float]] = defaultdict(dict)
-        self._seeds: dict[str, dict[Seeds, None]] = defaultdict(dict)  # in order of appearance
+        # By method, the step that the model was last trained on, and score.
+        self._values: dict[tuple[str, str, ScoreKey], dict[Seeds, float]] = defaultdict(dict)
+        # Each method's seeds, in order of appearance.
+        self._seeds: dict[str, list[Seeds]] = defaultdict(list)
         for row in results:
             if row.variant != variant.name:
                 continue
-            method, seed = (BASE if row.after == BASE else row.method), row.pretrain_seed
-            score = (row.kind, row.dataset, row.metric)
-            self._values[method, row.after, score][seed, row.finetune_seed] = row.value
-            self._seeds[method][seed, row.finetune_seed] = None
+            method = BASE if row.after == BASE else row.method  # all methods share the starting model
+            key = (row.kind, row.dataset, row.metric)
+            seeds = (row.pretrain_seed, row.finetune_seed)
+            self._values[method, row.after, key][seeds] = row.value
+            if seeds not in self._seeds[method]:
+                self._seeds[method].append(seeds)
 
         self.steps = [*variant.earlier_steps, *variant.steps]
-        # Measures of the last model leave out the steps that it can't be scored on.
-        self.measured = [step for step in self.steps[:-1] if step not in variant.forgotten] + self.steps[-1:]
-        scored = {after for _, after, _ in self._values}
-        # A step of an earlier run that left no scores here is stood for by the starting model.
-        self._inherited = {step for step in variant.earlier_steps if step not in scored}
+        # Forgetting and the final loss leave out deleted steps, which the last model can't be scored on.
+        kept_steps = [step for step in self.steps[:-1] if step not in variant.forgotten]
+        self.measured_steps = kept_steps + self.steps[-1:]
+        scored_models = {after for _, after, _ in self._values}
+        # For these steps of an earlier run, the starting model's scores stand in.
+        self._unscored_earlier_steps = {step for step in variant.earlier_steps if step not in scored_models}
 
     @property
     def methods(self) -> list[MethodRole]:
@@ -49,59 +54,70 @@ class Scores:
 
     def model_after(self, step: str) -> str:
         """The name under which the model at the end of `step` was scored."""
-        return BASE if step in self._inherited else step
+        return BASE if step in self._unscored_earlier_steps else step
 
     def models_scored_on(self, corpus: str, steps: Sequence[str]) -> list[str]:
         """The models after these steps, less those that came after the corpus was deleted."""
         models = [self.model_after(step) for step in steps]
         if corpus not in self.variant.forgotten:
             return models
-        scored = {after for _, after, score in self._values if score == (MLM, corpus, MLM_LOSS)}
+        scored = {after for _, after, key in self._values if key == (MLM, corpus, MLM_LOSS)}
         return [model for model in models if model in scored]
 
     def mlm_loss(self, method: MethodRole, after: str, corpus: str) -> Estimate | None:
-        return Estimate.over(self._find(method, after, (MLM, corpus, MLM_LOSS)))
+        return Estimate.over(self._values_by_seeds(method, after, (MLM, corpus, MLM_LOSS)))
 
     def downstream(self, method: MethodRole, after: str, task: Downstream) -> Estimate | None:
-        return Estimate.over(self._find(method, after, (task.kind, task.name, task.metric)))
+        return Estimate.over(self._values_by_seeds(method, after, (task.kind, task.name, task.metric)))
 
     def mlm_measure(self, method: MethodRole, measure: Measure, steps: Sequence[str]) -> Estimate | None:
+        """One of `measures`, such as forgetting, of the method's masked-LM losses."""
+
         def loss(seeds: Seeds, after: str, step: str) -> float:
             return self._value(method, after, (MLM, step, MLM_LOSS), seeds)
 
-        return self._over_seeds(method, lambda seeds: measure(partial(loss, seeds), steps))
+        return self._measure_over_seeds(method, measure, loss, steps)
 
     def downstream_forgetting(self, method: MethodRole, tasks: list[Downstream]) -> Estimate | None:
         """In points of the tasks' metrics. Tasks that share a step are averaged first."""
-        steps = [step for step in self.steps[:-1] if any(task.step == step for task in tasks)]
+        task_steps = {task.step for task in tasks}
+        steps = [step for step in self.steps[:-1] if step in task_steps]
+        steps.append(self.steps[-1])
 
-        def loss(seeds: Seeds, after: str, step: str) -> float:
-            own = [(task.kind, task.name, task.metric) for task in tasks if task.step == step]
-            return -fmean(self._value(method, after, score, seeds) for score in own)
+        def negated_score(seeds: Seeds, after: str, step: str) -> float:
+            keys = [(task.kind, task.name, task.metric) for task in tasks if task.step == step]
+            return -fmean(self._value(method, after, key, seeds) for key in keys)
 
-        return self._over_seeds(
-            method, lambda seeds: forgetting(partial(loss, seeds), [*steps, self.steps[-1]])
-        )
+        return self._measure_over_seeds(method, forgetting, negated_score, steps)
 
-    def _find(self, method: MethodRole, after: str, score: Score) -> dict[Seeds, float]:
+    def _values_by_seeds(self, method: MethodRole, after: str, key: ScoreKey) -> dict[Seeds, float]:
         if method.role == "base" or self.model_after(after) == BASE:
-            return self._values.get((BASE, BASE, score), {})
-        return self._values.get((method.name, after, score), {})
+            return self._values.get((BASE, BASE, key), {})
+        return self._values.get((method.name, after, key), {})
 
-    def _value(self, method: MethodRole, after: str, score: Score, seeds: Seeds) -> float:
-        values = self._find(method, after, score)
+    def _value(self, method: MethodRole, after: str, key: ScoreKey, seeds: Seeds) -> float:
+        """Raises KeyError if these seeds have no such score yet."""
+        values = self._values_by_seeds(method, after, key)
         if seeds in values:
             return values[seeds]
         # A model from before this run serves every pretraining seed.
-        shared = [value for (_, seed), value in values.items() if seed == seeds[1]]
+        _, finetune_seed = seeds
+        shared = [value for (_, seed), value in values.items() if seed == finetune_seed]
         if after not in self.variant.steps and len(shared) == 1:
             return shared[0]
         raise KeyError(seeds)
 
-    def _over_seeds(self, method: MethodRole, compute: Callable[[Seeds], float]) -> Estimate | None:
-        """Compute within each seed, so that differences are paired. Unfinished seeds drop out."""
+    def _measure_over_seeds(
+        self,
+        method: MethodRole,
+        measure: Measure,
+        loss: Callable[[Seeds, str, str], float],
+        steps: Sequence[str],
+    ) -> Estimate | None:
+        """Measure within each seed, so that differences are paired. Unfinished seeds drop out."""
+        name = BASE if method.role == "base" else method.name
         values = {}
-        for seeds in self._seeds.get(BASE if method.role == "base" else method.name, {}):
+        for seeds in self._seeds.get(name, []):
             with suppress(KeyError):
-                values[seeds] = compute(seeds)
+                values[seeds] = measure(partial(loss, seeds), steps)
         return Estimate.over(values)

@@ -25,7 +25,7 @@ class Column:
     group: str  # a heading that neighbouring columns share
     label: str
     cells: list[Cell]
-    seeds: frozenset[int] = frozenset()  # how many seeds its cells rest on
+    seed_counts: frozenset[int] = frozenset()  # the numbers of seeds that its cells are averaged over
 
 
 @dataclass(frozen=True)
@@ -37,67 +37,96 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
     def groups(self) -> list[list[Column]]:
+        """The columns, with neighbours that share a heading put together."""
         return [list(group) for _, group in groupby(self.columns, lambda column: column.group)]
 
     def lines(self) -> list[tuple[str, list[Cell]]]:
-        return [(name, [column.cells[row] for column in self.columns]) for row, name in enumerate(self.rows)]
+        """Each row's name and cells."""
+        lines = []
+        for index, name in enumerate(self.rows):
+            lines.append((name, [column.cells[index] for column in self.columns]))
+        return lines
 
     def footnotes(self, best: str = "Bold") -> list[str]:
         """The notes, and a key to the marks in use. `best` is how the format shows the best."""
-        cells = [cell for column in self.columns for cell in column.cells]
-        seeds = sorted({count for column in self.columns for count in column.seeds})
+        cells: list[Cell] = []
+        seed_counts: set[int] = set()
+        for column in self.columns:
+            cells += column.cells
+            seed_counts |= column.seed_counts
+
         key = []
-        if seeds == [1]:
+        if seed_counts == {1}:
             key.append("One seed, so the noise is unknown.")
-        elif seeds:
-            count = f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else seeds[0]
-            key.append(f"Mean ± standard deviation over {count} seeds.")
+        elif len(seed_counts) == 1:
+            key.append(f"Mean ± standard deviation over {min(seed_counts)} seeds.")
+        elif seed_counts:
+            key.append(f"Mean ± standard deviation over {min(seed_counts)} to {max(seed_counts)} seeds.")
         if any(cell.best for cell in cells):
             key.append(f"{best}: the best continual method.")
         if any(cell.noise for cell in cells):
             key.append(f"{NOISE_MARK}: within seed noise of it (Welch's test, p > {SIGNIFICANCE}).")
         if any(cell.text == NOT_DONE for cell in cells):
             key.append(f"{NOT_DONE}: not done yet.")
-        return [*self.notes, " ".join(key)] if key else self.notes
+        if not key:
+            return self.notes
+        return [*self.notes, " ".join(key)]
 
 
 @dataclass(frozen=True)
 class Entry:
-    """An estimate that is expected in a cell. Only rivals can be the column's best."""
+    """A score on its way into a cell, before it is compared with the rest of its column."""
 
-    estimate: Estimate | None
-    rival: bool
+    estimate: Estimate | None  # None while it is not done
+    competes: bool  # whether it can be the column's best, which a baseline can't
 
 
-def compared(
+def comparison_column(
     group: str, label: str, entries: list[Entry | Cell], *, digits: int, higher_is_better: bool
 ) -> Column:
-    """A column in which the best rival, and whatever can't be told from it, are marked."""
-    done = [(e.estimate, e.rival) for e in entries if isinstance(e, Entry) and e.estimate]
-    rivals = [estimate for estimate, rival in done if rival and math.isfinite(estimate.mean)]
-    best = None
-    if len({estimate.mean for estimate in rivals}) > 1:  # most methods share their first step
-        best = (max if higher_is_better else min)(rivals, key=lambda estimate: estimate.mean)
+    """A column that marks the best competing entry, and those within seed noise of it.
 
-    def cell(entry: Entry | Cell) -> Cell:
-        if isinstance(entry, Cell):
-            return entry
-        estimate = entry.estimate
-        if estimate is None:
-            return Cell(NOT_DONE)
-        is_best = best is not None and entry.rival and estimate.mean == best.mean
-        return Cell(
-            number(estimate.mean, digits),
-            "" if estimate.deviation is None else number(estimate.deviation, digits),
-            best=is_best,
-            noise=best is not None and not is_best and estimate.within_noise_of(best),
-        )
-
-    seeds = frozenset(estimate.seeds for estimate, rival in done if rival or estimate.seeds > 1)
-    return Column(group, label, [cell(entry) for entry in entries], seeds)
+    A `Cell` among the entries is shown as it is.
+    """
+    competitors = []
+    seed_counts = set()
+    for entry in entries:
+        if isinstance(entry, Cell) or entry.estimate is None:
+            continue
+        if entry.competes and math.isfinite(entry.estimate.mean):
+            competitors.append(entry.estimate)
+        if entry.competes or entry.estimate.seeds > 1:
+            seed_counts.add(entry.estimate.seeds)
+    best = _best(competitors, higher_is_better)
+    cells = [_to_cell(entry, best, digits) for entry in entries]
+    return Column(group, label, cells, frozenset(seed_counts))
 
 
-def number(value: float, digits: int) -> str:
+def _best(estimates: list[Estimate], higher_is_better: bool) -> Estimate | None:
+    """None if all are equal, as they are after a first step that the methods share."""
+    if len({estimate.mean for estimate in estimates}) < 2:
+        return None
+    if higher_is_better:
+        return max(estimates, key=lambda estimate: estimate.mean)
+    return min(estimates, key=lambda estimate: estimate.mean)
+
+
+def _to_cell(entry: Entry | Cell, best: Estimate | None, digits: int) -> Cell:
+    if isinstance(entry, Cell):
+        return entry
+    estimate = entry.estimate
+    if estimate is None:
+        return Cell(NOT_DONE)
+    text = format_number(estimate.mean, digits)
+    deviation = "" if estimate.deviation is None else format_number(estimate.deviation, digits)
+    if best is None:
+        return Cell(text, deviation)
+    if entry.competes and estimate.mean == best.mean:
+        return Cell(text, deviation, best=True)
+    return Cell(text, deviation, noise=estimate.within_noise_of(best))
+
+
+def format_number(value: float, digits: int) -> str:
     return f"{round(value, digits) + 0.0:.{digits}f}"  # adding 0.0 turns -0.0 into 0.0
 
 

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -25,101 +24,134 @@ GAP = " "
 def print_report(run: Path, console: Console | None = None) -> None:
     console = console or Console()
     report = contents(read_records(run))
-
-    def show(text: Text, wrap: bool = True) -> None:
-        text.plain = text.plain.encode(console.encoding, "replace").decode(console.encoding)
-        for line in text.wrap(console, console.width) if wrap else [text]:
-            line.rstrip()
-            console.print(line, soft_wrap=True)
-
     for section in report.sections:
         if section.title:
             console.print()
-            show(Text(f"== {printable(section.title)} ==", "bold cyan"))
+            _print(console, Text(f"== {printable(section.title)} ==", "bold cyan"))
         for table in section.tables:
-            console.print()
-            show(Text(table.title, "bold"))
-            show(Text(table.caption, "dim"))
-            for part in _parts(table, console.width):
-                console.print()
-                for line in _lines(part):
-                    show(line, wrap=False)
-            console.print()
-            for note in table.footnotes(best=BEST_MARK):
-                show(Text(printable(note), "dim"))
+            _print_table(console, table)
     if report.missing:
         console.print()
     for sentence in report.missing:
-        show(Text(printable(sentence), "yellow"))
+        _print(console, Text(printable(sentence), "yellow"))
 
 
-def _parts(table: Table, width: int) -> Iterator[Table]:
+def _print_table(console: Console, table: Table) -> None:
+    console.print()
+    _print(console, Text(table.title, "bold"))
+    _print(console, Text(table.caption, "dim"))
+    for part in _split_to_fit(table, console.width):
+        console.print()
+        for line in _table_lines(part):
+            _print(console, line, wrap=False)
+    console.print()
+    for note in table.footnotes(best=BEST_MARK):
+        _print(console, Text(printable(note), "dim"))
+
+
+def _print(console: Console, text: Text, wrap: bool = True) -> None:
+    """Print without trailing spaces, and with a ? for any character that the console can't encode."""
+    text.plain = text.plain.encode(console.encoding, "replace").decode(console.encoding)
+    lines = text.wrap(console, console.width) if wrap else [text]
+    for line in lines:
+        line.rstrip()
+        console.print(line, soft_wrap=True)
+
+
+def _split_to_fit(table: Table, width: int) -> Iterator[Table]:
     """Cut a table into parts that fit: between groups, or else between a group's columns."""
 
     def fits(columns: list[Column]) -> bool:
-        return max(line.cell_len for line in _lines(replace(table, columns=columns))) <= width
+        lines = _table_lines(replace(table, columns=columns))
+        return max(line.cell_len for line in lines) <= width
 
-    if not fits(table.columns) and fits(clipped := _clip_headings(table)):
-        table = replace(table, columns=clipped)
-    part: list[Column] = []
+    if not fits(table.columns):
+        clipped = _clip_headings(table)
+        if fits(clipped):
+            table = replace(table, columns=clipped)
+
+    pieces: list[list[Column]] = []  # each holds columns that stay together
     for group in table.groups():
-        for piece in [group] if fits(group) else [[column] for column in group]:
-            if part and not fits(part + piece):
-                yield replace(table, columns=part)
-                part = []
-            part = part + piece
+        if fits(group):
+            pieces.append(group)
+        else:
+            pieces += [[column] for column in group]
+
+    part: list[Column] = []
+    for piece in pieces:
+        if part and not fits(part + piece):
+            yield replace(table, columns=part)
+            part = []
+        part = part + piece
     yield replace(table, columns=part)
 
 
 def _clip_headings(table: Table) -> list[Column]:
     """Shorten the headings that are wider than their columns, if they can still be told apart."""
-    columns = []
+    clipped = []
     for group in table.groups():
+        without_heading = [replace(column, group="") for column in group]
+        group_width = _group_lines(without_heading)[0].cell_len
         heading = Text(printable(group[0].group))
-        room = _block([replace(column, group="") for column in group])[0].cell_len - 1
-        heading.truncate(room, overflow="ellipsis")
-        columns += [replace(column, group=heading.plain) for column in group]
-    distinct = len({column.group for column in columns}) == len({column.group for column in table.columns})
-    return columns if distinct else table.columns
+        heading.truncate(group_width - 1, overflow="ellipsis")
+        clipped += [replace(column, group=heading.plain) for column in group]
+    full_headings = {column.group for column in table.columns}
+    clipped_headings = {column.group for column in clipped}
+    if len(clipped_headings) != len(full_headings):
+        return table.columns
+    return clipped
 
 
-def _lines(table: Table) -> list[Text]:
+def _table_lines(table: Table) -> list[Text]:
     """Group headings, column labels, a rule under each group, and then the rows."""
     names = [Text(printable(name)) for name in ["", "", "", *table.rows]]
     width = max(name.cell_len for name in names)
     for name in names:
         name.align("left", width)
-    blocks = [names, *(_block(group) for group in table.groups())]
-    lines = [Text(GAP).join(pieces) for pieces in zip(*blocks, strict=True)]
-    return lines if any(column.group for column in table.columns) else lines[1:]
+    groups = [_group_lines(group) for group in table.groups()]
+    lines = _side_by_side([names, *groups])
+    if not any(column.group for column in table.columns):
+        return lines[1:]  # the line of group headings is blank
+    return lines
 
 
-def _block(group: list[Column]) -> list[Text]:
-    heading = printable(group[0].group)
-    columns = [_column(column) for column in group]
-    labels, *rows = (Text(GAP).join(pieces) for pieces in zip(*columns, strict=True))
-    width = max(labels.cell_len, cell_len(heading) + 1)
-    block = [Text(heading + " ", "bold"), labels, Text("─" * (width - 1) + " ", "dim"), *rows]
-    block[0].align("center", width)
-    for line in block:
+def _group_lines(group: list[Column]) -> list[Text]:
+    labels, *rows = _side_by_side([_column_lines(column) for column in group])
+    heading = Text(printable(group[0].group) + " ", "bold")
+    width = max(labels.cell_len, heading.cell_len)
+    heading.align("center", width)
+    rule = Text("─" * (width - 1) + " ", "dim")
+    lines = [heading, labels, rule, *rows]
+    for line in lines:
         line.align("right", width)
-    return block
+    return lines
 
 
-def _column(column: Column) -> list[Text]:
-    """Every line ends in a mark or a space, so that the digits line up."""
-    spread = max(len(cell.deviation) for cell in column.cells)
-    lines = [Text(printable(column.label) + " "), *(_cell(cell, spread) for cell in column.cells)]
+def _side_by_side(blocks: list[list[Text]]) -> list[Text]:
+    """Join blocks of equally many lines, line by line."""
+    return [Text(GAP).join(pieces) for pieces in zip(*blocks, strict=True)]
+
+
+def _column_lines(column: Column) -> list[Text]:
+    """The label, then the cells. Every line ends in a mark or a space, so that the digits line up."""
+    deviation_width = max(len(_deviation(cell)) for cell in column.cells)
+    lines = [Text(printable(column.label) + " ")]
+    lines += [_cell(cell, deviation_width) for cell in column.cells]
     width = max(line.cell_len for line in lines)
     for line in lines:
         line.align("right", width)
     return lines
 
 
-def _cell(cell: Cell, spread: int) -> Text:
-    deviation = f"±{cell.deviation}" if cell.deviation else ""
-    return Text.assemble(
-        (cell.text, "bold green" if cell.best else ""),
-        (deviation.ljust(spread + 1 if spread else 0), "dim"),
-        BEST_MARK if cell.best else NOISE_MARK if cell.noise else " ",
-    )
+def _cell(cell: Cell, deviation_width: int) -> Text:
+    if cell.best:
+        style, mark = "bold green", BEST_MARK
+    elif cell.noise:
+        style, mark = "", NOISE_MARK
+    else:
+        style, mark = "", " "
+    return Text.assemble((cell.text, style), (_deviation(cell).ljust(deviation_width), "dim"), mark)
+
+
+def _deviation(cell: Cell) -> str:
+    return f"±{cell.deviation}" if cell.deviation else ""

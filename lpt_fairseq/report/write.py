@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lpt_fairseq.files import replacing
 from lpt_fairseq.report.contents import contents
-from lpt_fairseq.report.images import write_images
+from lpt_fairseq.report.images import Image, write_images
 from lpt_fairseq.report.latex import latex
 from lpt_fairseq.report.markdown import markdown
 from lpt_fairseq.report.page import page
@@ -18,17 +18,20 @@ def write_report(run: Path) -> Path:
     records = read_records(run)
     report = contents(records)
     with writing(run):
+        images: list[list[Image]] = []  # a list for each section
         with replacing(run / "plots") as plots:
             plots.mkdir()
-            images = [
-                write_images(plots, section.scores, records.curves) if section.scores else []
-                for section in report.sections
-            ]
-        for suffix, text in {
-            "md": markdown(report),
-            "tex": latex(report),
-            "html": page(report, images),
-        }.items():
-            with replacing(run / f"report.{suffix}") as partial:
+            for section in report.sections:
+                if section.scores is None:
+                    images.append([])
+                else:
+                    images.append(write_images(plots, section.scores, records.curves))
+        texts = {
+            "report.md": markdown(report),
+            "report.tex": latex(report),
+            "report.html": page(report, images),
+        }
+        for name, text in texts.items():
+            with replacing(run / name) as partial:
                 partial.write_text(text, encoding="utf-8")
     return run / "report.html"
