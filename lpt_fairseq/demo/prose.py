@@ -17,8 +17,8 @@ TRIPLE_QUOTED = re.compile(r'"""(.*?)"""', re.DOTALL)
 UNDERLINED_HEADING = re.compile(r"^.*\n *[-=*~]{3,} *$", re.MULTILINE)
 MARKUP = re.compile(r":[a-z]+:(?=`)|[`*]")
 WORD = re.compile(r"""[("]?[A-Za-z][a-z'’-]*[)".,:;]*""")
-FEWEST_WORDS = 6
-LEAST_WORD_SHARE = 0.65  # below this, a paragraph is code or a formula
+MIN_WORDS = 6
+MIN_WORD_SHARE = 0.65  # below this, a paragraph is code or a formula
 
 
 @dataclass(frozen=True)
@@ -32,47 +32,61 @@ def python_prose() -> list[Passage]:
     from pydoc_data.topics import topics
 
     # The manual has few topics, and long ones, so each of its paragraphs is a passage.
-    manual = [(topic, block) for topic, text in topics.items() for block in text.split("\n\n")]
+    manual = []
+    for topic, text in topics.items():
+        for block in text.split("\n\n"):
+            manual.append((topic, block))
     library = Path(sysconfig.get_path("stdlib"))
     modules = [path for path in library.iterdir() if path.stem in sys.stdlib_module_names]
-    return _prose([*manual, *_docstrings(modules)])
+    return _passages([*manual, *_docstrings(modules)])
 
 
 def package_prose(package: str) -> list[Passage]:
     spec = find_spec(package)
     if spec is None or spec.origin is None:
         raise LptError(f"The demo reads the docstrings of {package}. Install that package.")
-    return _prose(_docstrings(Path(spec.origin).parent.iterdir()))
+    return _passages(_docstrings(Path(spec.origin).parent.iterdir()))
 
 
 def _docstrings(modules: Iterable[Path]) -> Iterator[tuple[str, str]]:
+    """(topic, docstring) pairs from modules and packages, less their tests."""
     for module in sorted(modules):
-        for file in sorted(module.rglob("*.py")) if module.is_dir() else [module]:
-            if file.suffix == ".py" and "test" not in str(file.relative_to(module.parent)):
-                source = file.read_text(encoding="utf-8", errors="replace")
-                yield from ((module.stem, docstring) for docstring in TRIPLE_QUOTED.findall(source))
+        files = sorted(module.rglob("*.py")) if module.is_dir() else [module]
+        for file in files:
+            is_test = "test" in str(file.relative_to(module.parent))
+            if file.suffix != ".py" or is_test:
+                continue
+            source = file.read_text(encoding="utf-8", errors="replace")
+            for docstring in TRIPLE_QUOTED.findall(source):
+                yield module.stem, docstring
 
 
-def _prose(texts: Iterable[tuple[str, str]]) -> list[Passage]:
-    """Keep each paragraph once: manuals repeat themselves, and a copy would leak into validation."""
-    passages: dict[str, Passage] = {}
+def _passages(texts: Iterable[tuple[str, str]]) -> list[Passage]:
+    """A passage for each (topic, text) pair that holds new prose.
+
+    Each paragraph is kept once: manuals repeat themselves, and a copy would leak into validation.
+    """
+    by_text: dict[str, Passage] = {}
     seen = set()
     for topic, text in texts:
-        fresh = []
+        new_paragraphs = []
         for paragraph in paragraphs(text):
             letters = re.sub(r"[^a-z]", "", paragraph.lower())
             if letters not in seen:
                 seen.add(letters)
-                fresh.append(paragraph)
-        if prose := " ".join(fresh):
-            passages.setdefault(prose, Passage(topic, prose))
-    return list(passages.values())
+                new_paragraphs.append(paragraph)
+        prose = " ".join(new_paragraphs)
+        if prose:
+            by_text.setdefault(prose, Passage(topic, prose))
+    return list(by_text.values())
 
 
 def paragraphs(text: str) -> Iterator[str]:
     """The paragraphs that are sentences, without headings, code examples or markup."""
-    for block in re.split(r"\n\s*\n", UNDERLINED_HEADING.sub("", text)):
-        words = MARKUP.sub("", block.partition(">>>")[0]).split()
-        plain = sum(WORD.fullmatch(word) is not None for word in words)
-        if plain >= max(FEWEST_WORDS, LEAST_WORD_SHARE * len(words)):
+    without_headings = UNDERLINED_HEADING.sub("", text)
+    for block in re.split(r"\n\s*\n", without_headings):
+        before_example = block.partition(">>>")[0]
+        words = MARKUP.sub("", before_example).split()
+        plain_words = [word for word in words if WORD.fullmatch(word)]
+        if len(plain_words) >= MIN_WORDS and len(plain_words) >= MIN_WORD_SHARE * len(words):
             yield " ".join(words)
