@@ -23,6 +23,7 @@ SIZE_KEYS = {
     "heads": "num_attention_heads",
     "positions": "max_position_embeddings",
 }
+# The only values that are supported for these keys, which are also their defaults.
 PLAIN_ENCODER = {"position_embedding_type": "absolute", "is_decoder": False, "add_cross_attention": False}
 # These describe the file that was imported, or a head that it once had.
 STALE_KEYS = ("_name_or_path", "transformers_version", "torch_dtype", "dtype", "id2label", "label2id")
@@ -37,30 +38,36 @@ def model_type(config: dict[str, Any], folder: Path) -> str:
 
 def read_sizes(config: dict[str, Any], family: Family, folder: Path) -> Sizes:
     where = folder / "config.json"
-    for key, usual in PLAIN_ENCODER.items():
-        if config.get(key, usual) != usual:
-            raise LptError(f"{where} sets {key} to {config[key]!r}. Only {usual!r} is supported.")
+    for key, supported in PLAIN_ENCODER.items():
+        if config.get(key, supported) != supported:
+            raise LptError(f"{where} sets {key} to {config[key]!r}. Only {supported!r} is supported.")
     for key in SIZE_KEYS.values():
         if not isinstance(config.get(key), int) or config[key] < 1:
             raise LptError(f"{where} needs {key}, a positive whole number.")
     name = config.get("hidden_act", "gelu")
     activation = ACTIVATIONS.get(str(name))
-    if activation is None or not _head_agrees(family, activation):
+    if activation is None or not _lm_head_supports(family, activation):
         raise LptError(f"{where}: hidden_act {name!r} is not supported for {family.class_prefix} models.")
-    shape = {ours: config[key] for ours, key in SIZE_KEYS.items()}
-    shape["positions"] -= family.first_position(config.get("pad_token_id", Vocabulary.pad))
-    return Sizes(**shape, norm_eps=float(config.get("layer_norm_eps", 1e-12)), activation=activation)
+    sizes = {field: config[key] for field, key in SIZE_KEYS.items()}
+    pad_id = config.get("pad_token_id", Vocabulary.pad)
+    sizes["positions"] -= family.first_position(pad_id)
+    norm_eps = float(config.get("layer_norm_eps", 1e-12))
+    return Sizes(**sizes, norm_eps=norm_eps, activation=activation)
 
 
-def original_config(description: Description, ids: list[int]) -> dict[str, Any]:
-    """The config that was imported, or else a RoBERTa's. `ids` are Hugging Face's bos, pad and eos."""
+def original_config(description: Description, hf_ids: list[int]) -> dict[str, Any]:
+    """The config that was imported, or else a RoBERTa's.
+
+    `hf_ids` holds the Hugging Face id at each fairseq index.
+    """
     if "config" in description.origin:
         return {key: value for key, value in description.origin["config"].items() if key not in STALE_KEYS}
     sizes, family = description.sizes, FAMILIES["roberta"]
-    if not _head_agrees(family, sizes.activation):
+    if not _lm_head_supports(family, sizes.activation):
         raise LptError(f"Hugging Face's RoBERTa can't hold a model whose activation is {sizes.activation}.")
-    bos, pad, eos = ids
-    return {key: getattr(sizes, ours) for ours, key in SIZE_KEYS.items()} | {
+    bos, pad, eos = hf_ids[:3]
+    config = {key: getattr(sizes, field) for field, key in SIZE_KEYS.items()}
+    return config | {
         "model_type": "roberta",
         "max_position_embeddings": sizes.positions + family.first_position(pad),
         "vocab_size": description.vocabulary_size,
@@ -73,6 +80,9 @@ def original_config(description: Description, ids: list[int]) -> dict[str, Any]:
     }
 
 
-def _head_agrees(family: Family, activation: str) -> bool:
-    """fairseq's LM head has the layers' activation, as BERT's does. RoBERTa's always has GELU."""
+def _lm_head_supports(family: Family, activation: str) -> bool:
+    """Whether the family's LM head computes the same as fairseq's, given the layers' activation.
+
+    fairseq's and BERT's heads use the layers' activation. RoBERTa's always uses GELU.
+    """
     return family.body == "bert" or activation == "gelu"

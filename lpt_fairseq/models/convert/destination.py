@@ -1,4 +1,4 @@
-"""Writing a folder of which the user chose the name, without ever destroying their files."""
+"""Writing to an output folder that the user named, without ever destroying their files."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,10 +12,11 @@ FORMAT = 1
 
 
 @contextmanager
-def own_folder(folder: Path) -> Iterator[Path]:
+def output_folder(folder: Path) -> Iterator[Path]:
     """Yields an empty folder that takes the place of `folder` when the block ends well.
 
-    `folder` is new, or empty, or exactly as an earlier call left it: a receipt inside says so.
+    `folder` must be new, or empty, or hold only what an earlier call wrote. To tell, each call leaves
+    a receipt with the digest of every file.
     """
     folder = folder.resolve()
     if folder.exists():
@@ -37,7 +38,8 @@ def _check_replaceable(folder: Path) -> None:
     for path in sorted(folder.iterdir()):
         if path == receipt:
             continue
-        if path.name not in written or not path.is_file() or file_digest(path) != written[path.name]:
+        unchanged = path.name in written and path.is_file() and file_digest(path) == written[path.name]
+        if not unchanged:
             raise LptError(
                 f"{folder} holds {path.name}, which lpt didn't write or which has changed since. "
                 "Name a new or empty folder."

@@ -27,7 +27,7 @@ GPT2 = "openai-community/gpt2"
 
 def read_fairseq(path: Path, scratch: Path) -> tuple[Description, Weights]:
     """The model, with its tokenizer inside its description. `scratch` is an empty folder to work in."""
-    checkpoint = path if path.is_file() else _first(path, CHECKPOINTS)
+    checkpoint = path if path.is_file() else _first_match(path, CHECKPOINTS)
     if checkpoint is None:
         raise LptError(
             f"{path} holds no model: neither Hugging Face's config.json, nor one of {', '.join(CHECKPOINTS)}."
@@ -43,7 +43,7 @@ def read_fairseq(path: Path, scratch: Path) -> tuple[Description, Weights]:
             f"{folder / 'dict.txt'} gives {len(vocabulary)} tokens, but {checkpoint.name} embeds "
             f"{description.vocabulary_size}. Use the dictionary that the model was trained with."
         )
-    if len(description.files) == 1:
+    if len(description.files) == 1:  # dict.txt alone
         _find_tokenizer(folder, scratch, vocabulary)
     load_tokenizer(scratch)  # a damaged tokenizer should fail now, not when a corpus is prepared
     return replace(description, files=tokenizer_files(scratch)), weights
@@ -51,11 +51,13 @@ def read_fairseq(path: Path, scratch: Path) -> tuple[Description, Weights]:
 
 def _find_tokenizer(folder: Path, out: Path, vocabulary: Vocabulary) -> None:
     """A fairseq checkpoint doesn't name its tokenizer, whose files go by many names."""
-    if pieces := _first(folder, SENTENCEPIECE_NAMES):
-        write_sentencepiece_tokenizer(out, pieces, out / "dict.txt")
-    elif codes := _first(folder, FASTBPE_NAMES):
-        shutil.copyfile(codes, out / "bpecodes")
-    elif sum(symbol.isdecimal() for symbol in vocabulary.symbols) > len(vocabulary) / 2:
+    sentencepiece_model = _first_match(folder, SENTENCEPIECE_NAMES)
+    bpe_codes = _first_match(folder, FASTBPE_NAMES)
+    if sentencepiece_model is not None:
+        write_sentencepiece_tokenizer(out, sentencepiece_model, out / "dict.txt")
+    elif bpe_codes is not None:
+        shutil.copyfile(bpe_codes, out / "bpecodes")
+    elif _holds_gpt2_ids(vocabulary):
         _write_gpt2_tokenizer(folder, out, vocabulary)
     else:
         raise LptError(
@@ -64,22 +66,32 @@ def _find_tokenizer(folder: Path, out: Path, vocabulary: Vocabulary) -> None:
         )
 
 
+def _holds_gpt2_ids(vocabulary: Vocabulary) -> bool:
+    numeric_symbols = sum(symbol.isdecimal() for symbol in vocabulary.symbols)
+    return numeric_symbols > len(vocabulary) / 2
+
+
 def _write_gpt2_tokenizer(folder: Path, out: Path, vocabulary: Vocabulary) -> None:
-    """fairseq spells a token as its GPT-2 id. Here the tokenizer gives fairseq's indices directly."""
+    """Write a tokenizer that goes from text straight to fairseq's indices.
+
+    fairseq takes two steps: GPT-2's BPE turns text into ids, and dict.txt lists those ids as its symbols.
+    """
     encoder, merges = folder / "encoder.json", folder / "vocab.bpe"
     if not (encoder.exists() and merges.exists()):
         cached = download(GPT2, only=("vocab.json", "merges.txt"))
         encoder, merges = cached / "vocab.json", cached / "merges.txt"
-    spelling = {str(id): token for token, id in read_settings(encoder).items()}
-    if absent := spelling.keys() - set(vocabulary.symbols):
+    token_of_symbol = {str(gpt2_id): token for token, gpt2_id in read_settings(encoder).items()}
+    absent = token_of_symbol.keys() - set(vocabulary.symbols)
+    if absent:
         raise LptError(
-            f"{folder / 'dict.txt'} lacks {len(absent)} of the {len(spelling)} ids of its GPT-2 BPE. If the "
-            "model has a BPE of its own, put that encoder.json and vocab.bpe beside it. A dictionary that "
-            "covers only part of its BPE is not supported."
+            f"{folder / 'dict.txt'} lacks {len(absent)} of the {len(token_of_symbol)} ids of its GPT-2 BPE. "
+            "If the model has a BPE of its own, put that encoder.json and vocab.bpe beside it. "
+            "A dictionary that covers only part of its BPE is not supported."
         )
-    ids = {spelling.get(symbol, symbol): index for index, symbol in enumerate(vocabulary.symbols)}
+    indices = {token_of_symbol.get(symbol, symbol): index for index, symbol in enumerate(vocabulary.symbols)}
     try:
-        tokenizer = byte_level_tokenizer(models.BPE(ids, models.BPE.read_file(str(encoder), str(merges))[1]))
+        _, merge_pairs = models.BPE.read_file(str(encoder), str(merges))
+        tokenizer = byte_level_tokenizer(models.BPE(indices, merge_pairs))
     except Exception as error:  # `tokenizers` raises nothing narrower
         raise LptError(f"{merges} doesn't fit {encoder}: {error}") from error
     special_ids = {
@@ -89,11 +101,14 @@ def _write_gpt2_tokenizer(folder: Path, out: Path, vocabulary: Vocabulary) -> No
         "unk": Vocabulary.unk,
         "mask": vocabulary.mask,
     }
-    tokenizer.add_special_tokens([vocabulary.symbols[id] for id in special_ids.values()])
+    tokenizer.add_special_tokens([vocabulary.symbols[index] for index in special_ids.values()])
     write_huggingface_tokenizer(out, tokenizer, special_ids, len(vocabulary))
     vocabulary.write(out / "dict.txt")  # as it was spelled, so that the user's data-bins still match
 
 
-def _first(folder: Path, patterns: tuple[str, ...]) -> Path | None:
-    found = (path for pattern in patterns for path in sorted(folder.glob(pattern)))
-    return next((path for path in found if path.is_file()), None)
+def _first_match(folder: Path, patterns: tuple[str, ...]) -> Path | None:
+    for pattern in patterns:
+        for path in sorted(folder.glob(pattern)):
+            if path.is_file():
+                return path
+    return None

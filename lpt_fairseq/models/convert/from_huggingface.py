@@ -28,45 +28,49 @@ def read_huggingface(folder: Path, scratch: Path) -> tuple[Description, Weights]
     kind = model_type(config, folder)
     family = FAMILIES[kind]
     sizes = read_sizes(config, family, folder)
-    theirs = _read_weights(folder, family)
-    check_complete(theirs, family, config, folder)
+    hf_weights = _read_weights(folder, family)
+    check_complete(hf_weights, family, config, folder)
 
-    rows = len(theirs[family.embedding("word")])
-    order = _write_tokenizer(folder, scratch, rows)
-    weights, spare = to_fairseq(
-        theirs, family, sizes.layers, order, config.get("pad_token_id", Vocabulary.pad)
-    )
+    embedding_rows = len(hf_weights[family.embedding("word")])
+    hf_ids = _write_tokenizer(folder, scratch, embedding_rows)
+    pad_id = config.get("pad_token_id", Vocabulary.pad)
+    fairseq_weights, spare = to_fairseq(hf_weights, family, sizes.layers, hf_ids, pad_id)
+    # What `lpt export` needs to restore the model's original form.
     origin: dict[str, Any] = {
         "config": config | {"model_type": kind},
         "spare": spare,
-        "tokenizer": {
-            name: torch.from_numpy(np.fromfile(folder / name, dtype=np.uint8))
-            for name in TOKENIZER_FILES
-            if (folder / name).exists()
-        },
+        "tokenizer": _tokenizer_files_as_tensors(folder),
     }
-    return describe(sizes, scratch, origin), weights
+    return describe(sizes, scratch, origin), fairseq_weights
 
 
-def _write_tokenizer(folder: Path, out: Path, rows: int) -> list[int]:
+def _tokenizer_files_as_tensors(folder: Path) -> dict[str, torch.Tensor]:
+    files = {}
+    for name in TOKENIZER_FILES:
+        if (folder / name).exists():
+            files[name] = torch.from_numpy(np.fromfile(folder / name, dtype=np.uint8))
+    return files
+
+
+def _write_tokenizer(folder: Path, out: Path, embedding_rows: int) -> list[int]:
     """Returns the Hugging Face id at each fairseq index."""
     if (folder / "bpe.codes").exists() and (folder / "vocab.txt").exists():
         # BERTweet and its kin keep fairseq's own files, under other names.
         size = len(Vocabulary.read(folder / "vocab.txt"))
-        if size != rows:
-            raise LptError(f"{folder}: vocab.txt gives {size} tokens, but the model has {rows}.")
+        if size != embedding_rows:
+            raise LptError(f"{folder}: vocab.txt gives {size} tokens, but the model has {embedding_rows}.")
         shutil.copyfile(folder / "vocab.txt", out / "dict.txt")
         shutil.copyfile(folder / "bpe.codes", out / "bpecodes")
-        return list(range(rows))
+        return list(range(embedding_rows))
     tokenizer, special_ids = read_tokenizer(folder)
     size = max(tokenizer.get_vocab().values()) + 1
-    if size > rows:
+    if size > embedding_rows:
         raise LptError(
-            f"{folder}: the tokenizer has {size} tokens, but the model embeds only {rows}. "
+            f"{folder}: the tokenizer has {size} tokens, but the model embeds only {embedding_rows}. "
             "After adding tokens, call resize_token_embeddings and save the model again."
         )
-    write_huggingface_tokenizer(out, tokenizer, special_ids, rows)
-    return list(fairseq_order(special_ids, rows))
+    write_huggingface_tokenizer(out, tokenizer, special_ids, embedding_rows)
+    return list(fairseq_order(special_ids, embedding_rows))
 
 
 def _read_weights(folder: Path, family: Family) -> Weights:
@@ -77,10 +81,11 @@ def _read_weights(folder: Path, family: Family) -> Weights:
                 name = name.replace(old, new)
             weights[name] = tensor.float()
     # Of two tied tensors, a file may hold either.
-    for name, twin in (
-        (f"{family.lm_head}.bias", f"{family.lm_head}.decoder.bias"),
-        (family.embedding("word"), f"{family.lm_head}.decoder.weight"),
-    ):
+    tied = {
+        f"{family.lm_head}.bias": f"{family.lm_head}.decoder.bias",
+        family.embedding("word"): f"{family.lm_head}.decoder.weight",
+    }
+    for name, twin in tied.items():
         if twin in weights:
             weights.setdefault(name, weights[twin])
     return weights
@@ -90,8 +95,9 @@ def _weight_files(folder: Path) -> list[Path]:
     for name in ("model.safetensors", "pytorch_model.bin"):
         if (folder / name).exists():
             return [folder / name]
-        if shards := read_settings(folder / f"{name}.index.json").get("weight_map"):
-            return sorted({folder / Path(shard).name for shard in shards.values()})
+        weight_map = read_settings(folder / f"{name}.index.json").get("weight_map")
+        if weight_map:  # the model is saved in several files
+            return sorted({folder / Path(file).name for file in weight_map.values()})
     raise LptError(
         f"{folder} holds neither model.safetensors nor pytorch_model.bin. Save the model from PyTorch."
     )

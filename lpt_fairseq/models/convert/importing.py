@@ -4,7 +4,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from lpt_fairseq.models.checkpoint import Weights, write_model_folder
-from lpt_fairseq.models.convert.destination import own_folder
+from lpt_fairseq.models.convert.destination import output_folder
 from lpt_fairseq.models.convert.from_fairseq import read_fairseq
 from lpt_fairseq.models.convert.from_huggingface import read_huggingface
 from lpt_fairseq.models.convert.source import locate
@@ -12,7 +12,7 @@ from lpt_fairseq.models.description import Description
 
 
 def import_model(name_or_path: str | Path, folder: Path) -> Description:
-    with own_folder(folder) as partial:
+    with output_folder(folder) as partial:
         description, weights = read_model(locate(name_or_path))
         write_model_folder(partial, description, weights)
     return description
@@ -20,6 +20,7 @@ def import_model(name_or_path: str | Path, folder: Path) -> Description:
 
 def read_model(path: Path) -> tuple[Description, Weights]:
     """A Hugging Face folder, a fairseq folder or a checkpoint, in fairseq's form."""
-    read = read_huggingface if (path / "config.json").exists() else read_fairseq
     with TemporaryDirectory() as scratch:
-        return read(path, Path(scratch))
+        if (path / "config.json").exists():
+            return read_huggingface(path, Path(scratch))
+        return read_fairseq(path, Path(scratch))

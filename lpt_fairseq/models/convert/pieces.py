@@ -10,11 +10,11 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 
-NEVER = -1e4  # the log-probability of a symbol that is no piece, such as fairseq's padding words
+NON_PIECE_SCORE = -1e4  # the log-probability of a symbol that is not a piece, such as fairseq's padding words
 
 
 def xlm_roberta_symbols(path: Path) -> list[str]:
-    """XLM-R's ids: fairseq's four special tokens replace sentencepiece's three."""
+    """XLM-R's symbols by id: fairseq's four special tokens replace sentencepiece's three."""
     pieces = [piece.piece for piece in _read(path).pieces[3:]]
     return ["<s>", "<pad>", "</s>", "<unk>", *pieces, "<mask>"]
 
@@ -23,15 +23,18 @@ def sentencepiece_tokenizer(path: Path, symbols: Sequence[str]) -> Tokenizer:
     """Splits text as the model at `path` does, and gives each piece its index in `symbols`."""
     model = _read(path)
     scores = {piece.piece: piece.score for piece in model.pieces if piece.type == piece.NORMAL}
-    fallback = model.trainer_spec.byte_fallback
+    byte_fallback = model.trainer_spec.byte_fallback
     if model.trainer_spec.model_type == model.trainer_spec.UNIGRAM:
-        vocabulary = [(symbol, scores.get(symbol, NEVER)) for symbol in symbols]
-        tokenizer = Tokenizer(models.Unigram(vocabulary, Vocabulary.unk, fallback))
+        vocabulary = [(symbol, scores.get(symbol, NON_PIECE_SCORE)) for symbol in symbols]
+        tokenizer = Tokenizer(models.Unigram(vocabulary, Vocabulary.unk, byte_fallback))
     elif model.trainer_spec.model_type == model.trainer_spec.BPE:
-        ids = {symbol: id for id, symbol in enumerate(symbols)}
-        merges = _merges({piece: score for piece, score in scores.items() if piece in ids})
+        ids = {symbol: index for index, symbol in enumerate(symbols)}
+        known_scores = {piece: score for piece, score in scores.items() if piece in ids}
+        merges = _merges(known_scores)
         tokenizer = Tokenizer(
-            models.BPE(ids, merges, unk_token=symbols[Vocabulary.unk], fuse_unk=True, byte_fallback=fallback)
+            models.BPE(
+                ids, merges, unk_token=symbols[Vocabulary.unk], fuse_unk=True, byte_fallback=byte_fallback
+            )
         )
     else:
         raise LptError(f"{path} is neither a unigram nor a BPE model, so it can't be converted.")
@@ -42,8 +45,8 @@ def sentencepiece_tokenizer(path: Path, symbols: Sequence[str]) -> Tokenizer:
     tokenizer.decoder = decoders.Sequence(
         [decoders.Metaspace(prepend_scheme=scheme), decoders.ByteFallback()]
     )
-    whole = {piece.piece for piece in model.pieces if piece.type == piece.USER_DEFINED}
-    tokenizer.add_tokens([symbol for symbol in symbols if symbol in whole])
+    user_defined = {piece.piece for piece in model.pieces if piece.type == piece.USER_DEFINED}
+    tokenizer.add_tokens([symbol for symbol in symbols if symbol in user_defined])
     return tokenizer
 
 
@@ -57,13 +60,18 @@ def _normalizer(spec: Any) -> normalizers.Normalizer:
 
 
 def _merges(scores: dict[str, float]) -> list[tuple[str, str]]:
-    """sentencepiece joins whichever two neighbours make the piece with the highest score."""
-    return [
-        (piece[:cut], piece[cut:])
-        for piece in sorted(scores, key=lambda piece: -scores[piece])
-        for cut in range(1, len(piece))
-        if piece[:cut] in scores and piece[cut:] in scores
-    ]
+    """BPE's merges in order of priority, which a sentencepiece model doesn't store.
+
+    sentencepiece joins whichever two neighbours make the piece with the highest score, so every way
+    to cut a piece into two others is a merge.
+    """
+    merges = []
+    for piece in sorted(scores, key=lambda piece: -scores[piece]):
+        for cut in range(1, len(piece)):
+            left, right = piece[:cut], piece[cut:]
+            if left in scores and right in scores:
+                merges.append((left, right))
+    return merges
 
 
 def _read(path: Path) -> Any:

@@ -12,6 +12,8 @@ logger = logging.getLogger(__name__)
 
 HUB_TIMEOUT = 10  # seconds
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+SAFETENSORS_FILE = re.compile(r"model[-\w]*\.safetensors(\.index\.json)?")
+PICKLED_FILE = re.compile(r"pytorch_model[-\w]*\.bin(\.index\.json)?")
 TOKENIZER_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
@@ -47,11 +49,16 @@ def download(name: str, only: tuple[str, ...] = ()) -> Path:
     try:
         # Asked first because it fails at once, where a download retries for minutes.
         info = hub.model_info(name, timeout=HUB_TIMEOUT)
-        wanted = only or _needed([file.rfilename for file in info.siblings or []])
+        if only:
+            wanted = only
+        else:
+            listing = info.siblings or []
+            wanted = _model_files([file.rfilename for file in listing])
         paths = [hub.hf_hub_download(name, file) for file in wanted]
     except Exception as error:  # the HTTP library, and so its errors, changes with the hub's version
-        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-        folder = _cached(name, only)
+        first_line = str(error).strip().partition("\n")[0]
+        cause = f"{type(error).__name__}: {first_line}"
+        folder = _cached_folder(name, only)
         if folder is None:
             raise HubError(
                 f"{name} is not a folder here, and the Hugging Face hub didn't serve it ({cause}). "
@@ -77,15 +84,19 @@ def read_settings(path: Path) -> dict[str, Any]:
     return settings
 
 
-def _needed(files: list[str]) -> tuple[str, ...]:
-    """The weights come last, so that a cache that has them has all the rest."""
-    safe = [f for f in files if re.fullmatch(r"model[-\w]*\.safetensors(\.index\.json)?", f)]
-    pickled = [f for f in files if re.fullmatch(r"pytorch_model[-\w]*\.bin(\.index\.json)?", f)]
-    small = [f for f in files if f in ("config.json", *TOKENIZER_FILES)]
-    return (*small, *(safe or pickled))
+def _model_files(files: list[str]) -> tuple[str, ...]:
+    """Which of a repository's files to download.
+
+    The weights come last, so that a cache that has them has all the rest.
+    """
+    settings = [file for file in files if file in ("config.json", *TOKENIZER_FILES)]
+    weights = [file for file in files if SAFETENSORS_FILE.fullmatch(file)]
+    if not weights:
+        weights = [file for file in files if PICKLED_FILE.fullmatch(file)]
+    return (*settings, *weights)
 
 
-def _cached(name: str, only: tuple[str, ...]) -> Path | None:
+def _cached_folder(name: str, only: tuple[str, ...]) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     found = try_to_load_from_cache(name, only[0] if only else "config.json")
@@ -93,5 +104,7 @@ def _cached(name: str, only: tuple[str, ...]) -> Path | None:
         return None
     folder = Path(found).parent
     if only:
-        return folder if all((folder / file).exists() for file in only) else None
-    return folder if any(folder.glob("*.safetensors")) or any(folder.glob("*.bin")) else None
+        complete = all((folder / file).exists() for file in only)
+    else:
+        complete = any(folder.glob("*.safetensors")) or any(folder.glob("*.bin"))
+    return folder if complete else None

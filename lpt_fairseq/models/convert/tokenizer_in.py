@@ -42,10 +42,9 @@ def read_tokenizer(folder: Path) -> tuple[Tokenizer, dict[str, int]]:
     _apply_settings(tokenizer, settings)
     _add_tokens(tokenizer, folder, settings)
     special_ids = {role: _special_id(tokenizer, role, settings, folder) for role in USUAL_TOKENS}
-    known = tokenizer.get_added_tokens_decoder()
-    tokenizer.add_special_tokens(
-        [tokenizer.id_to_token(id) for id in special_ids.values() if id not in known]
-    )
+    already_added = tokenizer.get_added_tokens_decoder()
+    missing_ids = [token_id for token_id in special_ids.values() if token_id not in already_added]
+    tokenizer.add_special_tokens([tokenizer.id_to_token(token_id) for token_id in missing_ids])
     return tokenizer, special_ids
 
 
@@ -65,8 +64,9 @@ def _build(folder: Path, settings: dict[str, Any]) -> Tokenizer:
         return byte_level_tokenizer(model)
     if (folder / "vocab.txt").exists():
         return _wordpiece(folder / "vocab.txt", settings)
-    if (pieces := folder / "sentencepiece.bpe.model").exists():
-        return sentencepiece_tokenizer(pieces, xlm_roberta_symbols(pieces))
+    model_file = folder / "sentencepiece.bpe.model"
+    if model_file.exists():
+        return sentencepiece_tokenizer(model_file, xlm_roberta_symbols(model_file))
     raise LptError(
         f"{folder} holds no tokenizer. It needs tokenizer.json, vocab.txt, vocab.json with "
         "merges.txt, or sentencepiece.bpe.model: save the tokenizer beside the model."
@@ -82,8 +82,8 @@ def _wordpiece(path: Path, settings: dict[str, Any]) -> Tokenizer:
             'the case, put {"do_lower_case": false} in a tokenizer_config.json beside it.',
             path,
         )
-    vocabulary = {token: id for id, token in enumerate(tokens)}
-    unknown = _content(settings.get("unk_token")) or "[UNK]"
+    vocabulary = {token: token_id for token_id, token in enumerate(tokens)}
+    unknown = _token_text(settings.get("unk_token")) or "[UNK]"
     tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token=unknown))
     tokenizer.normalizer = normalizers.BertNormalizer()
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
@@ -93,43 +93,52 @@ def _wordpiece(path: Path, settings: dict[str, Any]) -> Tokenizer:
 
 def _apply_settings(tokenizer: Tokenizer, settings: dict[str, Any]) -> None:
     """Where tokenizer_config.json and tokenizer.json disagree, the former wins."""
-    if isinstance(normalizer := tokenizer.normalizer, normalizers.BertNormalizer):
+    normalizer = tokenizer.normalizer
+    if isinstance(normalizer, normalizers.BertNormalizer):
         normalizer.lowercase = settings.get("do_lower_case", normalizer.lowercase)
         normalizer.strip_accents = settings.get("strip_accents", normalizer.strip_accents)
         normalizer.handle_chinese_chars = settings.get(
             "tokenize_chinese_chars", normalizer.handle_chinese_chars
         )
-    if isinstance(splitter := tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel):
-        splitter.add_prefix_space = settings.get("add_prefix_space", splitter.add_prefix_space)
+    pre_tokenizer = tokenizer.pre_tokenizer
+    if isinstance(pre_tokenizer, pre_tokenizers.ByteLevel):
+        pre_tokenizer.add_prefix_space = settings.get("add_prefix_space", pre_tokenizer.add_prefix_space)
 
 
 def _add_tokens(tokenizer: Tokenizer, folder: Path, settings: dict[str, Any]) -> None:
-    added = {id: AddedToken(token) for token, id in read_settings(folder / "added_tokens.json").items()}
-    for id, entry in settings.get("added_tokens_decoder", {}).items():
+    """Add the tokens that added_tokens.json and the settings list, and check that each gets its id."""
+    listed = {}
+    for text, token_id in read_settings(folder / "added_tokens.json").items():
+        listed[token_id] = AddedToken(text)
+    for token_id, entry in settings.get("added_tokens_decoder", {}).items():
         flags = {flag: entry[flag] for flag in ADDED_TOKEN_FLAGS if flag in entry}
-        added[int(id)] = AddedToken(entry["content"], **flags)
-    known = tokenizer.get_added_tokens_decoder()
-    for id, token in sorted(added.items()):
-        if id not in known:
+        listed[int(token_id)] = AddedToken(entry["content"], **flags)
+
+    already_added = tokenizer.get_added_tokens_decoder()
+    for token_id, token in sorted(listed.items()):
+        if token_id not in already_added:
             tokenizer.add_tokens([token])
-        if tokenizer.token_to_id(token.content) != id:
+        actual_id = tokenizer.token_to_id(token.content)
+        if actual_id != token_id:
             raise LptError(
-                f"{folder}: the added token {token.content!r} should have id {id}, but the "
-                f"vocabulary gives it {tokenizer.token_to_id(token.content)}. Save the tokenizer again."
+                f"{folder}: the added token {token.content!r} should have id {token_id}, but the "
+                f"vocabulary gives it {actual_id}. Save the tokenizer again."
             )
 
 
 def _special_id(tokenizer: Tokenizer, role: str, settings: dict[str, Any], folder: Path) -> int:
-    named = _content(settings.get(SETTING_OF_ROLE[role]))
+    named = _token_text(settings.get(SETTING_OF_ROLE[role]))
     candidates = (named,) if named else USUAL_TOKENS[role]
     for token in candidates:
-        if (id := tokenizer.token_to_id(token)) is not None:
-            return int(id)
+        token_id = tokenizer.token_to_id(token)
+        if token_id is not None:
+            return int(token_id)
     raise LptError(
         f"The tokenizer in {folder} has no {' or '.join(candidates)}. "
         f"Name its {SETTING_OF_ROLE[role]} in tokenizer_config.json."
     )
 
 
-def _content(token: str | dict[str, Any] | None) -> str | None:
+def _token_text(token: str | dict[str, Any] | None) -> str | None:
+    """The settings give a token either as its text, or as an object with its text and flags."""
     return token["content"] if isinstance(token, dict) else token

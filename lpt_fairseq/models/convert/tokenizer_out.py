@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from typing import Any
 
 from tokenizers import AddedToken, Tokenizer, processors
 
@@ -12,50 +13,55 @@ from lpt_fairseq.models.convert.pieces import sentencepiece_tokenizer
 from lpt_fairseq.models.description import Description
 
 
-def huggingface_ids(ours: Path, size: int) -> list[int]:
-    """The Hugging Face id at each fairseq index, for the tokenizer in the folder `ours`."""
-    if (ours / "special_tokens.json").exists():
-        return list(fairseq_order(read_json(ours / "special_tokens.json"), size))
+def huggingface_ids(tokenizer_folder: Path, size: int) -> list[int]:
+    """The Hugging Face id at each fairseq index."""
+    special_tokens = tokenizer_folder / "special_tokens.json"
+    if special_tokens.exists():
+        return list(fairseq_order(read_json(special_tokens), size))
     return list(range(size))
 
 
-def write_tokenizer(description: Description, ours: Path, out: Path) -> None:
-    """An imported tokenizer goes out as it came in. Any other is converted from the folder `ours`."""
+def write_tokenizer(description: Description, tokenizer_folder: Path, out: Path) -> None:
+    """An imported tokenizer goes out as it came in. Any other is converted from `tokenizer_folder`."""
     if "tokenizer" in description.origin:
         for name, content in description.origin["tokenizer"].items():
             (out / Path(name).name).write_bytes(content.numpy().tobytes())
         return
 
-    settings = {"model_max_length": description.sizes.positions}
-    if (ours / "bpecodes").exists():
-        shutil.copyfile(ours / "dict.txt", out / "vocab.txt")
-        shutil.copyfile(ours / "bpecodes", out / "bpe.codes")
-        write_json(out / "tokenizer_config.json", settings | {"tokenizer_class": "BertweetTokenizer"})
-        return
-
-    vocabulary = Vocabulary.read(ours / "dict.txt")
-    if (ours / "tokenizer.json").exists():
-        tokenizer = Tokenizer.from_file(str(ours / "tokenizer.json"))
+    settings: dict[str, Any] = {"model_max_length": description.sizes.positions}
+    if (tokenizer_folder / "bpecodes").exists():
+        shutil.copyfile(tokenizer_folder / "dict.txt", out / "vocab.txt")
+        shutil.copyfile(tokenizer_folder / "bpecodes", out / "bpe.codes")
+        settings["tokenizer_class"] = "BertweetTokenizer"
     else:
-        tokenizer = sentencepiece_tokenizer(ours / "sentencepiece.bpe.model", vocabulary.symbols)
-    order = huggingface_ids(ours, len(vocabulary))
-    bos, pad, eos, unk, mask = (
-        str(tokenizer.id_to_token(order[index]))
-        for index in (Vocabulary.bos, Vocabulary.pad, Vocabulary.eos, Vocabulary.unk, vocabulary.mask)
-    )
+        settings |= _write_fast_tokenizer(tokenizer_folder, out)
+    write_json(out / "tokenizer_config.json", settings)
+
+
+def _write_fast_tokenizer(tokenizer_folder: Path, out: Path) -> dict[str, Any]:
+    """Write tokenizer.json, and return what tokenizer_config.json must say about it."""
+    vocabulary = Vocabulary.read(tokenizer_folder / "dict.txt")
+    if (tokenizer_folder / "tokenizer.json").exists():
+        tokenizer = Tokenizer.from_file(str(tokenizer_folder / "tokenizer.json"))
+    else:
+        tokenizer = sentencepiece_tokenizer(tokenizer_folder / "sentencepiece.bpe.model", vocabulary.symbols)
+    hf_ids = huggingface_ids(tokenizer_folder, len(vocabulary))
+    special_indices = (Vocabulary.bos, Vocabulary.pad, Vocabulary.eos, Vocabulary.unk, vocabulary.mask)
+    bos, pad, eos, unk, mask = (str(tokenizer.id_to_token(hf_ids[index])) for index in special_indices)
     # As in RoBERTa, the mask stands for a word together with the space before it.
     tokenizer.add_special_tokens([bos, pad, eos, unk, AddedToken(mask, lstrip=True, special=True)])
     tokenizer.post_processor = processors.RobertaProcessing(
-        (eos, order[Vocabulary.eos]), (bos, order[Vocabulary.bos]), add_prefix_space=False
+        (eos, hf_ids[Vocabulary.eos]), (bos, hf_ids[Vocabulary.bos]), add_prefix_space=False
     )
     tokenizer.save(str(out / "tokenizer.json"))
-    roles = {"bos": bos, "cls": bos, "pad": pad, "eos": eos, "sep": eos, "unk": unk, "mask": mask}
-    write_json(
-        out / "tokenizer_config.json",
-        {
-            **settings,
-            **{f"{role}_token": token for role, token in roles.items()},
-            "tokenizer_class": "PreTrainedTokenizerFast",
-            "model_input_names": ["input_ids", "attention_mask"],
-        },
-    )
+    return {
+        "bos_token": bos,
+        "cls_token": bos,
+        "pad_token": pad,
+        "eos_token": eos,
+        "sep_token": eos,
+        "unk_token": unk,
+        "mask_token": mask,
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_input_names": ["input_ids", "attention_mask"],
+    }

@@ -22,6 +22,7 @@ OUTPUT_WEIGHT = "encoder.lm_head.weight"
 OUTPUT_BIAS = "encoder.lm_head.bias"
 FIRST_POSITION = 2  # fairseq counts positions from the padding index plus one
 
+# fairseq's name -> Hugging Face's, within one layer.
 LAYER_MODULES = {
     "self_attn.q_proj": "attention.self.query",
     "self_attn.k_proj": "attention.self.key",
@@ -38,19 +39,20 @@ LAYER_MODULES = {
 class Family:
     """Where one Hugging Face architecture keeps its modules."""
 
-    class_prefix: str
-    body: str
+    class_prefix: str  # "Bert", as in BertForMaskedLM
+    body: str  # the module that holds the embeddings and the layers
     lm_head: str
     lm_dense: str
     lm_norm: str
-    sentence_dense: str
+    sentence_dense: str  # this and the next are the two layers of a sequence classifier's head
     sentence_output: str
 
     def embedding(self, kind: str) -> str:
         return f"{self.body}.embeddings.{kind}_embeddings.weight"
 
-    def first_position(self, pad: int) -> int:
-        return 0 if self.body == "bert" else pad + 1
+    def first_position(self, pad_id: int) -> int:
+        """The row of the position embedding that a text's first token gets."""
+        return 0 if self.body == "bert" else pad_id + 1
 
     def names(self, layers: int) -> dict[str, str]:
         """fairseq's name -> Hugging Face's, for each tensor that is the same in both."""
@@ -60,13 +62,15 @@ class Family:
             "encoder.lm_head.layer_norm": self.lm_norm,
         }
         for layer in range(layers):
-            for ours, theirs in LAYER_MODULES.items():
-                modules[f"{ENCODER}.layers.{layer}.{ours}"] = f"{self.body}.encoder.layer.{layer}.{theirs}"
-        return {
-            f"{ours}.{part}": f"{theirs}.{part}"
-            for ours, theirs in modules.items()
-            for part in ("weight", "bias")
-        }
+            fairseq_layer = f"{ENCODER}.layers.{layer}"
+            hf_layer = f"{self.body}.encoder.layer.{layer}"
+            for fairseq_module, hf_module in LAYER_MODULES.items():
+                modules[f"{fairseq_layer}.{fairseq_module}"] = f"{hf_layer}.{hf_module}"
+        names = {}
+        for fairseq_module, hf_module in modules.items():
+            names[f"{fairseq_module}.weight"] = f"{hf_module}.weight"
+            names[f"{fairseq_module}.bias"] = f"{hf_module}.bias"
+        return names
 
 
 def _roberta(class_prefix: str) -> Family:
@@ -97,71 +101,86 @@ FAMILIES = {
 
 
 def to_fairseq(
-    theirs: Weights, family: Family, layers: int, order: Sequence[int], pad: int
+    hf_weights: Weights, family: Family, layers: int, hf_ids: Sequence[int], pad_id: int
 ) -> tuple[Weights, Weights]:
     """fairseq's weights, and the spare tensors that only `to_huggingface` needs.
 
-    `order` holds the Hugging Face id at each fairseq index, and `pad` is Hugging Face's padding id.
+    `hf_ids` holds the Hugging Face id at each fairseq index, and `pad_id` is Hugging Face's padding id.
     """
-    ours = {name: theirs[source] for name, source in family.names(layers).items()}
-    rows = torch.as_tensor(order, dtype=torch.long)
-    ours[TOKENS] = ours[OUTPUT_WEIGHT] = theirs[family.embedding("word")][rows]
-    ours[OUTPUT_BIAS] = theirs[f"{family.lm_head}.bias"][rows]
+    fairseq_weights = {name: hf_weights[hf_name] for name, hf_name in family.names(layers).items()}
 
-    first = family.first_position(pad)
-    positions, types = theirs[family.embedding("position")], theirs[family.embedding("token_type")]
-    unused = positions.new_zeros(FIRST_POSITION, positions.size(1))
-    ours[POSITIONS] = torch.cat([unused, positions[first:] + types[0]])
+    rows = torch.as_tensor(hf_ids, dtype=torch.long)
+    tokens = hf_weights[family.embedding("word")][rows]  # [vocabulary, width]
+    fairseq_weights[TOKENS] = tokens
+    fairseq_weights[OUTPUT_WEIGHT] = tokens
+    fairseq_weights[OUTPUT_BIAS] = hf_weights[f"{family.lm_head}.bias"][rows]
 
-    spare = {name: tensor for name, tensor in theirs.items() if _is_spare(name, family)}
+    first = family.first_position(pad_id)
+    positions = hf_weights[family.embedding("position")]  # [first + longest input, width]
+    token_types = hf_weights[family.embedding("token_type")]  # [types, width]; all our text is of type 0
+    unused_rows = positions.new_zeros(FIRST_POSITION, positions.size(1))
+    fairseq_weights[POSITIONS] = torch.cat([unused_rows, positions[first:] + token_types[0]])
+
+    spare = {name: tensor for name, tensor in hf_weights.items() if _is_spare(name, family)}
     spare[family.embedding("position")] = positions[:first].clone()
-    spare[family.embedding("token_type")] = types
-    return current_names(ours), spare
+    spare[family.embedding("token_type")] = token_types
+    return current_names(fairseq_weights), spare
 
 
 def to_huggingface(
-    ours: Weights, spare: Weights, family: Family, layers: int, order: Sequence[int], pad: int
+    fairseq_weights: Weights, spare: Weights, family: Family, layers: int, hf_ids: Sequence[int], pad_id: int
 ) -> Weights:
     """Undoes `to_fairseq`. A model that never was Hugging Face's has no `spare`, and gets zeros."""
-    theirs = spare | {target: ours[name] for name, target in family.names(layers).items()}
-    rows = torch.as_tensor(order, dtype=torch.long).argsort()
-    theirs[family.embedding("word")] = ours[TOKENS][rows]
-    theirs[f"{family.lm_head}.bias"] = ours[OUTPUT_BIAS][rows]
+    hf_weights = dict(spare)
+    for name, hf_name in family.names(layers).items():
+        hf_weights[hf_name] = fairseq_weights[name]
 
-    positions = ours[POSITIONS][FIRST_POSITION:]
+    rows = torch.as_tensor(hf_ids, dtype=torch.long).argsort()  # the fairseq index of each Hugging Face id
+    hf_weights[family.embedding("word")] = fairseq_weights[TOKENS][rows]
+    hf_weights[f"{family.lm_head}.bias"] = fairseq_weights[OUTPUT_BIAS][rows]
+
+    positions = fairseq_weights[POSITIONS][FIRST_POSITION:]  # [longest input, width]
     width = positions.size(1)
-    types = theirs.setdefault(family.embedding("token_type"), torch.zeros(1, width))
-    unused = spare.get(family.embedding("position"), torch.zeros(family.first_position(pad), width))
-    theirs[family.embedding("position")] = torch.cat([unused, positions - types[0]])
-    return theirs
+    token_types = spare.get(family.embedding("token_type"), torch.zeros(1, width))
+    unused_rows = spare.get(family.embedding("position"), torch.zeros(family.first_position(pad_id), width))
+    hf_weights[family.embedding("token_type")] = token_types
+    hf_weights[family.embedding("position")] = torch.cat([unused_rows, positions - token_types[0]])
+    return hf_weights
 
 
-def check_complete(theirs: Weights, family: Family, config: dict[str, Any], where: Path) -> None:
+def check_complete(hf_weights: Weights, family: Family, config: dict[str, Any], where: Path) -> None:
     """Refuses weights that aren't those of the config's masked LM, with tied embeddings."""
     layers, width = config["num_hidden_layers"], config["hidden_size"]
     head = [f"{family.lm_dense}.weight", f"{family.lm_norm}.weight", f"{family.lm_head}.bias"]
-    if any(name not in theirs for name in head):
+    if any(name not in hf_weights for name in head):
         raise LptError(
             f"{where} has no masked-LM head, so pretraining would start from a random one. "
             f"Use the model as it was pretrained, saved from {family.class_prefix}ForMaskedLM."
         )
     embeddings = [family.embedding(kind) for kind in ("word", "position", "token_type")]
     for name in [*embeddings, *family.names(layers).values()]:
-        if name not in theirs:
+        if name not in hf_weights:
             raise LptError(f"{where} lacks the weight {name}, which its config.json calls for.")
-    if any(name.startswith(f"{family.body}.encoder.layer.{layers}.") for name in theirs):
+    if any(name.startswith(f"{family.body}.encoder.layer.{layers}.") for name in hf_weights):
         raise LptError(f"{where} has more layers than the {layers} that its config.json states.")
+
+    word_embedding = hf_weights[family.embedding("word")]
     shapes = {
         family.embedding("position"): (config["max_position_embeddings"], width),
         f"{family.body}.encoder.layer.0.intermediate.dense.weight": (config["intermediate_size"], width),
-        f"{family.lm_head}.bias": (len(theirs[family.embedding("word")]),),
+        f"{family.lm_head}.bias": (len(word_embedding),),
     }
     for name, shape in shapes.items():
-        if (found := tuple(theirs[name].shape)) != shape:
+        found = tuple(hf_weights[name].shape)
+        if found != shape:
             raise LptError(f"{where}: {name} has shape {found}, where config.json implies {shape}.")
-    tied = config.get("tie_word_embeddings", True)
-    output = theirs.get(f"{family.lm_head}.decoder.weight")
-    if not (tied if output is None else torch.equal(output, theirs[family.embedding("word")])):
+
+    output_embedding = hf_weights.get(f"{family.lm_head}.decoder.weight")
+    if output_embedding is None:
+        tied = config.get("tie_word_embeddings", True)
+    else:
+        tied = torch.equal(output_embedding, word_embedding)
+    if not tied:
         raise LptError(
             f"{where} doesn't tie its LM head to its token embeddings. Only tied models are supported."
         )
@@ -169,9 +188,11 @@ def check_complete(theirs: Weights, family: Family, config: dict[str, Any], wher
 
 def pretrained_pooler(description: Description) -> Weights:
     """The weight and bias of an imported BERT's pooler, or nothing. RoBERTa's was never trained."""
-    spare, prefix = description.origin.get("spare", {}), FAMILIES["bert"].sentence_dense + "."
+    spare = description.origin.get("spare", {})
+    prefix = FAMILIES["bert"].sentence_dense + "."
     return {name.removeprefix(prefix): tensor for name, tensor in spare.items() if name.startswith(prefix)}
 
 
 def _is_spare(name: str, family: Family) -> bool:
+    """The pooler and BERT's next-sentence head have no place in fairseq's model."""
     return name.startswith((f"{family.body}.pooler.", "cls.seq_relationship."))
