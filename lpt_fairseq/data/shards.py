@@ -1,8 +1,10 @@
 """fairseq's memory-mapped .bin and .idx pairs, read and written without importing fairseq."""
 
+import os
 import struct
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -10,6 +12,8 @@ from lpt_fairseq.errors import LptError
 
 # An .idx file is this header, each item's size (int32), then each item's offset in the .bin (int64).
 _HEADER = struct.Struct("<9sQBQ")  # magic, version, type code, number of items
+_SIZE = struct.Struct("<i")
+_OFFSET = struct.Struct("<q")
 _MAGIC = b"MMIDIDX\x00\x00"
 _TYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 8: "uint16", 9: "uint32", 10: "uint64"}
 
@@ -20,7 +24,7 @@ def shard_files(prefix: Path) -> tuple[Path, Path]:
 
 @dataclass(frozen=True)
 class Shard:
-    """Documents as token ids, each ending in `</s>`. Making one reads none of them."""
+    """Documents as token ids, each ending in `</s>`. It holds their counts; `open` gives the ids."""
 
     prefix: Path
     documents: int
@@ -38,47 +42,59 @@ class Shard:
             raise LptError(f"The shard {self.prefix} has changed since it was listed. Prepare it again.")
         if not tokens:
             return np.zeros(0, dtype), np.zeros(documents, np.int32)
-        data, index = shard_files(self.prefix)
-        return (
-            np.asarray(np.memmap(data, dtype, "r")),
-            np.asarray(np.memmap(index, np.int32, "r", _HEADER.size, (documents,))),
-        )
+        bin_file, idx_file = shard_files(self.prefix)
+        token_ids = np.memmap(bin_file, dtype, mode="r")  # [tokens]
+        sizes = np.memmap(idx_file, np.int32, mode="r", offset=_HEADER.size, shape=(documents,))
+        return np.asarray(token_ids), np.asarray(sizes)
 
 
 def _inspect(prefix: Path) -> tuple[np.dtype, int, int]:
     """A shard's token type, documents and tokens, after checking that neither file is cut short."""
-    data, index = shard_files(prefix)
+    bin_file, idx_file = shard_files(prefix)
     try:
-        data_bytes, index_bytes = data.stat().st_size, index.stat().st_size
-        with index.open("rb") as file:
-            magic, _, code, documents = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
-            if magic != _MAGIC or code not in _TYPES:
+        bin_bytes = bin_file.stat().st_size
+        idx_bytes = idx_file.stat().st_size
+        with idx_file.open("rb") as index:
+            header = index.read(_HEADER.size).ljust(_HEADER.size)  # padded, so that a short file unpacks
+            magic, _, type_code, documents = _HEADER.unpack(header)
+            if magic != _MAGIC or type_code not in _TYPES:
                 raise LptError(
-                    f"{index} is not an mmap shard. Run fairseq-preprocess with --dataset-impl mmap."
+                    f"{idx_file} is not an mmap shard. Run fairseq-preprocess with --dataset-impl mmap."
                 )
-            dtype = np.dtype(_TYPES[code])
-            whole = index_bytes == _HEADER.size + 12 * documents
-            if whole and documents:
-                file.seek(_HEADER.size + 4 * (documents - 1))
-                (last_size,) = struct.unpack("<i", file.read(4))
-                file.seek(-8, 2)
-                (last_offset,) = struct.unpack("<q", file.read(8))
-                whole = data_bytes == last_offset + last_size * dtype.itemsize
+            dtype = np.dtype(_TYPES[type_code])
+            intact = idx_bytes == _HEADER.size + documents * (_SIZE.size + _OFFSET.size)
+            if intact and documents:
+                intact = bin_bytes == _end_of_last_document(index, documents, dtype)
     except OSError as error:
         raise LptError(
             f"Can't read the shard {error.filename}: {error.strerror}. Prepare it again."
         ) from None
-    if not whole:
+    if not intact:
         raise LptError(f"The shard {prefix} (.bin and .idx) is cut short or damaged. Prepare it again.")
-    return dtype, documents, data_bytes // dtype.itemsize
+    return dtype, documents, bin_bytes // dtype.itemsize
+
+
+def _end_of_last_document(index: BinaryIO, documents: int, dtype: np.dtype) -> int:
+    """How many bytes the .bin should have, according to the open .idx."""
+    index.seek(_HEADER.size + (documents - 1) * _SIZE.size)
+    (last_size,) = _SIZE.unpack(index.read(_SIZE.size))
+    index.seek(-_OFFSET.size, os.SEEK_END)
+    (last_offset,) = _OFFSET.unpack(index.read(_OFFSET.size))
+    return last_offset + last_size * dtype.itemsize
 
 
 def write_shard(prefix: Path, tokens: np.ndarray, sizes: np.ndarray, vocabulary_size: int) -> Shard:
-    """Write the bytes that fairseq-preprocess would, into a folder that the caller then renames."""
-    code = 8 if vocabulary_size < 65500 else 9
-    tokens, sizes = np.asarray(tokens, _TYPES[code]), np.asarray(sizes, np.int32)
-    offsets = (np.cumsum(sizes, dtype=np.int64) - sizes) * tokens.itemsize
-    data, index = shard_files(prefix)
-    data.write_bytes(tokens.tobytes())
-    index.write_bytes(_HEADER.pack(_MAGIC, 1, code, len(sizes)) + sizes.tobytes() + offsets.tobytes())
+    """Write the bytes that fairseq-preprocess would, into a folder that the caller then renames.
+
+    `tokens` holds all documents end to end, and `sizes` each one's length.
+    """
+    type_code = 8 if vocabulary_size < 65500 else 9  # uint16 or uint32
+    tokens = np.asarray(tokens, _TYPES[type_code])
+    sizes = np.asarray(sizes, np.int32)
+    starts = np.cumsum(sizes, dtype=np.int64) - sizes
+    offsets = starts * tokens.itemsize
+    header = _HEADER.pack(_MAGIC, 1, type_code, len(sizes))
+    bin_file, idx_file = shard_files(prefix)
+    bin_file.write_bytes(tokens.tobytes())
+    idx_file.write_bytes(header + sizes.tobytes() + offsets.tobytes())
     return Shard(prefix, len(sizes), len(tokens))

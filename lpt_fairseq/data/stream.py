@@ -1,4 +1,4 @@
-"""The stream on disk, and fairseq's data-bin folders seen as one time step of one.
+"""A stream of corpora on disk. fairseq's data-bin folders can be opened too, as a single time step.
 
 STREAM/
   stream.json               the format and the dictionary's digest
@@ -50,9 +50,9 @@ def is_stream(folder: Path) -> bool:
 
 def create_stream(stream: Path, model_folder: Path) -> None:
     """Start a stream with a model's dictionary and tokenizer, or check that an existing one has them."""
-    dictionary = Vocabulary.read(model_folder / "dict.txt").digest
+    dictionary_digest = Vocabulary.read(model_folder / "dict.txt").digest
     if is_stream(stream):
-        if read_json(stream / "stream.json", FORMAT)["dictionary"] != dictionary:
+        if read_json(stream / "stream.json", FORMAT)["dictionary"] != dictionary_digest:
             raise LptError(
                 f"The stream {stream} was made with another dictionary than {model_folder / 'dict.txt'}. "
                 "Use the model that it was made for, or start a new stream."
@@ -64,7 +64,7 @@ def create_stream(stream: Path, model_folder: Path) -> None:
         partial.mkdir()
         for name in tokenizer_files(model_folder):
             shutil.copyfile(model_folder / name, partial / name)
-        write_json(partial / "stream.json", {"format": FORMAT, "dictionary": dictionary})
+        write_json(partial / "stream.json", {"format": FORMAT, "dictionary": dictionary_digest})
 
 
 def step_folder(stream: Path, name: str) -> Path:
@@ -82,16 +82,17 @@ def write_step(
     info: dict[str, Any],
 ) -> None:
     """Describe the shards in `folder`, which the caller then renames to `step_folder(stream, name)`."""
-    places = {record["name"]: record["place"] for _, record in _records(stream)}
+    places = {record["name"]: record["place"] for _, record in _step_records(stream)}
+    next_place = max(places.values(), default=-1) + 1
     record = {
         "format": FORMAT,
         "name": name,
-        "place": places.get(name, max(places.values(), default=-1) + 1),
+        "place": places.get(name, next_place),  # a step that is prepared again keeps its place
         "examples": examples,
         "digest": _content_digest(train),
-        "valid_digest": _content_digest([valid] if valid else []),
-        "train": [[shard.prefix.name, shard.documents, shard.tokens] for shard in train],
-        "valid": [valid.prefix.name, valid.documents, valid.tokens] if valid else None,
+        "valid_digest": _valid_digest(valid),
+        "train": [_shard_to_json(shard) for shard in train],
+        "valid": _shard_to_json(valid) if valid else None,
         "info": info,
     }
     write_json(folder / "step.json", record)
@@ -101,68 +102,102 @@ def steps(stream: Path) -> list[Step]:
     """A stream's steps in order of arrival."""
     if not is_stream(stream):
         raise LptError(f"{stream} is not a stream: it has no stream.json. Make one with `lpt prepare`.")
-    read_json(stream / "stream.json", FORMAT)
-    return [
-        Step(
-            name=record["name"],
-            folder=folder,
-            dictionary=stream / "dict.txt",
-            examples=record["examples"],
-            train=tuple(Shard(folder / prefix, *counts) for prefix, *counts in record["train"]),
-            valid=Shard(folder / record["valid"][0], *record["valid"][1:]) if record["valid"] else None,
-            digest=record["digest"],
-            valid_digest=record["valid_digest"],
-            info=record["info"],
-        )
-        for folder, record in _records(stream)
-    ]
+    read_json(stream / "stream.json", FORMAT)  # refuses another format
+    return [_step_from_record(stream, folder, record) for folder, record in _step_records(stream)]
 
 
 def open_step(data: str | Path, name: str | None = None) -> Step:
     """The named step of a stream (or its only one), or the data-bin `dir1:dir2:...` as one step."""
     if not is_stream(Path(data)):
-        return _open_data_bin([Path(part) for part in str(data).split(":") if part], name)
+        folders = [Path(part) for part in str(data).split(":") if part]
+        return _open_data_bin(folders, name)
     by_name = {step.name: step for step in steps(Path(data))}
     if name is None and len(by_name) == 1:
         (name,) = by_name
     if name not in by_name:
-        problem = f"has no step {name!r}.{nearest(name, by_name)}" if name else "needs --time-step NAME."
-        raise LptError(f"The stream {data} {problem} Its steps: {', '.join(by_name) or 'none'}.")
+        known = ", ".join(by_name) or "none"
+        if not name:
+            raise LptError(f"The stream {data} needs --time-step NAME. Its steps: {known}.")
+        raise LptError(f"The stream {data} has no step {name!r}.{nearest(name, by_name)} Its steps: {known}.")
     return by_name[name]
 
 
-def _records(stream: Path) -> list[tuple[Path, dict[str, Any]]]:
+def _step_records(stream: Path) -> list[tuple[Path, dict[str, Any]]]:
+    """Each step's folder and step.json, in order of arrival."""
     found = [(path.parent, read_json(path, FORMAT)) for path in stream.glob("steps/[!.]*/step.json")]
     return sorted(found, key=lambda pair: pair[1]["place"])
 
 
+def _step_from_record(stream: Path, folder: Path, record: dict[str, Any]) -> Step:
+    return Step(
+        name=record["name"],
+        folder=folder,
+        dictionary=stream / "dict.txt",
+        examples=record["examples"],
+        train=tuple(_shard_from_json(folder, entry) for entry in record["train"]),
+        valid=_shard_from_json(folder, record["valid"]) if record["valid"] else None,
+        digest=record["digest"],
+        valid_digest=record["valid_digest"],
+        info=record["info"],
+    )
+
+
+def _shard_to_json(shard: Shard) -> list[Any]:
+    return [shard.prefix.name, shard.documents, shard.tokens]
+
+
+def _shard_from_json(folder: Path, entry: list[Any]) -> Shard:
+    name, documents, tokens = entry
+    return Shard(folder / name, documents, tokens)
+
+
 def _content_digest(shards: Sequence[Shard]) -> str:
-    return digest([file_digest(path) for shard in shards for path in shard_files(shard.prefix)])
+    file_digests = []
+    for shard in shards:
+        for path in shard_files(shard.prefix):
+            file_digests.append(file_digest(path))
+    return digest(file_digests)
+
+
+def _valid_digest(valid: Shard | None) -> str:
+    return _content_digest([valid] if valid else [])
 
 
 def _open_data_bin(folders: list[Path], name: str | None) -> Step:
     """As in fairseq, the first folder has the dictionary and the validation set."""
-    for folder in folders or [Path("''")]:
+    if not folders:
+        raise LptError("There is no folder ''. Name a stream, or fairseq-preprocess's output.")
+    for folder in folders:
         if not folder.is_dir():
             raise LptError(f"There is no folder {folder}. Name a stream, or fairseq-preprocess's output.")
-    dictionary = folders[0] / "dict.txt"
-    expected, checked = Vocabulary.read(dictionary).digest, dictionary.read_bytes()
+    first = folders[0]
+    dictionary = first / "dict.txt"
+    dictionary_digest = Vocabulary.read(dictionary).digest
+    dictionary_bytes = dictionary.read_bytes()
     train: list[Shard] = []
     for folder in folders:
-        own = folder / "dict.txt"
-        if own.is_file() and own.read_bytes() != checked and Vocabulary.read(own).digest != expected:
-            raise LptError(f"{own} differs from {dictionary}. Run fairseq-preprocess with one --srcdict.")
-        stems = [path.stem for path in folder.glob("train*.idx") if re.fullmatch(r"train\d*", path.stem)]
-        train += [Shard.at(folder / stem) for stem in sorted(stems, key=lambda stem: (len(stem), stem))]
-    valid = Shard.at(folders[0] / "valid") if (folders[0] / "valid.idx").is_file() else None
-    sizes = digest([(shard.documents, shard.tokens) for shard in train])
+        other = folder / "dict.txt"
+        # Bytes are compared first, which is much faster than parsing each folder's dictionary.
+        bytes_differ = other.is_file() and other.read_bytes() != dictionary_bytes
+        if bytes_differ and Vocabulary.read(other).digest != dictionary_digest:
+            raise LptError(f"{other} differs from {dictionary}. Run fairseq-preprocess with one --srcdict.")
+        train += _training_shards(folder)
+    valid = Shard.at(first / "valid") if (first / "valid.idx").is_file() else None
+    sizes_digest = digest([(shard.documents, shard.tokens) for shard in train])
     return Step(
-        name=name or f"{folders[0].resolve().name}-{sizes[:6]}",
-        folder=folders[0],
+        name=name or f"{first.resolve().name}-{sizes_digest[:6]}",
+        folder=first,
         dictionary=dictionary,
         examples="packed",
         train=tuple(train),
         valid=valid,
-        digest=sizes,
-        valid_digest=_content_digest([valid] if valid else []),
+        digest=sizes_digest,
+        valid_digest=_valid_digest(valid),
     )
+
+
+def _training_shards(folder: Path) -> list[Shard]:
+    """A data-bin's shards in numerical order: train, train1, train2, ..., train10."""
+    stems = [path.stem for path in folder.glob("train*.idx") if re.fullmatch(r"train\d*", path.stem)]
+    stems.sort(key=lambda stem: (len(stem), stem))
+    return [Shard.at(folder / stem) for stem in stems]
