@@ -1,4 +1,4 @@
-"""Windows in batches, and a model's outputs for them back in the order of the examples."""
+"""Batching a labelled set's windows, and gathering the model's outputs for them by example."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -19,7 +19,7 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.description import Description, Head
 from lpt_fairseq.tasks.downstream.windows import cut_windows
 
-POOL = 8  # training batches whose windows are sorted by length together
+BATCHES_PER_POOL = 8  # training batches whose windows are sorted by length together
 
 
 def tokenizer_of(description: Description) -> Tokenizer:
@@ -34,10 +34,12 @@ def tokenizer_of(description: Description) -> Tokenizer:
 
 
 class LabelledDataset(FairseqDataset):
-    """An item is the number of a window."""
+    """A split's windows. An item is only a window's index: `collater` builds the tensors of a batch."""
 
     def __init__(self, split: str, examples: Sequence[Example], head: Head, tokenizer: Tokenizer) -> None:
-        self.split, self.examples, self.head = split, examples, head
+        self.split = split
+        self.examples = examples
+        self.head = head
         texts = [example.text for example in examples]
         self.windows = cut_windows(texts, tokenizer, head.settings["tokens_per_sample"])
         self.lengths = np.array([len(window.tokens) for window in self.windows])
@@ -45,69 +47,86 @@ class LabelledDataset(FairseqDataset):
     def __len__(self) -> int:
         return len(self.windows)
 
-    def __getitem__(self, number: int) -> int:
-        return int(number)
+    def __getitem__(self, index: int) -> int:
+        return int(index)
 
     def sorted_batches(self, size: int) -> list[np.ndarray]:
-        return self._by_length(np.arange(len(self)), size)
+        return self._batches_by_length(np.arange(len(self)), size)
 
     def shuffled_batches(self, size: int, seed: int, epoch: int) -> list[np.ndarray]:
         """New batches in each epoch. Sorting only within small pools saves padding and keeps them mixed."""
         order = rng.permutation(rng.key("windows", seed, epoch), len(self))
-        pools = (order[start : start + POOL * size] for start in range(0, len(order), POOL * size))
-        batches = [batch for pool in pools for batch in self._by_length(pool, size)]
-        return [batches[i] for i in rng.permutation(rng.key("batches", seed, epoch), len(batches))]
+        pool_size = BATCHES_PER_POOL * size
+        batches = []
+        for start in range(0, len(order), pool_size):
+            batches += self._batches_by_length(order[start : start + pool_size], size)
+        batch_order = rng.permutation(rng.key("batches", seed, epoch), len(batches))
+        return [batches[index] for index in batch_order]
 
-    def _by_length(self, numbers: np.ndarray, size: int) -> list[np.ndarray]:
-        numbers = numbers[np.argsort(self.lengths[numbers], kind="stable")]
-        return [numbers[start : start + size] for start in range(0, len(numbers), size)]
+    def _batches_by_length(self, indices: np.ndarray, size: int) -> list[np.ndarray]:
+        indices = indices[np.argsort(self.lengths[indices], kind="stable")]
+        return [indices[start : start + size] for start in range(0, len(indices), size)]
 
-    def inputs(self, numbers: Sequence[int]) -> dict[str, torch.Tensor]:
+    def inputs(self, indices: Sequence[int]) -> dict[str, torch.Tensor]:
         """The arguments of the model's `features`."""
-        windows = [self.windows[number] for number in numbers]
+        windows = [self.windows[index] for index in indices]
         batch = pad([window.tokens for window in windows])
-        width = batch["src_tokens"].size(1)
-        read = np.concatenate([row * width + window.read for row, window in enumerate(windows)])
+        length = batch["src_tokens"].size(1)
+        # The positions that the head reads, in the flattened [batch * length] tokens.
+        read = np.concatenate([row * length + window.read for row, window in enumerate(windows)])
         return {**batch, "read": torch.from_numpy(read)}
 
-    def collater(self, numbers: Any) -> dict[str, Any]:
-        if not len(numbers):  # a rank with no batch left
+    def collater(self, indices: Any) -> dict[str, Any]:
+        if not len(indices):  # a rank with no batch left
             return {}
-        target = np.concatenate([self._target(number) for number in numbers])
+        target = np.concatenate([self._target(index) for index in indices])
         return {
-            "net_input": self.inputs(numbers),
+            "net_input": self.inputs(indices),
             "target": torch.from_numpy(target),
-            "sample_size": len(target) if target.ndim == 2 else int((target != UNKNOWN_LABEL).sum()),
-            "ntokens": int(self.lengths[numbers].sum()),
-            "nsentences": len(numbers),
+            "sample_size": self._sample_size(target),
+            "ntokens": int(self.lengths[indices].sum()),
+            "nsentences": len(indices),
             "split": self.split,
-            "windows": list(numbers),
+            "windows": list(indices),
         }
 
     @cached_property
     def _label_index(self) -> dict[str, int]:
         return {label: index for index, label in enumerate(self.head.labels)}
 
-    def _target(self, number: int) -> np.ndarray:
+    def _target(self, index: int) -> np.ndarray:
         """A label's index for each position read or, for multilabel, one row of zeros and ones."""
-        window = self.windows[number]
+        window = self.windows[index]
         labels = self.examples[window.example].labels
         if self.head.kind == "multilabel":
             row = np.zeros((1, len(self.head.labels)), np.float32)
-            row[0, [self._label_index[label] for label in labels if label in self._label_index]] = 1
+            for label in labels:
+                if label in self._label_index:
+                    row[0, self._label_index[label]] = 1
             return row
         labels = labels[window.first_word : window.first_word + len(window.read)]
         return np.array([self._label_index.get(label, UNKNOWN_LABEL) for label in labels], np.int64)
 
-    def window_outputs(self, numbers: Sequence[int], logits: torch.Tensor) -> dict[int, list]:
-        """Each window's best label at each position read or, for multilabel, its logits."""
+    def _sample_size(self, target: np.ndarray) -> int:
+        """`target` is [windows, labels] for multilabel, and otherwise [positions read]."""
         if self.head.kind == "multilabel":
-            return dict(zip(numbers, logits.float().tolist(), strict=True))
-        best = logits.argmax(-1).cpu().split([len(self.windows[number].read) for number in numbers])
-        return {number: labels.tolist() for number, labels in zip(numbers, best, strict=True)}
+            return len(target)
+        return int((target != UNKNOWN_LABEL).sum())
+
+    def window_outputs(self, indices: Sequence[int], logits: torch.Tensor) -> dict[int, list]:
+        """Each window's best label at each position read or, for multilabel, its logits.
+
+        `logits` is [positions read, labels], for all these windows end to end.
+        """
+        if self.head.kind == "multilabel":
+            return dict(zip(indices, logits.float().tolist(), strict=True))
+        positions_per_window = [len(self.windows[index].read) for index in indices]
+        best = logits.argmax(-1).cpu().split(positions_per_window)
+        return {index: labels.tolist() for index, labels in zip(indices, best, strict=True)}
 
     def example_outputs(self, by_window: Mapping[int, list]) -> list[list]:
+        """For each example, the outputs of its windows end to end."""
         outputs: list[list] = [[] for _ in self.examples]
-        for number, window in enumerate(self.windows):
-            outputs[window.example] += by_window[number]
+        for index, window in enumerate(self.windows):
+            outputs[window.example] += by_window[index]
         return outputs

@@ -32,8 +32,9 @@ def finetune(
     Returns the chosen `epoch`, and its `dev` and `test` scores by metric.
     """
     argv = finetune_argv(data, checkpoint, out, kind=kind, metric=metric, seed=seed, options=options)
-    best = out / CHECKPOINTS / "checkpoint_best.pt"
-    remove(best.parent)  # an interrupted job starts again
+    save_dir = out / CHECKPOINTS
+    best = save_dir / "checkpoint_best.pt"
+    remove(save_dir)  # an interrupted job starts again
     try:
         train(argv)
         if not best.exists():
@@ -43,12 +44,13 @@ def finetune(
         validated = compat.load_state(best)["task_state"]["validated"]
         predictor = Predictor(best)
         if keep_weights:
-            write_model_folder(out / "model", *read_checkpoint(best))
+            description, weights = read_checkpoint(best)
+            write_model_folder(out / "model", description, weights)
     finally:
-        remove(best.parent)
+        remove(save_dir)
 
     test = open_labelled(LabelledSource(data, kind)).splits["test"]
     outputs = predictor.outputs(test)
     write_csv(out / "predictions.csv", predictor.rows(test, outputs, with_labels=True))
-    scores = score(kind, predictor.head.labels, test, outputs)
-    return {"epoch": validated["epoch"], "dev": validated["valid"], "test": scores}
+    test_scores = score(kind, predictor.head.labels, test, outputs)
+    return {"epoch": validated["epoch"], "dev": validated["valid"], "test": test_scores}

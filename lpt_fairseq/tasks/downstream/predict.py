@@ -21,8 +21,8 @@ from lpt_fairseq.models.roberta.model import load_model
 from lpt_fairseq.tasks.downstream.dataset import LabelledDataset, tokenizer_of
 
 BATCH_SIZE = 32
-CHUNK = 4096  # texts held in memory at a time
-RANKED = 10  # labels listed in a multilabel ranking
+CHUNK_SIZE = 4096  # texts held in memory at a time
+RANKING_LENGTH = 10  # labels listed in a multilabel ranking
 
 Row = dict[str, Any]
 
@@ -46,34 +46,43 @@ class Predictor:
         dataset = LabelledDataset("test", examples, self.head, self.tokenizer)
         by_window: dict[int, list] = {}
         for batch in dataset.sorted_batches(BATCH_SIZE):
-            numbers = batch.tolist()
-            inputs = {name: tensor.to(self.device) for name, tensor in dataset.inputs(numbers).items()}
-            by_window |= dataset.window_outputs(numbers, self.model.head(self.model.features(**inputs)))
+            indices = batch.tolist()
+            inputs = {name: tensor.to(self.device) for name, tensor in dataset.inputs(indices).items()}
+            logits = self.model.head(self.model.features(**inputs))  # [positions read, labels]
+            by_window |= dataset.window_outputs(indices, logits)
         return dataset.example_outputs(by_window)
 
     def rows(self, examples: Sequence[Example], outputs: list[list], with_labels: bool) -> Iterator[Row]:
-        kind, labels = self.head.kind, self.head.labels
+        """For each example, its text, its true labels on request, and the prediction."""
+        kind = self.head.kind
+        text_column = text_names(kind)[0]
+        label_column = LABEL_NAMES[kind][0]
         for example, output in zip(examples, outputs, strict=True):
-            row: Row = {text_names(kind)[0]: example.text}
+            row: Row = {text_column: example.text}
             if with_labels:
-                row[LABEL_NAMES[kind][0]] = example.labels[0] if kind == "classification" else example.labels
-            if kind == "classification":
-                row["predicted"] = labels[output[0]]
-            elif kind == "tagging":
-                row["predicted"] = [labels[index] for index in output]
-            else:
-                ranking = sorted(range(len(labels)), key=output.__getitem__, reverse=True)
-                row["predicted"] = [labels[index] for index in ranking if output[index] > 0]
-                row["ranking"] = [labels[index] for index in ranking[:RANKED]]
-            yield row
+                row[label_column] = example.labels[0] if kind == "classification" else example.labels
+            yield row | self._prediction(output)
+
+    def _prediction(self, output: list) -> Row:
+        labels = self.head.labels
+        if self.head.kind == "classification":
+            return {"predicted": labels[output[0]]}
+        if self.head.kind == "tagging":
+            return {"predicted": [labels[index] for index in output]}
+        ranking = sorted(range(len(labels)), key=lambda index: output[index], reverse=True)
+        return {
+            "predicted": [labels[index] for index in ranking if output[index] > 0],
+            "ranking": [labels[index] for index in ranking[:RANKING_LENGTH]],
+        }
 
 
 def predict_file(checkpoint: Path, path: Path, out: Path | None, text_field: str | None = None) -> None:
     """A row for each text in `path`: to `out` as CSV or JSON lines, or else to the terminal."""
-    if out is not None and out.suffix.lower() not in (".csv", ".jsonl"):
-        raise LptError(f"--out should end in .csv or .jsonl, but is {out}.")
-    if out is not None and out.exists() and (out.is_dir() or out.samefile(path)):
-        raise LptError(f"--out would replace {out}. Name a new file.")
+    if out is not None:
+        if out.suffix.lower() not in (".csv", ".jsonl"):
+            raise LptError(f"--out should end in .csv or .jsonl, but is {out}.")
+        if out.exists() and (out.is_dir() or out.samefile(path)):
+            raise LptError(f"--out would replace {out}. Name a new file.")
     rows = _predicted_rows(Predictor(checkpoint), path, text_field)
     if out is None:
         _write_json_lines(sys.stdout, rows)
@@ -85,15 +94,17 @@ def predict_file(checkpoint: Path, path: Path, out: Path | None, text_field: str
 
 
 def _predicted_rows(predictor: Predictor, path: Path, given_field: str | None) -> Iterator[Row]:
-    kind, field = predictor.head.kind, None
-    names = (given_field,) if given_field else text_names(kind)
-    records = records_in(path, reading=Reading(columns=names))
-    while chunk := list(islice(records, CHUNK)):
-        field = field or find_field(chunk[0], given_field, names, "--text-field")
+    kind = predictor.head.kind
+    candidate_fields = (given_field,) if given_field else text_names(kind)
+    records = records_in(path, reading=Reading(columns=candidate_fields))
+    chunk = list(islice(records, CHUNK_SIZE))
+    if not chunk:
+        raise LptError(f"{path} holds no text.")
+    field = find_field(chunk[0], given_field, candidate_fields, "--text-field")
+    while chunk:
         examples = [Example(read_text(record, field, kind), ()) for record in chunk]
         yield from predictor.rows(examples, predictor.outputs(examples), with_labels=False)
-    if field is None:
-        raise LptError(f"{path} holds no text.")
+        chunk = list(islice(records, CHUNK_SIZE))
 
 
 def write_csv(path: Path, rows: Iterable[Row]) -> None:
@@ -102,9 +113,13 @@ def write_csv(path: Path, rows: Iterable[Row]) -> None:
         writer = csv.writer(file)
         for number, row in enumerate(rows):
             if number == 0:
-                writer.writerow(row)
-            cells = (value if isinstance(value, str) else _json(value) for value in row.values())
-            writer.writerow(spreadsheet_cell(cell.replace("\0", "\ufffd")) for cell in cells)
+                writer.writerow(row.keys())
+            writer.writerow(_csv_cell(value) for value in row.values())
+
+
+def _csv_cell(value: Any) -> Any:
+    text = value if isinstance(value, str) else _json(value)
+    return spreadsheet_cell(text.replace("\0", "\ufffd"))
 
 
 def _write_json_lines(file: TextIO, rows: Iterable[Row]) -> None:
@@ -114,6 +129,6 @@ def _write_json_lines(file: TextIO, rows: Iterable[Row]) -> None:
 
 
 def _json(value: Any) -> str:
-    """Readable in any script, with all that a terminal would obey or take for a line's end escaped."""
+    """JSON that keeps non-ASCII text readable, but escapes control characters and line separators."""
     text = json.dumps(value, ensure_ascii=False)
     return re.sub("[\x7f-\x9f\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text)

@@ -49,7 +49,7 @@ class DownstreamTask(LifelongTask):
         for note in self.data.notes:
             logger.info(note)
         self._outputs: dict[str, dict[int, list]] = defaultdict(dict)  # by split and window
-        self._validated: dict[str, Any] = {}
+        self._last_validation: dict[str, Any] = {}  # its epoch, and each split's scores
 
     def describe(self, description: Description) -> Description:
         length = min(self.cfg.tokens_per_sample, description.sizes.positions)
@@ -61,19 +61,23 @@ class DownstreamTask(LifelongTask):
             raise LptError(f"--task lifelong_{self.kind} needs --arch lifelong_roberta.")
         model = super().build_model(cfg, from_checkpoint)
         if not from_checkpoint:
-            self._start_head(model.head, model.description)
+            self._init_head(model.head, model.description)
         return model
 
     @torch.no_grad()
-    def _start_head(self, head: Any, description: Description) -> None:
-        if self.kind != "tagging" and (pooler := pretrained_pooler(description)):
+    def _init_head(self, head: Any, description: Description) -> None:
+        pooler = pretrained_pooler(description)
+        if pooler and self.kind != "tagging":
             head.dense.load_state_dict(pooler)  # as `transformers` does for BERT
         if self.kind == "multilabel":
-            # Nearly every answer is "no". From a zero bias, the encoder is first spent on learning that.
+            # Start each label's bias at its log-odds in the training set. Most labels are absent from
+            # most examples, and with a zero bias the encoder's first updates would only learn that.
             train = self.data.splits["train"]
-            counts = Counter(label for example in train for label in example.labels)
-            shares = torch.tensor([counts[label] / (len(train) + 1) for label in self.data.labels])
-            head.out_proj.bias.copy_(shares.logit())
+            counts: Counter[str] = Counter()
+            for example in train:
+                counts.update(example.labels)
+            frequencies = torch.tensor([counts[label] / (len(train) + 1) for label in self.data.labels])
+            head.out_proj.bias.copy_(frequencies.logit())
 
     def before_training(self, criterion: Any, resumed: dict[str, Any] | None) -> None:
         if not isinstance(criterion, DownstreamCriterion):
@@ -130,29 +134,30 @@ class DownstreamTask(LifelongTask):
 
     def begin_valid_epoch(self, epoch: int, model: Any) -> None:
         self._outputs.clear()
-        self._validated = {"epoch": epoch}
+        self._last_validation = {"epoch": epoch}
 
     def valid_step(self, sample: Any, model: Any, criterion: Any) -> tuple[Any, int, dict[str, Any]]:
         loss, sample_size, log = super().valid_step(sample, model, criterion)
         split = sample["split"]
         outputs = self.datasets[split].window_outputs(sample["windows"], log.pop("logits"))
-        for of_one_rank in _from_all_ranks(outputs):
-            self._outputs[split].update(of_one_rank)
+        for rank_outputs in _from_all_ranks(outputs):
+            self._outputs[split].update(rank_outputs)
         return loss, sample_size, log
 
     def reduce_metrics(self, logs: list[dict[str, Any]], criterion: Any) -> None:
-        """F1 is no average over batches: it is logged once, when a split's last window has come in."""
+        """F1 can't be averaged over batches, so it is logged once, when a split's last window is in."""
         super().reduce_metrics(logs, criterion)
         for split, dataset in self.datasets.items():
             if len(self._outputs[split]) == len(dataset):
                 outputs = dataset.example_outputs(self._outputs.pop(split))
-                self._validated[split] = score(self.kind, self.data.labels, dataset.examples, outputs)
-                for name, value in self._validated[split].items():
+                scores = score(self.kind, self.data.labels, dataset.examples, outputs)
+                self._last_validation[split] = scores
+                for name, value in scores.items():
                     metrics.log_scalar(name, value, round=4)
 
     def state_dict(self) -> dict[str, Any]:
         """A checkpoint is saved right after validation, and so holds its own epoch and scores."""
-        return {**super().state_dict(), "validated": self._validated}
+        return {**super().state_dict(), "validated": self._last_validation}
 
 
 def _from_all_ranks(value: Any) -> list[Any]:
@@ -163,4 +168,9 @@ def _from_all_ranks(value: Any) -> list[Any]:
     return values
 
 
-TASKS = {f"lifelong_{kind}": type(f"{kind.title()}Task", (DownstreamTask,), {"kind": kind}) for kind in KINDS}
+def _task_class(kind: str) -> type:
+    """fairseq needs a class for each task's name: `TaggingTask` is `DownstreamTask` with kind "tagging"."""
+    return type(f"{kind.title()}Task", (DownstreamTask,), {"kind": kind})
+
+
+TASKS = {f"lifelong_{kind}": _task_class(kind) for kind in KINDS}
