@@ -24,13 +24,14 @@ from pathlib import Path
 import numpy as np
 
 from lpt_fairseq.data.shards import write_shard
-from lpt_fairseq.data.tokenizers import train_sentencepiece
+from lpt_fairseq.data.tokenizers.sentence_piece import train_sentencepiece
 from lpt_fairseq.data.vocabulary import Vocabulary
-from lpt_fairseq.experiment import children
-from lpt_fairseq.experiment.jobs import Job, JobFolder
-from lpt_fairseq.experiment.plan import Plan
-from lpt_fairseq.experiment.planner import plan_experiment
+from lpt_fairseq.execution import children
 from lpt_fairseq.files import file_digest
+from lpt_fairseq.jobs.base import Job
+from lpt_fairseq.jobs.folder import JobFolder
+from lpt_fairseq.planning.planner import plan_experiment
+from lpt_fairseq.runs.plan import Plan
 
 EXPERIMENT = """
 model: {layers: 1, width: 16, ffn_width: 32, heads: 2, positions: 16, tokenizer: tokenizer}
@@ -113,7 +114,7 @@ def moment(job: Job, text: str) -> str:
         return "training: starting or resuming"
     done = int(updates[-1])
     replays, place = divmod(done, REPLAY_EVERY + 1) if "memory" in job.inputs else (0, -1)
-    if "data_bin" in job.extras and (done - replays) % UPDATES_PER_SHARD == 0:
+    if job.data_bin and (done - replays) % UPDATES_PER_SHARD == 0:
         return "training: at a shard boundary"
     return "training: in or after a replay update" if place in (0, REPLAY_EVERY) else "training: in mid-shard"
 

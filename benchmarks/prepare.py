@@ -25,7 +25,7 @@ from huggingface_hub import hf_hub_download
 from lpt_fairseq.corpora.source import Source, documents, expand
 from lpt_fairseq.data.shards import Shard
 from lpt_fairseq.data.stream import open_step
-from lpt_fairseq.data.tokenizers import write_huggingface_tokenizer
+from lpt_fairseq.data.tokenizers.huggingface import write_huggingface_tokenizer
 from lpt_fairseq.files import remove
 
 SCRIPTS = Path(sys.executable).parent

@@ -19,10 +19,10 @@ from pathlib import Path
 import numpy as np
 
 from lpt_fairseq.data.shards import shard_files, write_shard
-from lpt_fairseq.data.tokenizers import train_sentencepiece
+from lpt_fairseq.data.tokenizers.sentence_piece import train_sentencepiece
 from lpt_fairseq.data.vocabulary import Vocabulary
-from lpt_fairseq.experiment.jobs import JobFolder
-from lpt_fairseq.experiment.plan import Plan
+from lpt_fairseq.jobs.folder import JobFolder
+from lpt_fairseq.runs.plan import Plan
 
 PAPERS = Path(__file__).parents[1] / "examples" / "papers.yaml"
 SHARD_TOKENS, DOCUMENT_TOKENS = 1_000_000, 1000

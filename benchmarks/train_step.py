@@ -20,6 +20,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
+from lpt_fairseq.data.masked_lm import MaskedLM
 from lpt_fairseq.data.shards import shard_files
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.files import USER_DIR
@@ -122,7 +123,10 @@ def loader_speed(stream: Path) -> float:
 
     step = open_step(stream)
     mix = ReplayMix(step, None, length=LENGTH, every=0, seed=1)
-    batches, start = MicroBatches(mix, Vocabulary.read(step.dictionary), 0.15, 128, 1), time.perf_counter()
+    batches, start = (
+        MicroBatches(mix, MaskedLM(Vocabulary.read(step.dictionary), 0.15), 128, 1),
+        time.perf_counter(),
+    )
     return sum(batches[number]["ntokens"] for number in range(300)) / (time.perf_counter() - start)
 
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from transformers import AutoModelForMaskedLM
 
 from lpt_fairseq.data.loading import MicroBatches
+from lpt_fairseq.data.masked_lm import MaskedLM
 from lpt_fairseq.data.replay import ReplayMix
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.data.vocabulary import Vocabulary
@@ -16,7 +17,7 @@ name, stream, batch_size, updates, device, *distill = sys.argv[1:]
 step = open_step(stream)
 # The ids are in fairseq's order, which for BERT is not the model's. That changes the loss, not the time.
 mix = ReplayMix(step, None, length=128, every=0, seed=1)
-batches = MicroBatches(mix, Vocabulary.read(step.dictionary), 0.15, int(batch_size), 1)
+batches = MicroBatches(mix, MaskedLM(Vocabulary.read(step.dictionary), 0.15), int(batch_size), 1)
 model = AutoModelForMaskedLM.from_pretrained(name).to(device).train()
 teacher = AutoModelForMaskedLM.from_pretrained(name).to(device).eval() if distill else None
 optimizer = torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.98), 1e-6, fused=True)

@@ -7,19 +7,22 @@ only for a task that is a `Guarded`.
 import argparse
 import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
 import warnings
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import torch
 from fairseq import checkpoint_utils, tasks
+from fairseq.dataclass import utils as dataclass_utils
 from fairseq.distributed import utils as distributed_utils
 from hydra.core.hydra_config import HydraConfig
 
@@ -29,14 +32,30 @@ from lpt_fairseq.files import replacing
 logger = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Resumed:
+    """What an interrupted run saved. fairseq saves a task's state, but doesn't give it back on resuming."""
+
+    task_state: dict[str, Any]
+    updates: int
+
+
 class Guarded:
-    """A task that gets the workarounds, and a hook that fairseq lacks."""
+    """A task that gets the workarounds, and the hooks that fairseq lacks."""
 
-    def before_training(self, criterion: Any, resumed: dict[str, Any] | None) -> None:
-        """Called before the weights are loaded, with the saved task state when the run is resumed.
+    @property
+    def needs_starting_weights(self) -> bool:
+        """Whether `before_training` looks at the model."""
+        return False
 
-        fairseq saves a task's state, but doesn't give it back on resuming.
-        """
+    def before_loading(self, criterion: Any, resumed: Resumed | None) -> None:
+        """Called first, while the model's weights are undefined."""
+
+    def before_training(self, resumed: Resumed | None) -> None:
+        """Called while the model has the weights that the run started from, even when it is resumed."""
+
+    def before_clipping(self, gradient_scale: float | None) -> None:
+        """Called once an update. The gradients are those of the mean loss, times `gradient_scale`."""
 
 
 # Reading checkpoints
@@ -129,24 +148,64 @@ def _load_checkpoint(original: Callable, cfg: Any, trainer: Any, **options: Any)
     # torch's own wrapper must see one call of `forward`, and our criterions make several passes.
     trainer.cfg.distributed_training.ddp_backend = "legacy_ddp"
     _explain_failures(trainer)
+    _announce_clipping(trainer)
 
+    def load() -> Any:
+        # The trainer ignores the options in a checkpoint, but would spend half a second converting them.
+        with patch.object(checkpoint_utils, "convert_namespace_to_omegaconf", lambda _: None):
+            return original(cfg, trainer, **options)
+
+    task = trainer.task
     last = Path(cfg.save_dir) / f"checkpoint_last{cfg.checkpoint_suffix}.pt"
-    resuming = cfg.restore_file == "checkpoint_last.pt" and last.exists() and not cfg.reset_dataloader
-    if resuming and trainer.is_data_parallel_master:
+    resumed = _resumed_from(last, cfg, trainer)
+    task.before_loading(trainer.get_criterion(), resumed)
+    if resumed is None:
+        loaded = load()
+        task.before_training(None)
+        return loaded
+
+    if task.needs_starting_weights and cfg.finetune_from_model:
+        start = Path(cfg.finetune_from_model)
+        if not start.exists():
+            logger.warning(f"{start} is gone, so terms and adaptations start from the weights in {last}")
+        weights = load_state(start if start.exists() else last)["model"]
+        trainer.get_model().load_state_dict(weights, model_cfg=trainer.cfg.model)
+    task.before_training(resumed)
+    loaded = load()
+    if 0 < trainer.cfg.optimization.max_update <= resumed.updates:
+        # fairseq tests for the end only after an update, so it would train one more.
+        logger.info(f"{last} already has its {resumed.updates} updates; nothing is left to do")
+        trainer.cfg.optimization.max_epoch = -1
+    return loaded
+
+
+def _resumed_from(last: Path, cfg: Any, trainer: Any) -> Resumed | None:
+    is_resuming = cfg.restore_file == "checkpoint_last.pt" and last.exists() and not cfg.reset_dataloader
+    if is_resuming and trainer.is_data_parallel_master:
         _fall_back(last)
     if torch.distributed.is_initialized():
         torch.distributed.barrier()
-    resumed = load_state(last).get("task_state", {}) if resuming else None
-    trainer.task.before_training(trainer.get_criterion(), resumed)
+    if not is_resuming:
+        return None
+    state = load_state(last)
+    return Resumed(state.get("task_state", {}), _updates(state))
 
-    # The trainer ignores the options in a checkpoint, but would first spend half a second converting them.
-    with patch.object(checkpoint_utils, "convert_namespace_to_omegaconf", lambda _: None):
-        loaded = original(cfg, trainer, **options)
-    if resuming and 0 < trainer.cfg.optimization.max_update <= trainer.get_num_updates():
-        # fairseq tests for the end only after an update, so it would train one more.
-        logger.info(f"{last} already has its {trainer.get_num_updates()} updates; nothing is left to do")
-        trainer.cfg.optimization.max_epoch = -1
-    return loaded
+
+def _announce_clipping(trainer: Any) -> None:
+    """fairseq has no hook between summing an update's gradients and clipping them."""
+    clip = trainer.clip_grad_norm
+
+    def announce_and_clip(max_norm: float) -> Any:
+        if trainer.cfg.common.fp16:
+            scale = None  # its optimizer applies the loss scale and the batch's size lazily
+        elif trainer.cfg.common.amp:
+            scale = trainer.optimizer.scaler.get_scale()
+        else:
+            scale = 1.0
+        trainer.task.before_clipping(scale)
+        return clip(max_norm)
+
+    trainer.clip_grad_norm = announce_and_clip
 
 
 def _explain_failures(trainer: Any) -> None:
@@ -194,18 +253,25 @@ def forget_earlier_runs() -> None:
 # Starting ranks
 
 
-def _launched_rank() -> tuple[int, int, int, str] | None:
-    """Rank, local rank, number of ranks and meeting point, when torchrun or srun started several of us."""
+class _Launch(NamedTuple):
+    rank: int
+    local_rank: int
+    ranks: int
+    meeting_point: str
+
+
+def _launched_rank() -> _Launch | None:
+    """This process's place, when torchrun or srun started it."""
     env = os.environ
     if {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= env.keys():
-        return int(env["RANK"]), int(env.get("LOCAL_RANK", 0)), int(env["WORLD_SIZE"]), "env://"
+        return _Launch(int(env["RANK"]), int(env.get("LOCAL_RANK", 0)), int(env["WORLD_SIZE"]), "env://")
     if int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
         listing = ["scontrol", "show", "hostnames", env["SLURM_STEP_NODELIST"]]
         host = env.get("MASTER_ADDR") or subprocess.check_output(listing, text=True).split()[0]
         # Below the range from which Linux hands out ports to outgoing connections.
         port = env.get("MASTER_PORT") or 20000 + int(env["SLURM_JOB_ID"]) % 10000
         ranks = int(env["SLURM_STEP_NUM_TASKS"])
-        return int(env["SLURM_PROCID"]), int(env["SLURM_LOCALID"]), ranks, f"tcp://{host}:{port}"
+        return _Launch(int(env["SLURM_PROCID"]), int(env["SLURM_LOCALID"]), ranks, f"tcp://{host}:{port}")
     return None
 
 
@@ -218,13 +284,14 @@ def _call_main(original: Callable, cfg: Any, main: Callable, **options: Any) -> 
         raise LptError("fairseq's --bf16 is for TPUs. Use --precision bf16.")
     if cfg.task.precision == "fp16" and not cfg.common.fp16:
         cfg.common.amp = True  # fairseq's loss scaling
-    ranks, on_gpu = cfg.distributed_training, torch.cuda.is_available() and not cfg.common.cpu
+    ranks = cfg.distributed_training
+    on_gpu = torch.cuda.is_available() and not cfg.common.cpu
     launched = None if ranks.distributed_init_method else _launched_rank()
-    if launched and launched[2] > 1:
-        ranks.distributed_rank, local_rank, ranks.distributed_world_size, ranks.distributed_init_method = (
-            launched
-        )
-        ranks.device_id = local_rank % torch.cuda.device_count() if on_gpu else 0
+    if launched and launched.ranks > 1:
+        ranks.distributed_rank = launched.rank
+        ranks.distributed_world_size = launched.ranks
+        ranks.distributed_init_method = launched.meeting_point
+        ranks.device_id = launched.local_rank % torch.cuda.device_count() if on_gpu else 0
         ranks.distributed_no_spawn = True
     elif launched or ranks.distributed_world_size == 1:
         ranks.distributed_world_size = 1
@@ -236,7 +303,39 @@ def _call_main(original: Callable, cfg: Any, main: Callable, **options: Any) -> 
     return original(cfg, main, **options)
 
 
-def _wrap(module: Any, name: str, wrapper: Callable) -> None:
+# Passing options
+
+
+def _override_attr(original: Callable, section: str, config: Any, args: argparse.Namespace) -> list[str]:
+    """fairseq hands each option to hydra as `key='text'`, and escapes only the quotes in the text.
+
+    So a name that ends in a backslash can't be parsed, and one with `${` is taken for a reference.
+    """
+    overrides = original(section, config, args)
+    if not str(getattr(args, "task", "")).startswith("lifelong_"):
+        return overrides
+    for place, override in enumerate(overrides):
+        key = override.partition("=")[0]
+        name = key.rpartition(".")[2]
+        value = getattr(args, name, None)
+        field = config.__dataclass_fields__.get(name)
+        if isinstance(value, str) and field and value != field.default and re.search(r"\\|\$\{", value):
+            overrides[place] = f"{key}='{_escaped(value)}'"
+    return overrides
+
+
+def _escaped(text: str) -> str:
+    """For omegaconf, which reads a value twice, and then for hydra's quotes."""
+    for _ in range(2):
+        text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+    return re.sub(r"(\\*)('|\Z)", lambda match: match[1] * 2 + match[2].replace("'", "\\'"), text)
+
+
+# Installing
+
+
+def wrap(module: Any, name: str, wrapper: Callable) -> None:
+    """Have `wrapper(original, ...)` stand in for a module's function."""
     original = getattr(module, name)
     setattr(module, name, wraps(original)(lambda *args, **options: wrapper(original, *args, **options)))
 
@@ -250,9 +349,10 @@ def _show_error(original: Callable, kind: type, error: BaseException, traceback:
 
 
 def install() -> None:
-    _wrap(checkpoint_utils, "load_checkpoint", _load_checkpoint)
-    _wrap(distributed_utils, "call_main", _call_main)
-    _wrap(sys, "excepthook", _show_error)
+    wrap(checkpoint_utils, "load_checkpoint", _load_checkpoint)
+    wrap(distributed_utils, "call_main", _call_main)
+    wrap(dataclass_utils, "_override_attr", _override_attr)
+    wrap(sys, "excepthook", _show_error)
     checkpoint_utils.PathManager.copy = staticmethod(_copy_whole)
     if HydraConfig.initialized():
         os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach the hook above

@@ -1,4 +1,5 @@
 import os
+import sys
 from functools import cache
 
 import pytest
@@ -34,3 +35,28 @@ def toy(tmp_path_factory):
     from tests.toy import Toy
 
     return Toy(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture
+def samples(monkeypatch):
+    """Every micro-batch that reaches the criterion."""
+    from lpt_fairseq.criterions.lifelong_mlm import LifelongCriterion
+
+    seen, forward = [], LifelongCriterion.forward
+    monkeypatch.setattr(LifelongCriterion, "forward", lambda s, m, x: seen.append(x) or forward(s, m, x))
+    return seen
+
+
+@pytest.fixture(autouse=True)
+def without_earlier_plugins():
+    """What one test's plug-ins register must not reach the next."""
+    yield
+    if "lpt_fairseq.methods.table" in sys.modules:
+        from lpt_fairseq.methods import registry, table, user_code
+
+        for components in (registry.TERMS, registry.ADAPTATIONS, registry.MEMORY_POLICIES):
+            for name in [name for name, component in components.items() if not component.is_built_in()]:
+                del components[name]
+        for name in table.METHODS.keys() - table._BUILT_IN:
+            del table.METHODS[name]
+        user_code._loaded.clear()

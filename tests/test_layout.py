@@ -1,6 +1,7 @@
 """The shape of the package."""
 
 import ast
+import re
 import subprocess
 import sys
 from graphlib import TopologicalSorter
@@ -12,8 +13,10 @@ import lpt_fairseq
 
 PACKAGE = Path(lpt_fairseq.__file__).parent
 LAYERS = [
-    *("__main__", "cli", "demo", "plugin", "extend", "experiment", "report", "tasks", "criterions", "models"),
-    *("corpora", "data", "compat", "plugins", "flags", "files", "errors"),
+    *("__main__", "cli", "demo", "api", "extend"),
+    *("execution", "planning", "runs", "jobs", "config", "report"),
+    *("plugin", "tasks", "criterions", "methods", "models", "corpora", "data"),
+    *("compat", "flags", "files", "errors"),
 ]
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
@@ -61,3 +64,34 @@ def test_only_the_plugin_registers_with_fairseq():
             assert not any(
                 f"register_{kind}(" in source for kind in ("task", "model", "criterion", "optimizer")
             )
+
+
+def compared_strings(path):
+    """The constants in `x.kind == "a"`, `name in ("a", "b")` and the like, with what they are compared to."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Compare):
+            for constant in ast.walk(node):
+                if isinstance(constant, ast.Constant):
+                    yield ast.unparse(node.left), constant.value
+
+
+def test_only_the_jobs_know_their_kinds():
+    from lpt_fairseq.jobs.kinds import KINDS
+
+    classes = "|".join(each.__name__ for each in KINDS.values())
+    for module, path in MODULES.items():
+        if not module.startswith("lpt_fairseq.jobs"):
+            assert not re.search(
+                rf"job\.kind (==|!=|in|not in) |isinstance\([^)]*\b({classes})\b", path.read_text()
+            )
+            assert not [
+                left for left, value in compared_strings(path) if left.endswith(".kind") and value in KINDS
+            ]
+
+
+def test_nothing_branches_on_a_methods_name():
+    from lpt_fairseq.methods.table import METHODS
+
+    names = METHODS.keys() - {"base", "task_specific"}  # those two are also the names of roles
+    for module, path in MODULES.items():
+        assert not [value for _, value in compared_strings(path) if value in names], module

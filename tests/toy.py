@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from lpt_fairseq.data.batches import masked_batch
+from lpt_fairseq.data.masked_lm import MaskedLM
 from lpt_fairseq.data.shards import write_shard
 from lpt_fairseq.data.stream import create_stream, open_step, step_folder, tokenizer_files, write_step
 from lpt_fairseq.data.vocabulary import SPECIALS, Vocabulary
@@ -63,7 +63,7 @@ def random_sample(seed, lengths, vocabulary=VOCABULARY):
         np.array([Vocabulary.bos, *rng.integers(4, vocabulary.mask, length), Vocabulary.eos])
         for length in lengths
     ]
-    return masked_batch(examples, rng.integers(0, 2**62, len(lengths)), vocabulary, 0.3)
+    return MaskedLM(vocabulary, 0.3).batch(examples, rng.integers(0, 2**62, len(lengths))).as_sample()
 
 
 def stock_model(checkpoint):
@@ -167,6 +167,7 @@ class Toy:
 
         cfg = LifelongCriterionConfig(loss_terms=terms, teacher=str(self.teacher), mask_prob=0.15, **options)
         task = argparse.Namespace(vocabulary=VOCABULARY, dictionary_path=self.stream / "dict.txt", length=16)
+        task.cfg = argparse.Namespace(plugin_options="")
         criterion = LifelongCriterion(cfg, task)
         criterion.load_teacher(student)
         return criterion

@@ -43,7 +43,8 @@ def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _checkpoint(args: argparse.Namespace) -> Path:
-    from lpt_fairseq.experiment.results import find_checkpoint, is_run
+    from lpt_fairseq.runs.plan import is_run
+    from lpt_fairseq.runs.results import find_checkpoint
 
     choices = {name: getattr(args, name) for name in RUN_CHOICES if getattr(args, name) is not None}
     if is_run(args.model):

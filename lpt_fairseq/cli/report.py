@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from lpt_fairseq import api
+
 
 def add_commands(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser(
@@ -16,11 +18,8 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
 
 
 def _report(args: argparse.Namespace) -> None:
-    from lpt_fairseq.experiment.results import collect
     from lpt_fairseq.report.terminal import print_report
-    from lpt_fairseq.report.write import write_report
 
-    collect(args.folder)
-    page = write_report(args.folder)
+    page = api.Run(args.folder).report()
     print_report(args.folder)
     print(f"\nThe page, with plots: {page}")

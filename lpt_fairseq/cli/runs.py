@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from lpt_fairseq import api
+
 
 def add_commands(commands: argparse._SubParsersAction) -> None:
     run = commands.add_parser(
@@ -42,24 +44,20 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from lpt_fairseq.experiment.run import run_experiment
-
-    run_experiment(args.experiment, args.out, args.overrides, args.cluster, args.dry_run, args.wait)
+    api.run(
+        args.experiment, args.out, args.overrides, cluster=args.cluster, dry_run=args.dry_run, wait=args.wait
+    )
 
 
 def _status(args: argparse.Namespace) -> None:
-    from lpt_fairseq.experiment.status import print_status
+    from lpt_fairseq.runs.status import plain_console
 
-    print_status(args.folder)
+    plain_console().print(api.Run(args.folder).status())
 
 
 def _cancel(args: argparse.Namespace) -> None:
-    from lpt_fairseq.experiment.run import cancel_run
-
-    cancel_run(args.folder)
+    print(api.Run(args.folder).cancel())
 
 
 def _forget(args: argparse.Namespace) -> None:
-    from lpt_fairseq.experiment.forget import forget
-
-    forget(args.folder, args.step, args.keep)
+    print(api.Run(args.folder).forget(args.step, args.keep))

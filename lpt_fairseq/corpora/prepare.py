@@ -16,7 +16,7 @@ from lpt_fairseq.corpora.spool import Spool
 from lpt_fairseq.corpora.step_writer import StepWriter
 from lpt_fairseq.corpora.summary import Progress, counted
 from lpt_fairseq.corpora.workers import Advance, cores
-from lpt_fairseq.data.shards import shard_files
+from lpt_fairseq.data.shards import is_whole
 from lpt_fairseq.data.stream import Step, create_stream, is_stream, step_folder, steps, write_step
 from lpt_fairseq.data.tokenizers import load_tokenizer
 from lpt_fairseq.errors import LptError
@@ -133,8 +133,8 @@ class _Preparation:
                 )
             if step.name == name:
                 shards = [*step.train, *filter(None, [step.valid])]
-                files = [path for shard in shards for path in shard_files(shard.prefix)]
-                return all(map(Path.exists, files)) and len(list(step.folder.glob("hashes-*.npy"))) == 3
+                has_hashes = len(list(step.folder.glob("hashes-*.npy"))) == 3
+                return has_hashes and all(is_whole(shard.prefix) for shard in shards)
         return False
 
     @contextmanager

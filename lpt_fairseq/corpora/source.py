@@ -45,6 +45,12 @@ class Source:
     examples: str | None = None
     skip_broken: bool | None = None
 
+    @staticmethod
+    def without_defaults(reading: dict[str, Any]) -> dict[str, Any]:
+        """These fields, less those that say the same as leaving them unset."""
+        as_if_unset = {"holdout": 0, "where": {}}
+        return {key: value for key, value in reading.items() if value != as_if_unset.get(key)}
+
     def check(self) -> None:
         """Check the settings, that the files are there, and how the first one starts."""
         DocumentReader(self)

@@ -13,7 +13,7 @@ from lpt_fairseq.corpora.spool import Spool
 from lpt_fairseq.corpora.workers import Advance, parallel_map
 from lpt_fairseq.data.shards import Shard, write_shard
 from lpt_fairseq.data.stream import Step
-from lpt_fairseq.data.tokenizers import Tokenizer
+from lpt_fairseq.data.tokenizers.base import Tokenizer
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 

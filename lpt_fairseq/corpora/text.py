@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lpt_fairseq.data.tokenizers import without_surrogates
+from lpt_fairseq.data.tokenizers.base import without_surrogates
 from lpt_fairseq.errors import LptError
 
 if sys.version_info >= (3, 14):

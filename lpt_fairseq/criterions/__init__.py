@@ -1,1 +1,1 @@
-"""The pretraining criterion, and one file for each term of its loss."""
+"""fairseq's criterions: the pretraining loss with its terms, and the fine-tuning loss."""

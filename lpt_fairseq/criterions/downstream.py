@@ -8,7 +8,7 @@ from fairseq.criterions import FairseqCriterion
 from fairseq.logging import metrics
 from torch import Tensor
 
-from lpt_fairseq.models.roberta.model import LifelongRoberta
+from lpt_fairseq.models.backbone import Backbone
 
 UNKNOWN_LABEL = -100  # the target for a label that train doesn't have
 
@@ -17,7 +17,7 @@ class DownstreamCriterion(FairseqCriterion):
     """Summed over examples, or over words for tagging. fairseq divides by their number."""
 
     def forward(
-        self, model: LifelongRoberta, sample: dict[str, Any], reduce: bool = True
+        self, model: Backbone, sample: dict[str, Any], reduce: bool = True
     ) -> tuple[Tensor, int, dict[str, Any]]:
         assert model.head is not None
         logits = model.head(model.features(**sample["net_input"])).float()  # [positions read, labels]

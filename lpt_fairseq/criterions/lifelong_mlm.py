@@ -1,4 +1,4 @@
-"""The criterion: the masked-LM loss plus weighted terms, and its presets."""
+"""The pretraining criterion: the language-model loss plus weighted terms, and its presets."""
 
 import math
 from dataclasses import dataclass
@@ -6,49 +6,61 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from fairseq.criterions import FairseqCriterion
+from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
 from omegaconf import II
 from torch import Tensor
 
-from lpt_fairseq.criterions.contrastive import ContrastiveOptions
-from lpt_fairseq.criterions.ewc import EWCOptions
-from lpt_fairseq.criterions.logit_kd import LogitKDOptions
-from lpt_fairseq.criterions.passes import Passes
-from lpt_fairseq.criterions.registry import TERMS, parse_terms
-from lpt_fairseq.criterions.seed_kd import SeedOptions
 from lpt_fairseq.criterions.teacher import Teacher
-from lpt_fairseq.criterions.term import LogitTerm
-from lpt_fairseq.criterions.vocabulary_loss import vocabulary_loss
-from lpt_fairseq.data.replay import deal, exactly
+from lpt_fairseq.criterions.vocabulary_loss import WeightedTerm, vocabulary_loss
+from lpt_fairseq.data.batch import Sample
+from lpt_fairseq.data.replay import as_fraction, spread_evenly
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.flags import flag
+from lpt_fairseq.methods.passes import Passes
+from lpt_fairseq.methods.registry import TERMS
+from lpt_fairseq.methods.settings import component_settings, config_with_options
+from lpt_fairseq.methods.term import LogitTerm
+from lpt_fairseq.methods.user_code import load_plugins
+from lpt_fairseq.models.backbone import Backbone
 from lpt_fairseq.models.checkpoint import check_dictionary
-from lpt_fairseq.models.roberta.model import LifelongRoberta
-from lpt_fairseq.plugins import load_plugins
 
 
 @dataclass
-class LifelongCriterionConfig(LogitKDOptions, ContrastiveOptions, SeedOptions, EWCOptions):
+class _CriterionConfig(FairseqDataclass):
     loss_terms: str = flag("", f"name=weight,... added to the MLM loss, from: {', '.join(TERMS)}")
     teacher: str = flag("", "the checkpoint that distillation imitates")
     distill_share: float = flag(
         1.0, "the share of updates whose stream examples the teacher sees; it sees all the memory's"
     )
-    plugins: str = flag("", "your own modules or .py files that register loss terms, as a:b:...")
+    plugins: str = flag("", "your own modules or .py files, as a:b:...")
     mask_prob: float = II("task.mask_prob")
+
+
+LifelongCriterionConfig = config_with_options(_CriterionConfig, TERMS.built_in())
 
 
 def check_config(cfg: Any) -> dict[str, float]:
     """Check the options, load the plug-ins, and return the weights in --loss-terms."""
-    positive = ["kd_temperature", "contrastive_temperature", "ewc_examples", "seed_queue_size"]
-    for name in (*positive, "seed_teacher_temperature", "seed_student_temperature"):
-        if not getattr(cfg, name) > 0:
-            raise LptError(f"--{name.replace('_', '-')} must be above 0.")
-    for name in ("distill_share", "ewc_decay"):
-        if not 0 <= getattr(cfg, name) <= 1:
-            raise LptError(f"--{name.replace('_', '-')} must be from 0 to 1.")
+    if not 0 <= cfg.distill_share <= 1:
+        raise LptError("--distill-share must be from 0 to 1.")
     load_plugins(cfg.plugins.split(":"))
     return parse_terms(cfg.loss_terms)
+
+
+def parse_terms(text: str) -> dict[str, float]:
+    """`a=0.5,b` is {"a": 0.5, "b": 1}."""
+    weights = {}
+    for entry in filter(None, text.replace(" ", "").split(",")):
+        name, _, weight = entry.partition("=")
+        TERMS[name]  # refuses an unknown name
+        try:
+            weights[name] = float(weight or 1)
+        except ValueError:
+            weights[name] = math.nan
+        if not 0 <= weights[name] < math.inf:
+            raise LptError(f"The weight in --loss-terms {entry} must be a number, 0 or more.")
+    return weights
 
 
 class LifelongCriterion(FairseqCriterion):
@@ -56,95 +68,107 @@ class LifelongCriterion(FairseqCriterion):
 
     preset: ClassVar[dict[str, float]] = {}
 
-    def __init__(self, cfg: LifelongCriterionConfig, task: Any) -> None:
+    def __init__(self, cfg: Any, task: Any) -> None:
         super().__init__(task)
-        self.cfg = cfg
-        self.weights = {name: w for name, w in (self.preset | check_config(cfg)).items() if w}
-        self.terms = {name: TERMS[name](cfg) for name in self.weights}
+        weights = self.preset | check_config(cfg)
+        self.weights = {name: weight for name, weight in weights.items() if weight}
+        self.cfg = component_settings(cfg, task.cfg.plugin_options)
+        self.terms = {name: TERMS[name](self.cfg) for name in self.weights}
         self.teacher: Teacher | None = None
 
-    def load_teacher(self, student: LifelongRoberta) -> None:
+    def load_teacher(self, student: Backbone) -> None:
         """Call this before training."""
-        pupils = [name for name, term in self.terms.items() if term.needs_teacher]
-        if not pupils:
+        distilling = {name: term for name, term in self.terms.items() if term.needs_teacher}
+        if not distilling:
             return
         if not self.cfg.teacher:
             raise LptError(
-                f"The loss term {pupils[0]} needs a teacher. Pass --teacher PREVIOUS.pt, "
+                f"The loss term {next(iter(distilling))} needs a teacher. Pass --teacher PREVIOUS.pt, "
                 "or train a first step with --criterion lifelong_mlm."
             )
         path = Path(self.cfg.teacher)
         self.teacher = Teacher(path)
-        own, theirs = student.description, self.teacher.model.description
-        check_dictionary(theirs, path, self.task.vocabulary, self.task.dictionary_path)
-        if theirs.sizes.positions < self.task.length:
+        description = self.teacher.model.description
+        check_dictionary(description, path, self.task.vocabulary, self.task.dictionary_path)
+        if description.sizes.positions < self.task.length:
             raise LptError(
-                f"The teacher {path} takes {theirs.sizes.positions} tokens. Lower --tokens-per-sample."
+                f"The teacher {path} takes {description.sizes.positions} tokens. Lower --tokens-per-sample."
             )
-        for name in pupils:
-            if self.terms[name].needs_equal_width and theirs.sizes.width != own.sizes.width:
+        for name, term in distilling.items():
+            if term.needs_equal_width and description.sizes.width != student.description.sizes.width:
                 raise LptError(
                     f"{name} needs a teacher as wide as the student, and {path} is not. Use logit_kd."
                 )
 
     def forward(
-        self, model: LifelongRoberta, sample: dict[str, Any], reduce: bool = True
+        self, model: Backbone, sample: Sample, reduce: bool = True
     ) -> tuple[Tensor, int, dict[str, Any]]:
-        terms = self.terms if model.training else {}
-        teacher = self.teacher.beside(model) if self.teacher and terms else None
-        passes = Passes(sample, model, teacher, any(term.reads_every_token for term in terms.values()))
-        taught = self._taught(passes) if teacher else None
-        if taught is not None:
-            taught.teacher  # noqa: B018 - first, so that its memory is free again for the student's pass
+        if not model.training:
+            passes = Passes(sample, model)
+            loss, parts = vocabulary_loss(passes)
+            return loss, passes.masked_tokens, _log(passes, loss, parts)
 
-        applied = {name: taught if term.needs_teacher else passes for name, term in terms.items()}
-        on_logits = {
-            name: (self.weights[name], term, own)
-            for name, term in terms.items()
-            if isinstance(term, LogitTerm) and (own := applied[name])
-        }
-        loss, parts = vocabulary_loss(passes, on_logits)
-        for name, term in terms.items():
-            term.notes = dict.fromkeys(term.notes, 0.0)
-            if (own := applied[name]) is None:
-                parts[name] = loss.new_zeros(())  # every rank must log the same names
-            elif name not in on_logits:
-                parts[name] = term(own)
-                loss = loss + self.weights[name] * parts[name]
-
-        log = {
-            "sample_size": passes.masked_tokens,
-            "ntokens": sample["ntokens"],
-            "nsentences": sample["nsentences"],
-            "from_memory": sample.get("from_memory", 0),
-            "nats/loss": loss.detach(),
-            **{f"nats/{name}": parts[name].detach() for name in ("mlm", *terms)},
-            **{
-                f"note/{name}": loss.new_zeros(()) + note
-                for term in terms.values()
-                for name, note in term.notes.items()
-            },
-        }
+        passes = Passes(
+            sample,
+            model,
+            self.teacher.beside(model) if self.teacher else None,
+            every_token=any(term.reads_every_token for term in self.terms.values()),
+            every_layer=any(term.reads_layers for term in self.terms.values()),
+        )
+        loss, parts = self._training_loss(passes)
+        log = _log(passes, loss, parts)
+        for term in self.terms.values():
+            log |= {f"note/{name}": loss.new_zeros(()) + note for name, note in term.notes.items()}
         return loss, passes.masked_tokens, log
 
-    def _taught(self, passes: Passes) -> Passes | None:
-        """What the teacher sees of a micro-batch."""
-        share = self.cfg.distill_share
-        sees_all = share == 1 or deal(passes.sample["nth_update"], exactly(share))[0]
-        return passes if sees_all else passes.over_memory()
+    def _training_loss(self, passes: Passes) -> tuple[Tensor, dict[str, Tensor]]:
+        """The whole loss, and its parts without their weights."""
+        distilled = self._distilled_part(passes)
+        if distilled is not None:
+            distilled.teacher  # noqa: B018 - first, so that its memory is free again for the student's pass
+
+        on_logits, on_states = [], []
+        for name, term in self.terms.items():
+            term.notes = dict.fromkeys(term.notes, 0.0)
+            its_passes = distilled if term.needs_teacher else passes
+            if its_passes is None:
+                continue
+            if isinstance(term, LogitTerm):
+                on_logits.append(WeightedTerm(name, self.weights[name], term, its_passes))
+            else:
+                on_states.append((name, its_passes))
+
+        loss, parts = vocabulary_loss(passes, on_logits)
+        for name, its_passes in on_states:
+            parts[name] = self.terms[name](its_passes)
+            loss = loss + self.weights[name] * parts[name]
+
+        zero = loss.new_zeros(())  # for a term that had nothing to see: every rank must log the same names
+        return loss, {name: parts.get(name, zero) for name in ("mlm", *self.terms)}
+
+    def _distilled_part(self, passes: Passes) -> Passes | None:
+        """What the teacher sees of a micro-batch: all of it, the memory's examples, or nothing."""
+        if self.teacher is None:
+            return None
+        if spread_evenly(passes.batch.nth_update, as_fraction(self.cfg.distill_share)).is_picked:
+            return passes
+        return passes.over_memory()
 
     @staticmethod
     def reduce_metrics(logs: list[dict[str, Any]]) -> None:
-        """Losses are logged per masked token and in base 2, like fairseq's own."""
-        totals = {name: float(sum(log[name] for log in logs)) for name in (logs[0] if logs else ())}
-        masked = totals.get("sample_size", 0)
+        """Losses are logged per target and in base 2, like fairseq's own."""
+        names = logs[0] if logs else ()
+        totals = {name: float(sum(log[name] for log in logs)) for name in names}
+        targets = totals.get("sample_size", 0)
         for name, total in totals.items():
             kind, _, label = name.partition("/")
-            if label:
-                unit = math.log(2) if kind == "nats" else 1
-                metrics.log_scalar(label, total / max(masked, 1) / unit, masked, round=4)
+            if kind == "nats":
+                metrics.log_scalar(label, total / max(targets, 1) / math.log(2), targets, round=4)
+            elif kind == "note":
+                metrics.log_scalar(label, total / max(targets, 1), targets, round=4)
         metrics.log_derived("ppl", _perplexity)
-        if examples := totals.get("nsentences"):
+        examples = totals.get("nsentences")
+        if examples:
             metrics.log_scalar("replay", totals["from_memory"] / examples, examples, round=3)
 
     @staticmethod
@@ -152,8 +176,20 @@ class LifelongCriterion(FairseqCriterion):
         return True
 
 
+def _log(passes: Passes, loss: Tensor, parts: dict[str, Tensor]) -> dict[str, Any]:
+    return {
+        "sample_size": passes.masked_tokens,
+        "ntokens": len(passes.batch.real),
+        "nsentences": len(passes.batch),
+        "from_memory": passes.batch.from_memory,
+        "nats/loss": loss.detach(),
+        **{f"nats/{name}": part.detach() for name, part in parts.items()},
+    }
+
+
 def _perplexity(meters: Any) -> float:
-    return round(2 ** min(meters["mlm"].avg, 100), 2) if meters["mlm"].avg is not None else 0.0
+    bits = meters["mlm"].avg
+    return 0.0 if bits is None else round(2 ** min(bits, 100), 2)
 
 
 def _preset(name: str, **weights: float) -> type[LifelongCriterion]:

@@ -5,7 +5,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from lpt_fairseq.models.roberta.model import LifelongRoberta, load_model
+from lpt_fairseq.models.backbone import Backbone
+from lpt_fairseq.models.opening import load_model
 
 
 class Teacher:
@@ -15,7 +16,7 @@ class Teacher:
         self.model = load_model(path).requires_grad_(False)
         self._placed = False
 
-    def beside(self, student: nn.Module) -> LifelongRoberta:
+    def beside(self, student: nn.Module) -> Backbone:
         """The model on the student's device, in half precision if the student computes in that."""
         if not self._placed:
             like = next(student.parameters())

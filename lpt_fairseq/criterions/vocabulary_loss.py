@@ -1,19 +1,142 @@
-"""The LM head's last product, the cross-entropy and the logit terms, a few rows at a time.
+"""The output projection, the cross-entropy and the logit terms, a few rows at a time.
 
 The logits of a batch are its largest tensor by far, and autograd would keep several copies. Here each
-chunk's gradient is taken as soon as its loss is, and the chunk is dropped.
+chunk's gradient is taken as soon as its loss is, and the chunk is dropped. The result equals
+
+    logits = passes.student.logits
+    F.cross_entropy(logits, passes.targets, reduction="sum") + sum(weight * term(passes) for each term)
 """
 
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from lpt_fairseq.criterions.passes import Passes
-from lpt_fairseq.criterions.term import LogitTerm, Prediction
+from lpt_fairseq.methods.passes import Passes
+from lpt_fairseq.methods.term import LogitTerm, Prediction
+from lpt_fairseq.models.backbone import Projection
 from lpt_fairseq.models.kernels import product
 
 CHUNK = {"cpu": 1 << 23, "cuda": 1 << 26}  # logits at a time
+
+
+@dataclass(frozen=True)
+class WeightedTerm:
+    name: str
+    weight: float
+    term: LogitTerm
+    passes: Passes  # what it applies to: the whole batch, or its last examples
+
+
+def vocabulary_loss(passes: Passes, terms: Sequence[WeightedTerm] = ()) -> tuple[Tensor, dict[str, Tensor]]:
+    """The cross-entropy plus the weighted terms, and each of them unweighted, by name."""
+    features = passes.student.before_logits  # [targets, width]
+    projection = passes.model.projection
+    parts = {"mlm": features.new_zeros((), dtype=torch.float32)}
+    parts |= {each.name: torch.zeros_like(parts["mlm"]) for each in terms}
+    gradients = _ProjectionGradients(projection)
+    is_trained = any(tensor.requires_grad for tensor in (features, *projection))
+    needs_gradients = is_trained and torch.is_grad_enabled()
+
+    with torch.no_grad():
+        weight = _in_compute_type(projection.weight)
+        for rows in _chunks(len(features), len(weight), features.device):
+            student = Prediction(product(features[rows], weight, projection.bias))
+            by_logits = _add_losses(parts, student, rows, passes, terms)
+            del student  # its logits are as large as their gradient
+            if needs_gradients:
+                gradients.add(by_logits, features[rows], weight)
+
+    loss = parts["mlm"] + sum(each.weight * parts[each.name] for each in terms)
+    if needs_gradients:
+        loss = _KnownGradients.apply(loss, gradients.totals(), features, *projection)
+    return loss, parts
+
+
+def _add_losses(
+    parts: dict[str, Tensor], student: Prediction, rows: slice, passes: Passes, terms: Sequence[WeightedTerm]
+) -> Tensor:
+    """Add one chunk's losses to `parts`. Return their gradient by its logits, in place of `student.probs`."""
+    batch = passes.batch
+    targets = passes.targets[rows, None]  # [rows, 1]
+    cross_entropy = student.log_normaliser - student.logits.gather(1, targets)[:, 0]
+    parts["mlm"] += batch.weighted(cross_entropy, rows).sum()
+
+    term_gradients = []
+    for each in terms:
+        skipped = len(batch.slots) - len(each.passes.batch.slots)  # the rows before the term's first
+        first = max(rows.start, skipped)
+        if first >= rows.stop:
+            continue
+        own_rows = slice(first - skipped, rows.stop - skipped)
+        values, gradient = each.term.values_and_gradient(
+            student.from_row(first - rows.start),
+            _teacher_logits(each, own_rows),
+            each.passes.targets[own_rows],
+        )
+        parts[each.name] += each.passes.batch.weighted(values, own_rows).sum()
+        term_gradients.append((each.weight, gradient))
+
+    # The cross-entropy's gradient is the probabilities, less 1 at the target.
+    by_logits = student.probs.scatter_add_(1, targets, student.probs.new_full(targets.shape, -1))
+    for weight, gradient in term_gradients:
+        by_logits[-len(gradient) :].add_(gradient, alpha=weight)
+    return batch.weighted(by_logits, rows)
+
+
+def _teacher_logits(each: WeightedTerm, rows: slice) -> Tensor | None:
+    if not each.term.needs_teacher:
+        return None
+    teacher = each.passes.teacher
+    return product(teacher.before_logits[rows], *teacher.model.projection)
+
+
+def _in_compute_type(weight: Tensor) -> Tensor:
+    """Converted once, where autocast would convert it for each chunk."""
+    if torch.is_autocast_enabled(weight.device.type):
+        return weight.to(torch.get_autocast_dtype(weight.device.type))
+    return weight
+
+
+def _chunks(rows: int, vocabulary_size: int, device: torch.device) -> list[slice]:
+    """Chunks of near-equal size; a single empty one when there are no rows."""
+    needed = math.ceil(rows * vocabulary_size / CHUNK.get(device.type, CHUNK["cpu"]))
+    count = max(1, min(rows, needed))
+    return [slice(rows * chunk // count, rows * (chunk + 1) // count) for chunk in range(count)]
+
+
+class _ProjectionGradients:
+    """The backward pass of logits = features @ weight.T + bias, gathered chunk by chunk in fp32."""
+
+    def __init__(self, projection: Projection) -> None:
+        self.projection = projection
+        self.by_features: list[Tensor] = []
+        self.by_weight: Tensor | None = None
+        self.by_bias: Tensor | None = None
+
+    def add(self, by_logits: Tensor, features: Tensor, weight: Tensor) -> None:
+        if self.projection.bias.requires_grad:
+            self.by_bias = _add(self.by_bias, by_logits.sum(0))
+        by_logits = by_logits.to(weight.dtype)
+        self.by_features.append(product(by_logits, weight.T))
+        if self.projection.weight.requires_grad:
+            self.by_weight = _add_product(self.by_weight, by_logits.T, features.to(weight.dtype))
+
+    def totals(self) -> list[Tensor | None]:
+        return [torch.cat(self.by_features).float(), self.by_weight, self.by_bias]
+
+
+def _add_product(total: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
+    if total is not None and total.dtype == left.dtype:
+        return total.addmm_(left, right)  # without a second tensor as large as the embeddings
+    return _add(total, left @ right)
+
+
+def _add(total: Tensor | None, part: Tensor) -> Tensor:
+    return part.float() if total is None else total.add_(part)
 
 
 class _KnownGradients(torch.autograd.Function):
@@ -28,69 +151,7 @@ class _KnownGradients(torch.autograd.Function):
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         gradients = ctx.gradients
         del ctx.gradients  # with no other owner, autograd takes them over instead of copying
-        return None, None, *(None if gradient is None else gradient.mul_(scale) for gradient in gradients)
-
-
-def vocabulary_loss(
-    passes: Passes, terms: dict[str, tuple[float, LogitTerm, Passes]]
-) -> tuple[Tensor, dict[str, Tensor]]:
-    """The cross-entropy plus the weighted terms, and each of them unweighted, by name.
-
-    A term comes with its weight and with what it applies to: `passes`, or those of its last examples.
-    """
-    features, head = passes.student.before_logits, passes.model.lm_head  # [masked, width]
-    targets = passes.sample["target"].flatten()[passes.sample["masked"], None]
-    for_features, for_head = features.requires_grad, features.requires_grad and head.weight.requires_grad
-    parts = {name: features.new_zeros((), dtype=torch.float32) for name in ("mlm", *terms)}
-    by_features, by_weight, by_bias = [], None, None
-
-    with torch.no_grad():
-        weight = head.weight
-        if torch.is_autocast_enabled(features.device.type):
-            weight = weight.to(torch.get_autocast_dtype(features.device.type))  # once, not for each chunk
-        for rows in _chunks(len(features), len(weight), features.device):
-            student = Prediction(product(features[rows], weight, head.bias))
-            parts["mlm"] += (student.log_normaliser - student.logits.gather(1, targets[rows])[:, 0]).sum()
-            if not (for_features or terms):
-                continue
-            by_terms = []
-            for name, (scale, term, own) in terms.items():
-                skipped = passes.masked_tokens - own.masked_tokens
-                if (first := max(rows.start, skipped)) < rows.stop:
-                    own_rows = slice(first - skipped, rows.stop - skipped)
-                    value, gradient = term.on_rows(own, own_rows, student.from_row(first - rows.start))
-                    parts[name] += value
-                    by_terms.append((scale, gradient))
-            minus_one = student.probs.new_full(targets[rows].shape, -1)
-            by_logits = student.probs.scatter_add_(1, targets[rows], minus_one)
-            for scale, gradient in by_terms:
-                by_logits[-len(gradient) :].add_(gradient, alpha=scale)
-            del student, by_terms
-            if for_head:
-                by_bias = _add(by_bias, by_logits.sum(0))
-            by_logits = by_logits.to(weight.dtype)
-            by_features.append(product(by_logits, weight.T))
-            if for_head:
-                by_weight = _add_product(by_weight, by_logits.T, features[rows].to(weight.dtype))
-
-    loss = parts["mlm"] + sum(scale * parts[name] for name, (scale, *_) in terms.items())
-    if for_features:
-        gradients = [torch.cat(by_features).float(), by_weight, by_bias]
-        loss = _KnownGradients.apply(loss, gradients, features, head.weight, head.bias)
-    return loss, parts
-
-
-def _chunks(rows: int, vocabulary_size: int, device: torch.device) -> list[slice]:
-    """Chunks of near-equal size; a single empty one when there are no rows."""
-    count = max(1, min(rows, -(-rows * vocabulary_size // CHUNK.get(device.type, CHUNK["cpu"]))))
-    return [slice(rows * chunk // count, rows * (chunk + 1) // count) for chunk in range(count)]
-
-
-def _add_product(total: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
-    if total is not None and total.dtype == left.dtype:
-        return total.addmm_(left, right)  # without a second tensor as large as the embeddings
-    return _add(total, left @ right)
-
-
-def _add(total: Tensor | None, part: Tensor) -> Tensor:
-    return part.float() if total is None else total.add_(part)
+        for gradient in gradients:
+            if gradient is not None:
+                gradient.mul_(scale)
+        return None, None, *gradients

@@ -15,15 +15,25 @@ from lpt_fairseq.data.shards import Shard
 from lpt_fairseq.data.stream import Step
 from lpt_fairseq.data.vocabulary import Vocabulary
 
+FRAME = 2  # `<s>` and `</s>`
 
-def _pieces(sizes: np.ndarray, length: int) -> np.ndarray:
-    """How many examples each run of tokens gives. Its last `</s>` needs no room: the example has one."""
-    return -(-(np.maximum(sizes, 1).astype(np.int64) - 1) // (length - 2))
+
+def _spans(shard: Shard, examples: str) -> np.ndarray:
+    """The sizes of the stretches that are cut into examples: the whole shard, or each document."""
+    if examples == "packed":
+        return np.array([shard.tokens])
+    _, document_sizes = shard.open()
+    return document_sizes
+
+
+def _examples_per_span(sizes: np.ndarray, length: int) -> np.ndarray:
+    room = length - FRAME
+    bodies = np.maximum(sizes, 1).astype(np.int64) - 1  # the last `</s>` needs no room: the frame has one
+    return (bodies + room - 1) // room
 
 
 def count_in_shard(shard: Shard, examples: str, length: int) -> int:
-    sizes = np.array([shard.tokens]) if examples == "packed" else shard.open()[1]
-    return int(_pieces(sizes, length).sum())
+    return int(_examples_per_span(_spans(shard, examples), length).sum())
 
 
 def count_examples(step: Step, length: int) -> int:
@@ -35,21 +45,28 @@ class ShardExamples:
     """The examples of one shard, by number."""
 
     def __init__(self, shard: Shard, examples: str, length: int) -> None:
-        self.tokens, sizes = shard.open()
-        if examples == "packed":
-            sizes = np.array([shard.tokens])
-        pieces, ends = _pieces(sizes, length), np.cumsum(sizes, dtype=np.int64)
-        nth_piece = np.arange(pieces.sum()) - np.repeat(np.cumsum(pieces) - pieces, pieces)
-        self.starts = np.repeat(ends - sizes, pieces) + nth_piece * (length - 2)
-        self.ends = np.minimum(self.starts + length - 2, np.repeat(ends - 1, pieces))
+        self.tokens, _ = shard.open()
+        room = length - FRAME
+        sizes = _spans(shard, examples)  # [spans]
+        counts = _examples_per_span(sizes, length)
+        span_ends = np.cumsum(sizes, dtype=np.int64)
+
+        first_of_span = np.repeat(np.cumsum(counts) - counts, counts)  # [examples], as are the rest
+        place_in_span = np.arange(counts.sum()) - first_of_span
+        self.starts = np.repeat(span_ends - sizes, counts) + place_in_span * room
+        self.ends = np.minimum(self.starts + room, np.repeat(span_ends - 1, counts))
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def __getitem__(self, number: int) -> np.ndarray:
         body = self.tokens[self.starts[number] : self.ends[number]]
-        example = np.empty(len(body) + 1 + (body[-1] != Vocabulary.eos), np.int64)
-        example[0], example[-1], example[1 : len(body) + 1] = Vocabulary.bos, Vocabulary.eos, body
+        if body[-1] == Vocabulary.eos:  # a packed document ends just here
+            body = body[:-1]
+        example = np.empty(len(body) + FRAME, np.int64)
+        example[0] = Vocabulary.bos
+        example[1:-1] = body
+        example[-1] = Vocabulary.eos
         return example
 
 
@@ -72,9 +89,9 @@ class ShuffledExamples:
 
     def _open(self, position: int) -> None:
         nth_pass = position // self.per_pass
-        visits = rng.permutation(rng.key(self.key, nth_pass), len(self.shards))
-        ends = nth_pass * self.per_pass + np.cumsum(self.counts[visits])
+        shard_order = rng.permutation(rng.key(self.key, nth_pass), len(self.shards))
+        ends = nth_pass * self.per_pass + np.cumsum(self.counts[shard_order])
         visit = int(np.searchsorted(ends, position, side="right"))
-        self._shard = ShardExamples(self.shards[visits[visit]], self.examples, self.length)
+        self._shard = ShardExamples(self.shards[shard_order[visit]], self.examples, self.length)
         self._order = rng.permutation(rng.key(self.key, nth_pass, visit), len(self._shard))
         self._positions = range(ends[visit] - len(self._shard), ends[visit])

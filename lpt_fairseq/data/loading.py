@@ -1,5 +1,6 @@
 """The training and validation data in the forms that fairseq's trainer takes."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,25 +9,23 @@ from fairseq.data.iterators import BufferedIterator, CountingIterator, EpochBatc
 from torch.utils.data import DataLoader
 
 from lpt_fairseq.data import rng
-from lpt_fairseq.data.batches import masked_batch
+from lpt_fairseq.data.batch import Batch, Sample
 from lpt_fairseq.data.examples import ShardExamples
-from lpt_fairseq.data.masking import RATE
+from lpt_fairseq.data.objectives import Objective
 from lpt_fairseq.data.replay import ReplayMix
 from lpt_fairseq.data.stream import Step
-from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
-
-Sample = dict[str, Any]
 
 
 class MicroBatches(FairseqDataset):
-    """The replay-mixing dataset. An item is a whole micro-batch, and `per_update` of them make an update."""
+    """The training data. An item is a whole micro-batch, and `per_update` of them make an update."""
 
-    def __init__(
-        self, mix: ReplayMix, vocabulary: Vocabulary, rate: float, size: int, per_update: int
-    ) -> None:
-        self.mix, self.vocabulary, self.rate = mix, vocabulary, rate
-        self.batch_size, self.per_update, self.whole_batch = size, per_update, size * per_update
+    def __init__(self, mix: ReplayMix, objective: Objective, size: int, per_update: int) -> None:
+        self.mix = mix
+        self.objective = objective
+        self.batch_size = size
+        self.per_update = per_update
+        self.whole_batch = size * per_update
 
     def numbers_in(self, epoch: int) -> range:
         updates = self.mix.updates_in(epoch, self.whole_batch)
@@ -34,27 +33,30 @@ class MicroBatches(FairseqDataset):
 
     def __getitem__(self, number: int) -> Sample:
         update, part = divmod(number, self.per_update)
-        slots = range(part * self.batch_size, (part + 1) * self.batch_size)
-        drawn = self.mix.draw(update, slots, self.whole_batch)
-        batch = masked_batch(drawn.examples, drawn.mask_keys, self.vocabulary, self.rate)
-        batch |= {"nth_update": drawn.nth, "from_memory": drawn.from_memory}
-        if 0 < drawn.from_memory < len(slots):
-            # For a teacher that sees these alone. Their masks are the same.
-            old = slice(-drawn.from_memory, None)
-            batch["memory"] = masked_batch(
-                drawn.examples[old], drawn.mask_keys[old], self.vocabulary, self.rate
-            )
-        return batch
+        rows = range(part * self.batch_size, (part + 1) * self.batch_size)
+        drawn = self.mix.draw(update, rows, self.whole_batch)
+
+        memory = None
+        if 0 < drawn.from_memory < len(rows):  # for a teacher that sees these alone, with the same masks
+            replayed = slice(-drawn.from_memory, None)
+            memory = self.objective.batch(drawn.examples[replayed], drawn.mask_keys[replayed])
+
+        batch = self.objective.batch(drawn.examples, drawn.mask_keys)
+        batch = replace(batch, from_memory=drawn.from_memory, memory=memory, nth_update=drawn.nth_update)
+        return batch.as_sample()
 
 
 class UpdateIterator(EpochBatchIterating):
-    """Deals micro-batches to ranks in order. fairseq's iterator would list and shuffle them all."""
+    """Hands micro-batches to the ranks in turn. fairseq's iterator would list and shuffle them all."""
 
     def __init__(self, batches: MicroBatches, epoch: int, rank: int, ranks: int, workers: int) -> None:
-        self.batches, self.epoch, self.rank, self.ranks, self.workers = batches, epoch, rank, ranks, workers
+        self.batches = batches
+        self.epoch = epoch
+        self.rank, self.ranks = rank, ranks
+        self.workers = workers
         self.update_freq = batches.per_update // ranks
         self._current: CountingIterator | None = None
-        self._skip = 0
+        self._skip = 0  # this rank's micro-batches that a resumed epoch has had
 
     def _numbers(self) -> range:
         return self.batches.numbers_in(self.epoch)[self.rank :: self.ranks]
@@ -68,7 +70,7 @@ class UpdateIterator(EpochBatchIterating):
 
     @property
     def next_epoch_idx(self) -> int:
-        return self.epoch + self.end_of_epoch()
+        return self.epoch + 1 if self.end_of_epoch() else self.epoch
 
     @property
     def iterations_in_epoch(self) -> int:
@@ -100,19 +102,21 @@ class UpdateIterator(EpochBatchIterating):
         }
 
     def load_state_dict(self, state: dict[str, int]) -> None:
-        self.epoch, self._skip = state["epoch"], state.get("updates", 0) * self.update_freq
+        self.epoch = state["epoch"]
+        self._skip = state.get("updates", 0) * self.update_freq
 
 
 class ValidationSet(FairseqDataset):
     """A step's validation examples, with the same masks for every method, seed and batch size."""
 
-    def __init__(self, step: Step, vocabulary: Vocabulary, length: int) -> None:
+    def __init__(self, step: Step, objective: Objective, length: int) -> None:
         if step.valid is None or step.valid.tokens <= step.valid.documents:
             raise LptError(
                 f"{step.folder} has no validation set. Give fairseq-preprocess a --validpref, "
                 "or train with --disable-validation."
             )
-        self.examples, self.vocabulary = ShardExamples(step.valid, step.examples, length), vocabulary
+        self.examples = ShardExamples(step.valid, step.examples, length)
+        self.objective = objective
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -125,8 +129,11 @@ class ValidationSet(FairseqDataset):
         order = np.argsort(self.examples.starts - self.examples.ends, kind="stable")
         return [order[start : start + size] for start in range(0, len(order), size)]
 
+    def batch(self, numbers: np.ndarray) -> Batch:
+        keys = rng.bits(rng.key("mask", "valid"), numbers)
+        return self.objective.batch([self.examples[number] for number in numbers], keys)
+
     def collater(self, numbers: Any) -> Sample:
         if not len(numbers):  # a rank with no batch left
             return {}
-        keys = rng.bits(rng.key("mask", "valid"), np.asarray(numbers))
-        return masked_batch([self.examples[number] for number in numbers], keys, self.vocabulary, RATE)
+        return self.batch(np.asarray(numbers)).as_sample()

@@ -48,6 +48,14 @@ class Shard:
         return np.asarray(token_ids), np.asarray(sizes)
 
 
+def is_whole(prefix: Path) -> bool:
+    try:
+        Shard.at(prefix)
+    except LptError:
+        return False
+    return True
+
+
 def _inspect(prefix: Path) -> tuple[np.dtype, int, int]:
     """A shard's token type, documents and tokens, after checking that neither file is cut short."""
     bin_file, idx_file = shard_files(prefix)

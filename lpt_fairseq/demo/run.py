@@ -5,10 +5,10 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
+from lpt_fairseq import api
+from lpt_fairseq.config.document import read_document
 from lpt_fairseq.demo.data import write_data
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.experiment.document import read_document
-from lpt_fairseq.experiment.run import run_experiment
 from lpt_fairseq.files import replacing
 from lpt_fairseq.models.convert.source import HubError, locate
 
@@ -32,7 +32,7 @@ def run_demo(out: Path) -> None:
         print(f"Can't get {model} from the Hugging Face hub.")
         print("Training a tiny model from scratch instead, with a sentencepiece vocabulary.\n")
         overrides = [FROM_SCRATCH]
-    run_experiment(experiment, out, overrides)
+    api.run(experiment, out, overrides)
     print(f"To try other settings, edit {experiment} and run the demo again.")
 
 

@@ -1,5 +1,6 @@
 """Importing this package registers everything with fairseq. Nothing else does."""
 
+from fairseq import options
 from fairseq.criterions import register_criterion
 from fairseq.models import register_model
 from fairseq.optim import register_optimizer
@@ -10,10 +11,12 @@ from lpt_fairseq.criterions.lifelong_mlm import PRESETS, LifelongCriterionConfig
 from lpt_fairseq.models.roberta.model import LifelongRoberta, LifelongRobertaConfig
 from lpt_fairseq.plugin import downstream  # noqa: F401 - registers the fine-tuning tasks
 from lpt_fairseq.tasks.adamw import LifelongAdamW, LifelongAdamWConfig
+from lpt_fairseq.tasks.command_line import parse_with_plugins
 from lpt_fairseq.tasks.lifelong_mlm import LifelongMLMTask
 from lpt_fairseq.tasks.lifelong_mlm_options import LifelongMLMConfig
 
 compat.install()
+compat.wrap(options, "parse_args_and_arch", parse_with_plugins)
 register_task("lifelong_mlm", dataclass=LifelongMLMConfig)(LifelongMLMTask)
 register_model("lifelong_roberta", dataclass=LifelongRobertaConfig)(LifelongRoberta)
 register_optimizer("lifelong_adamw", dataclass=LifelongAdamWConfig)(LifelongAdamW)

@@ -15,7 +15,7 @@ from lpt_fairseq import compat
 from lpt_fairseq.data.stream import tokenizer_files
 from lpt_fairseq.data.vocabulary import MASK, SPECIALS, Vocabulary
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.flags import flag
+from lpt_fairseq.flags import flag, flag_name
 from lpt_fairseq.models.checkpoint import (
     SIZE_OPTIONS,
     check_dictionary,
@@ -66,7 +66,8 @@ class LifelongTask(FairseqTask, compat.Guarded):
     def _dictionary(self) -> Dictionary:
         """fairseq's criterions ask for one, if only to learn the padding index."""
         dictionary = Dictionary()
-        for symbol in self.vocabulary.symbols[len(SPECIALS) :] if self.dictionary_path else [MASK]:
+        symbols = self.vocabulary.symbols[len(SPECIALS) :] if self.dictionary_path else [MASK]
+        for symbol in symbols:
             dictionary.add_symbol(symbol, overwrite=True)
         return dictionary
 
@@ -81,7 +82,10 @@ class LifelongTask(FairseqTask, compat.Guarded):
         if self.description is not None:  # a checkpoint is being opened, and has described itself
             self._check_dictionary(self.description, Path("The checkpoint"))
             return self.description, False
-        asked = {size: value for size, name in SIZE_OPTIONS.items() if (value := getattr(model_cfg, name))}
+        asked = {}  # the sizes that the command line sets
+        for size, option in SIZE_OPTIONS.items():
+            if getattr(model_cfg, option):
+                asked[size] = getattr(model_cfg, option)
         path = self._starting_checkpoint()
         if path is None:
             if self.dictionary_path is None:
@@ -90,12 +94,7 @@ class LifelongTask(FairseqTask, compat.Guarded):
         else:
             start, _ = read_checkpoint(path)
             self._check_dictionary(start, path)
-            for size, value in asked.items():
-                if value != getattr(start.sizes, size):
-                    flag = "--" + SIZE_OPTIONS[size].replace("_", "-")
-                    raise LptError(
-                        f"{path} has {size} {getattr(start.sizes, size)}. Leave out {flag} {value}."
-                    )
+            _check_sizes(start, path, asked)
         if self.dictionary_path is not None and len(start.files) < 2:  # no tokenizer yet: take the data's
             files = tokenizer_files(self.dictionary_path.parent)
             start = replace(start, dictionary=self.vocabulary.digest, files=files)
@@ -107,7 +106,8 @@ class LifelongTask(FairseqTask, compat.Guarded):
         return self.description, path is None
 
     def _starting_checkpoint(self) -> Path | None:
-        cfg, last = self.cfg, Path(self.cfg.save_dir) / "checkpoint_last.pt"
+        cfg = self.cfg
+        last = Path(cfg.save_dir) / "checkpoint_last.pt"
         named = cfg.finetune_from_model if cfg.restore_file == last.name else cfg.restore_file
         if not named:
             return None  # the options describe the model, in a resumed run too
@@ -117,7 +117,9 @@ class LifelongTask(FairseqTask, compat.Guarded):
             )
         # A run may resume after its starting model was deleted. It may not start from random weights,
         # as fairseq would for a missing --restore-file.
-        return last if cfg.finetune_from_model and last.exists() and not Path(named).exists() else Path(named)
+        if cfg.finetune_from_model and last.exists() and not Path(named).exists():
+            return last
+        return Path(named)
 
     def _check_dictionary(self, description: Description, checkpoint: Path) -> None:
         if self.dictionary_path is not None:
@@ -147,3 +149,10 @@ class LifelongTask(FairseqTask, compat.Guarded):
     def valid_step(self, sample: Any, model: Any, criterion: Any) -> tuple[torch.Tensor, int, dict[str, Any]]:
         with device.autocast(self.autocast_to, self.on_gpu):
             return super().valid_step(sample, model, criterion)
+
+
+def _check_sizes(description: Description, path: Path, asked: dict[str, Any]) -> None:
+    for size, value in asked.items():
+        actual = getattr(description.sizes, size)
+        if value != actual:
+            raise LptError(f"{path} has {size} {actual}. Leave out {flag_name(SIZE_OPTIONS[size])} {value}.")

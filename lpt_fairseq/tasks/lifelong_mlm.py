@@ -3,52 +3,66 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from fairseq.data.iterators import EpochBatchIterator
 from fairseq.distributed.utils import get_global_rank, get_global_world_size
 
+from lpt_fairseq.compat import Resumed
 from lpt_fairseq.criterions.lifelong_mlm import LifelongCriterion
-from lpt_fairseq.criterions.term import Lesson, Term
+from lpt_fairseq.data.batch import Sample
 from lpt_fairseq.data.loading import MicroBatches, UpdateIterator, ValidationSet
-from lpt_fairseq.data.memory import Memory, write_memory
+from lpt_fairseq.data.masked_lm import MaskedLM
+from lpt_fairseq.data.memory import Memory, check_new_memory
+from lpt_fairseq.data.objectives import Objective
 from lpt_fairseq.data.replay import ReplayMix
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.models.checkpoint import read_checkpoint
+from lpt_fairseq.methods.component import StepContext
+from lpt_fairseq.methods.memory_policy import update_memory
+from lpt_fairseq.models.backbone import Backbone
 from lpt_fairseq.models.description import Description
-from lpt_fairseq.models.roberta.model import LifelongRoberta
-from lpt_fairseq.tasks.averaging import Averaging
 from lpt_fairseq.tasks.base import LifelongTask
-from lpt_fairseq.tasks.lifelong_mlm_options import LifelongMLMConfig, check_config, mixed_steps
+from lpt_fairseq.tasks.hooks import Hooks
+from lpt_fairseq.tasks.lifelong_mlm_options import build_components, check_config, mixed_steps
 
 logger = logging.getLogger(__name__)
 
+FINGERPRINT = "course"  # its key in a checkpoint
+
 
 class LifelongMLMTask(LifelongTask):
-    def __init__(self, cfg: LifelongMLMConfig) -> None:
+    def __init__(self, cfg: Any) -> None:
         check_config(cfg)
         step = open_step(cfg.data, cfg.time_step or None)
         super().__init__(cfg, step.dictionary)
         self.step = replace(step, examples=cfg.examples or step.examples)
         self.length = cfg.tokens_per_sample
-        self._course: dict[str, Any] = {}  # what a resumed run must keep
-        self._terms: dict[str, Term] = {}
-        self._averaging: Averaging | None = None
+        self.previous_memory = Path(cfg.replay_memory) if cfg.replay_memory else None
+        self.adaptations, self.memory_policy = build_components(cfg)
+        self.resume_fingerprint: dict[str, Any] = {}
+        self.hooks: Hooks | None = None  # in training
+
+    @cached_property
+    def objective(self) -> Objective:
+        return MaskedLM(self.vocabulary, self.cfg.mask_prob)
+
+    @cached_property
+    def validation_objective(self) -> Objective:
+        """The same for every run, so that their losses compare."""
+        return MaskedLM(self.vocabulary)
+
+    # The model
 
     def describe(self, description: Description) -> Description:
         if description.head is not None:
             return replace(description, head=None)
-        if not self.cfg.adapter or self.cfg.adapter in description.adapters:
-            return description
-        reduction = description.adapter_reduction if description.adapters else self.cfg.adapter_reduction
-        if reduction != self.cfg.adapter_reduction:
-            raise LptError(f"The model's adapters are all of one size. Pass --adapter-reduction {reduction}.")
-        return replace(
-            description, adapters=(*description.adapters, self.cfg.adapter), adapter_reduction=reduction
-        )
+        for adaptation in self.adaptations:
+            description = adaptation.describe(description)
+        return description
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         self.model = model = super().build_model(cfg, from_checkpoint)
@@ -56,59 +70,94 @@ class LifelongMLMTask(LifelongTask):
             raise LptError(
                 f"The model takes at most {model.max_positions()} tokens. Lower --tokens-per-sample."
             )
-        if not isinstance(model, LifelongRoberta):
-            if self.cfg.adapter:
-                raise LptError("--adapter needs --arch lifelong_roberta.")
-        elif self.cfg.adapter and not from_checkpoint:
-            model.train_only_adapter(self.cfg.adapter)
-        else:
+        if isinstance(model, Backbone):
             model.use_adapter(self.step.name)
+        if not from_checkpoint:
+            for adaptation in self.adaptations:
+                adaptation.prepare_model(model)
         return model
 
     def build_criterion(self, cfg: Any, **options: Any) -> Any:
         criterion = super().build_criterion(cfg, **options)
-        if isinstance(criterion, LifelongCriterion) and not isinstance(self.model, LifelongRoberta):
+        if isinstance(criterion, LifelongCriterion) and not isinstance(self.model, Backbone):
             raise LptError(
                 "This criterion needs --arch lifelong_roberta, which loads stock RoBERTa checkpoints."
             )
         return criterion
 
-    def before_training(self, criterion: Any, resumed: dict[str, Any] | None) -> None:
-        cfg = self.cfg
+    # Training
+
+    def before_loading(self, criterion: Any, resumed: Resumed | None) -> None:
         self.load_dataset("train")
+        self.resume_fingerprint = self._fingerprint(criterion)
+        if resumed is not None:
+            self._check_same_run(resumed.task_state.get(FINGERPRINT, {}))
+
+        terms = []
+        if isinstance(criterion, LifelongCriterion):
+            criterion.load_teacher(self.model)
+            terms = list(criterion.terms.values())
+        start = Path(self.cfg.finetune_from_model) if self.cfg.finetune_from_model else None
+        self.hooks = Hooks(StepContext(self.model, start, self._single_examples), self.adaptations, terms)
+        self._check_last_update_is_known(self.hooks)
+
+        if self._writes_memory:
+            check_new_memory(Path(self.cfg.write_memory), self.step, self.previous_memory)
+            if not self.memory_policy.needs_model:  # written now, a fault in it costs no training time
+                self._write_memory(model=None)
+
+    @property
+    def needs_starting_weights(self) -> bool:
+        return self.hooks is not None and bool(self.hooks.components)
+
+    def before_training(self, resumed: Resumed | None) -> None:
+        assert self.hooks is not None
+        if resumed is None:
+            states = self.hooks.inherited_states()
+        else:
+            states = resumed.task_state.get("description", {}).get("term_states", {})
+            self.hooks.step.updates = resumed.updates
+        self.hooks.before_training(states, "cuda" if self.on_gpu else "cpu")
+
+    def before_clipping(self, gradient_scale: float | None) -> None:
+        assert self.hooks is not None
+        self.hooks.add_penalties(gradient_scale)
+
+    def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
+        assert self.hooks is not None
+        optimizer.step()
+        updates = update_num + 1
+        last = updates == self.cfg.max_update
+        self.hooks.after_update(updates, last)
+        if last and self._writes_memory and self.memory_policy.needs_model:
+            self._write_memory(self.model.eval())  # before the last checkpoint, so that a kill can't lose it
+
+    def state_dict(self) -> dict[str, Any]:
+        if self.description is not None and self.hooks is not None:
+            self.description = replace(self.description, term_states=self.hooks.states())
+        return {**super().state_dict(), FINGERPRINT: self.resume_fingerprint}
+
+    def _fingerprint(self, criterion: Any) -> dict[str, Any]:
+        """What a resumed run must keep. The keys are stored, and are shown in the error."""
         batches = self.datasets["train"]
-        self._course = {
+        return {
             "time step": self.step.name,
             "data": self.step.digest,
             "example length": self.length,
             "kind of example": self.step.examples,
             "whole batch": batches.whole_batch,
-            "seed": cfg.seed,
+            "seed": self.cfg.seed,
             "replay interval": batches.mix.every,
             "replay share": batches.mix.share,
             "mixture": [str(share) for _, share in batches.mix.others],
-            "adapter": cfg.adapter,
+            "adapter": self.cfg.adapter,
+            "set of adaptations": self.cfg.adaptations or None,
             "set of loss terms": getattr(criterion, "weights", {}),
         }
-        if resumed is not None:
-            self._check_same_course(resumed.get("course", {}))
-        if isinstance(criterion, LifelongCriterion):
-            criterion.load_teacher(self.model)
-            self._start_terms(criterion.terms, resumed)
-        if cfg.average_share:
-            self._averaging = Averaging(Path(cfg.finetune_from_model), cfg.average_share, cfg.average_every)
-        if cfg.write_memory and get_global_rank() == 0:
-            # The memory doesn't depend on training. Written first, a fault in it costs no training time.
-            previous = Path(cfg.replay_memory) if cfg.replay_memory else None
-            out, size = Path(cfg.write_memory), cfg.memory_size
-            memory = write_memory(
-                out, self.step, previous=previous, length=self.length, size=size, seed=cfg.seed
-            )
-            logger.info(f"wrote {len(memory)} examples of {len(memory.shards)} steps to {out}")
 
-    def _check_same_course(self, saved: dict[str, Any]) -> None:
+    def _check_same_run(self, saved: dict[str, Any]) -> None:
         """Otherwise a forgotten --save-dir would 'resume' the last step, and train nothing."""
-        for what, value in self._course.items():
+        for what, value in self.resume_fingerprint.items():
             if saved.get(what) != value:
                 raise LptError(
                     f"{self.cfg.save_dir} holds a run with another {what} "
@@ -116,54 +165,50 @@ class LifelongMLMTask(LifelongTask):
                     "Name a new --save-dir, or resume with that run's options."
                 )
 
-    def _start_terms(self, terms: dict[str, Term], resumed: dict[str, Any] | None) -> None:
-        start = Path(self.cfg.finetune_from_model) if self.cfg.finetune_from_model else None
-        heirs = [name for name, term in terms.items() if term.inherits_state]
-        if heirs and not self.cfg.max_update:
-            raise LptError(f"The loss term {heirs[0]} must know which update is the last. Pass --max-update.")
-        if resumed is not None:
-            states = resumed["description"]["term_states"]
-        else:
-            left = read_checkpoint(start)[0].term_states if heirs and start else {}
-            states = {name: left[name] for name in heirs if name in left}
-        self._terms, self._lesson = terms, Lesson(self.model, start, self._single_examples)
-        for name, term in terms.items():
-            place = "cuda" if self.on_gpu else "cpu"
-            term.state = {key: value.to(place, copy=True) for key, value in states.get(name, {}).items()}
-            term.before_training(self._lesson)
+    def _check_last_update_is_known(self, hooks: Hooks) -> None:
+        waiting = hooks.inheriting()
+        if self.cfg.write_memory and self.memory_policy.needs_model:
+            waiting.append(self.memory_policy.registered_as)
+        if waiting and not self.cfg.max_update:
+            raise LptError(f"{waiting[0]} must know which update is the last. Pass --max-update.")
 
-    def _single_examples(self, count: int) -> Iterator[dict[str, Any]]:
-        mix = ReplayMix(self.step, None, length=self.length, every=0, seed=self.cfg.seed)
-        singles = MicroBatches(mix, self.vocabulary, self.cfg.mask_prob, size=1, per_update=1)
-        return (singles[number] for number in range(count))
+    @property
+    def _writes_memory(self) -> bool:
+        return bool(self.cfg.write_memory) and get_global_rank() == 0
 
-    def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
-        optimizer.step()
-        last = update_num + 1 == self.cfg.max_update
-        if self._averaging:
-            self._averaging.after_update(self.model, update_num + 1, last)
-        for term in self._terms.values():
-            term.after_update(self._lesson, last)
+    def _write_memory(self, model: Backbone | None) -> None:
+        memory = update_memory(
+            self.memory_policy,
+            Path(self.cfg.write_memory),
+            self.step,
+            self.validation_objective,
+            model,
+            previous=self.previous_memory,
+            length=self.length,
+            size=self.cfg.memory_size,
+            seed=self.cfg.seed,
+        )
+        logger.info(f"wrote {len(memory)} examples of {len(memory.shards)} steps to {memory.folder}")
 
-    def state_dict(self) -> dict[str, Any]:
-        if self.description is not None:
-            states = {name: term.state for name, term in self._terms.items() if term.state}
-            self.description = replace(self.description, term_states=states)
-        return {**super().state_dict(), "course": self._course}
+    # The data
 
     def load_dataset(self, split: str, **unused: Any) -> None:
         if split in self.datasets:
             return
-        if split not in ("train", "valid"):
+        if split == "train":
+            self.datasets[split] = self._training_data()
+        elif split == "valid":
+            self.datasets[split] = ValidationSet(self.step, self.validation_objective, self.length)
+        else:
             raise LptError(f"A time step has the splits train and valid, not {split!r}.")
-        if split == "valid":
-            self.datasets[split] = ValidationSet(self.step, self.vocabulary, self.length)
-            return
-        cfg, memory = self.cfg, None
+
+    def _training_data(self) -> MicroBatches:
+        cfg = self.cfg
         if not cfg.batch_size or cfg.batch_size < 1:
             raise LptError("lifelong_mlm counts in examples. Pass --batch-size, not --max-tokens.")
-        if cfg.replay_memory:
-            memory = Memory.read(Path(cfg.replay_memory))
+        memory = None
+        if self.previous_memory is not None:
+            memory = Memory.read(self.previous_memory)
             memory.check_dictionary(self.vocabulary, self.step.dictionary)
         others = mixed_steps(cfg.mix_with)
         for other, _ in others:
@@ -171,14 +216,28 @@ class LifelongMLMTask(LifelongTask):
                 raise LptError(
                     f"{other.dictionary} differs from {self.dictionary_path}. Mix one stream's steps."
                 )
-        replay = {"every": cfg.replay_every, "share": cfg.replay_share}
-        mix = ReplayMix(self.step, memory, length=self.length, seed=cfg.seed, others=others, **replay)
-        if not all(examples.per_pass for examples in (mix.stream, *dict(mix.others))):
+
+        mix = ReplayMix(
+            self.step,
+            memory,
+            length=self.length,
+            every=cfg.replay_every,
+            share=cfg.replay_share,
+            seed=cfg.seed,
+            others=others,
+        )
+        corpora = [mix.stream, *(examples for examples, _ in mix.others)]
+        if not all(examples.per_pass for examples in corpora):
             raise LptError(
                 f"A corpus of {self.step.name!r} has no training text. Prepare it from one that has."
             )
         per_update = cfg.update_freq[0] * get_global_world_size()
-        self.datasets[split] = MicroBatches(mix, self.vocabulary, cfg.mask_prob, cfg.batch_size, per_update)
+        return MicroBatches(mix, self.objective, cfg.batch_size, per_update)
+
+    def _single_examples(self, count: int) -> Iterator[Sample]:
+        mix = ReplayMix(self.step, None, length=self.length, every=0, seed=self.cfg.seed)
+        singles = MicroBatches(mix, self.objective, size=1, per_update=1)
+        return (singles[number] for number in range(count))
 
     def has_sharded_data(self, split: str) -> bool:
         return False  # the dataset moves from shard to shard by itself
@@ -195,7 +254,8 @@ class LifelongMLMTask(LifelongTask):
     ) -> Any:
         if isinstance(dataset, MicroBatches):
             # On a CPU a worker would take its time from the same cores, and loading takes under 1% of it.
-            return UpdateIterator(dataset, epoch, shard_id, num_shards, num_workers * self.on_gpu)
+            workers = num_workers if self.on_gpu else 0
+            return UpdateIterator(dataset, epoch, shard_id, num_shards, workers)
         batches = dataset.batches(max_sentences or 32)
         return EpochBatchIterator(
             dataset, dataset.collater, batches, num_shards=num_shards, shard_id=shard_id

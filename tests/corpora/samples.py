@@ -8,7 +8,7 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
 from lpt_fairseq.corpora.show import decoded
 from lpt_fairseq.corpora.source import Source, documents
-from lpt_fairseq.data.tokenizers import write_huggingface_tokenizer
+from lpt_fairseq.data.tokenizers.huggingface import write_huggingface_tokenizer
 
 WORDS = "the a cell model oxide learns grows binds in of with fast slow protein network layer".split()  # noqa: SIM905
 SPECIALS = {"bos": "<s>", "pad": "<pad>", "eos": "</s>", "unk": "<unk>", "mask": "<mask>"}

@@ -121,7 +121,7 @@ def test_fairseqs_roberta_recipe_gives_the_indices_of_imported_roberta_base(tmp_
     from fairseq_cli import preprocess
     from huggingface_hub import hf_hub_download
 
-    from lpt_fairseq.data.tokenizers import write_huggingface_tokenizer
+    from lpt_fairseq.data.tokenizers.huggingface import write_huggingface_tokenizer
     from lpt_fairseq.models.convert.tokenizer_in import read_tokenizer
 
     roberta = Path(hf_hub_download("FacebookAI/roberta-base", "tokenizer.json")).parent

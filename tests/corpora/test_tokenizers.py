@@ -4,12 +4,11 @@ import pytest
 import sentencepiece
 import tokenizers
 
-from lpt_fairseq.data.tokenizers import (
+from lpt_fairseq.data.tokenizers import load_tokenizer
+from lpt_fairseq.data.tokenizers.huggingface import fairseq_order, write_huggingface_tokenizer
+from lpt_fairseq.data.tokenizers.sentence_piece import (
     SENTENCEPIECE,
-    fairseq_order,
-    load_tokenizer,
     train_sentencepiece,
-    write_huggingface_tokenizer,
     write_sentencepiece_tokenizer,
 )
 from lpt_fairseq.data.vocabulary import Vocabulary

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from lpt_fairseq.data import rng
-from lpt_fairseq.data.batches import masked_batch
 from lpt_fairseq.data.examples import ShardExamples, count_examples
 from lpt_fairseq.data.loading import ValidationSet
+from lpt_fairseq.data.masked_lm import MaskedLM
 from lpt_fairseq.data.memory import Memory, equal_shares, write_memory
 from lpt_fairseq.data.replay import ReplayMix
 from lpt_fairseq.data.shards import Shard
@@ -94,7 +94,7 @@ def test_masking_is_robertas_and_spares_special_tokens():
         )[: 55 - n % 2]
         for n in range(4000)
     ]
-    batch = masked_batch(examples, rng.bits(1, np.arange(4000)), vocabulary, 0.15)
+    batch = MaskedLM(vocabulary).batch(examples, rng.bits(1, np.arange(4000))).as_sample()
     inputs, targets = batch["net_input"]["src_tokens"].numpy(), batch["target"].numpy()
     chosen = targets != Vocabulary.pad
     assert not chosen[:, [0, 51, 52, 54]].any() and (inputs[chosen] > Vocabulary.unk).all()
@@ -106,7 +106,7 @@ def test_masking_is_robertas_and_spares_special_tokens():
 
 
 def test_validation_masks_do_not_depend_on_the_batch(toy):
-    valid = ValidationSet(toy.step("b"), VOCABULARY, 16)
+    valid = ValidationSet(toy.step("b"), MaskedLM(VOCABULARY), 16)
     together = valid.collater(np.arange(len(valid)))
     for number in range(len(valid)):
         alone = valid.collater([number])["net_input"]["src_tokens"][0]

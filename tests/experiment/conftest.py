@@ -4,7 +4,7 @@ import shutil
 import pytest
 from filelock import FileLock
 
-from lpt_fairseq.experiment.run import run_experiment
+from lpt_fairseq.execution.launch import run_experiment
 from tests.experiment.workshop import REFERENCE, write_experiment
 
 

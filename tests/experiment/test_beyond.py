@@ -10,11 +10,10 @@ import pytest
 from lpt_fairseq.cli import main
 from lpt_fairseq.data.memory import Memory
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.experiment.commands import train_argv
-from lpt_fairseq.experiment.jobs import JobFolder
-from lpt_fairseq.experiment.plan import Plan
-from lpt_fairseq.experiment.run import run_experiment
+from lpt_fairseq.execution.launch import run_experiment
+from lpt_fairseq.jobs.folder import JobFolder
 from lpt_fairseq.report.records import read_records
+from lpt_fairseq.runs.plan import Plan
 from tests.experiment.workshop import THREE_STEPS, TOPICS, folder_of, losses, markers, plan_of, start_lpt
 from tests.report.runs import table_of, texts
 
@@ -24,7 +23,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "my_term.py"
 def flags(file, *overrides):
     """Each step's options, for the first method."""
     plan = plan_of(file, THREE_STEPS, *overrides)
-    commands = [train_argv(plan.jobs[stage.model], 6, ranks=1) for stage in plan.chains[0].stages]
+    commands = [plan.jobs[stage.model].argv(6, ranks=1) for stage in plan.chains[0].stages]
     return [dict(pairwise(words)) for words in commands]
 
 

@@ -1,14 +1,24 @@
 """Reading the experiment file."""
 
+import dataclasses
 import re
 
 import pytest
 
+from lpt_fairseq.config.document import read_document, sweep_points
+from lpt_fairseq.config.experiment import read_experiment
+from lpt_fairseq.config.resources import Slurm
+from lpt_fairseq.config.sections import (
+    DownstreamSection,
+    ExperimentFile,
+    MethodSection,
+    Replay,
+    Scratch,
+    StreamStep,
+)
+from lpt_fairseq.corpora.labelled.source import LabelledSource
+from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.experiment.document import read_document, sweep_points
-from lpt_fairseq.experiment.methods import TERMS
-from lpt_fairseq.experiment.resources import read_slurm
-from lpt_fairseq.experiment.settings import read_experiment
 from tests.experiment.workshop import EXPERIMENT, TOPICS, plan_of
 
 
@@ -133,7 +143,7 @@ def test_set_up_lines_keep_their_shell_variables(file):
 )
 def test_each_kind_of_job_asks_only_for_what_it_can_use(key, all_gpus, one_gpu):
     shared = {key: all_gpus, "nodes": 2, "partition": "gpu", "sbatch": {"mem-per-gpu": "8G", "comment": "x"}}
-    asked = read_slurm({**shared, "prepare": {"partition": "cpu"}})
+    asked = Slurm(**shared, prepare={"partition": "cpu"}).by_group()
     assert {kind: (each.nodes, getattr(each, key), each.ranks) for kind, each in asked.items()} == {
         "train": (2, all_gpus, 8),
         **dict.fromkeys(("score", "finetune"), (1, one_gpu, 1)),
@@ -142,11 +152,52 @@ def test_each_kind_of_job_asks_only_for_what_it_can_use(key, all_gpus, one_gpu):
     assert (asked["prepare"].partition, asked["prepare"].sbatch) == ("cpu", {"comment": "x"})
 
 
-def test_the_table_of_terms_agrees_with_the_criterion():
-    from lpt_fairseq.criterions import lifelong_mlm
-
-    assert {name: term.needs_teacher for name, term in TERMS.items()} == {
-        name: lifelong_mlm.TERMS[name].needs_teacher for name in TERMS
+def test_all_of_a_files_mistakes_are_reported_together(file):
+    mistakes = {
+        "metods=[er]": "Unknown key metods",
+        "stream.a.updates=0": "stream.a.updates should be 1 or more",
+        "stream.b.clean=tweet": "stream.b: clean can't be 'tweet'",
+        "methods=[naive, logit-kd]": "Did you mean 'logit_kd'?",
+        "train.lr=fast": "train.lr should be a number",
+        "train.kd_temperature=0": "train.kd_temperature must be above 0",
+        "replay.policy=uniforn": "Did you mean 'uniform'?",
+        "model.layers=two": "model.layers should be a whole number",
+        "slurm.train.nodes=0": "slurm.train.nodes should be 1 or more",
+        TOPICS.replace("step: a", "step: z"): "downstream.topics.step can't be 'z'",
     }
-    options = {option for term in TERMS.values() for option in term.options}
-    assert options <= lifelong_mlm.LifelongCriterionConfig.__dataclass_fields__.keys()
+    with pytest.raises(LptError, match="There are 10 problems") as refusal:
+        plan_of(file, *mistakes)
+    assert [message for message in mistakes.values() if message not in str(refusal.value)] == []
+
+
+def test_all_missing_files_are_reported_together(file):
+    with pytest.raises(LptError, match=r"(?s)3 problems.*x\.txt.*y\.txt.*absent"):
+        plan_of(file, "stream.a.files=x.txt", "stream.b.files=y.txt", TOPICS, "downstream.topics.path=absent")
+
+
+@pytest.mark.parametrize(
+    "value", ["[]", "{}", "[[1]]", "[{}]", "{a: 1}", "true", "-1", "1.5", "''", "[null]"]
+)
+def test_no_value_of_a_wrong_type_gives_a_traceback(file, value):
+    sections = {
+        "": ExperimentFile,
+        "model.": Scratch,
+        "stream.b.": StreamStep,
+        "methods.0.": MethodSection,
+        "downstream.0.": DownstreamSection,
+        "replay.": Replay,
+        "slurm.": Slurm,
+    }
+    refused = 0
+    for prefix, section in sections.items():
+        for key in section.model_fields:
+            try:
+                plan_of(file, TOPICS, "methods=[logit_kd]", f"{prefix}{key}={value}")
+            except LptError:
+                refused += 1
+    assert refused > 20
+
+
+@pytest.mark.parametrize(("reader", "section"), [(Source, StreamStep), (LabelledSource, DownstreamSection)])
+def test_the_file_offers_every_key_of_the_readers(reader, section):
+    assert {field.name for field in dataclasses.fields(reader)} <= section.model_fields.keys()

@@ -21,14 +21,14 @@ from lpt_fairseq.data.memory import Memory
 from lpt_fairseq.data.shards import shard_files
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.experiment.children import cause_of
-from lpt_fairseq.experiment.plan import Plan
-from lpt_fairseq.experiment.progress import Follower
-from lpt_fairseq.experiment.results import find_checkpoint
-from lpt_fairseq.experiment.run import run_experiment
-from lpt_fairseq.experiment.status import JobState, current_states
+from lpt_fairseq.execution.children import cause_of
+from lpt_fairseq.execution.launch import run_experiment
+from lpt_fairseq.execution.progress import Follower
 from lpt_fairseq.report.records import read_records
-from lpt_fairseq.tasks.scoring import mlm_loss
+from lpt_fairseq.runs.plan import Plan
+from lpt_fairseq.runs.results import find_checkpoint
+from lpt_fairseq.runs.status import JobState, current_states
+from lpt_fairseq.tasks.scoring import validation_loss
 from lpt_fairseq.tasks.training import train
 from tests.experiment.workshop import (
     LETTERS,
@@ -73,7 +73,7 @@ def test_a_run_equals_the_bare_commands_of_the_method(reference, tmp_path):
     train(argv.replace("user_dir", str(Path(__file__).parents[2] / "user_dir")).split())
     assert same_weights(tmp_path / "checkpoint_last.pt", find_checkpoint(reference, "logit_kd", "b", EVERY_2))
     old_step = open_step(folder_of(reference, "prepare a").stream)
-    by_hand = mlm_loss(tmp_path / "checkpoint_last.pt", old_step, 16)
+    by_hand = validation_loss(tmp_path / "checkpoint_last.pt", old_step, 16)
     assert losses(reference)["logit_kd", EVERY_2, "b", "a"] == pytest.approx(by_hand, abs=1e-6)
 
 
@@ -174,6 +174,7 @@ def test_the_progress_bar_shows_the_loss_the_speed_and_the_time_left(moved):
     plan, folder = Plan.load(moved), folder_of(moved, "train naive b")
     line = {"epoch": 1, "loss": "9", "mlm": "2", "wps": "12345.6", "ups": "0.05", "num_updates": "2"}
     folder.log.write_text(f'INFO | train_inner | {json.dumps(line)}\nINFO | train_inner | {{"epoch": 1, "lo')
+    folder.note_total_updates(6)
     states = current_states(moved, plan) | {folder.path.name: JobState("running")}
     console = Console(file=io.StringIO(), force_terminal=True, width=200, _environ={})
     Follower(console, moved, plan, [plan.jobs[folder.path.name]]).follow(lambda: states, lambda: False, 0)

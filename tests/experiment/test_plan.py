@@ -11,13 +11,15 @@ import sys
 import pytest
 
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.experiment import sources
-from lpt_fairseq.experiment.commands import split_batch, train_argv
-from lpt_fairseq.experiment.jobs import Graph, Job, key_of
-from lpt_fairseq.experiment.methods import METHODS
-from lpt_fairseq.experiment.plan import Plan
-from lpt_fairseq.experiment.run import run_experiment
+from lpt_fairseq.execution.launch import run_experiment
 from lpt_fairseq.files import digest
+from lpt_fairseq.jobs.base import Part, key_of
+from lpt_fairseq.jobs.starting import ImportModel
+from lpt_fairseq.jobs.train import Train
+from lpt_fairseq.methods.table import METHODS
+from lpt_fairseq.planning import sources
+from lpt_fairseq.planning.graph import Graph
+from lpt_fairseq.runs.plan import Plan
 from tests.experiment.workshop import THREE_STEPS, TOPICS, jobs_of, plan_of
 
 ALL_METHODS = f"methods=[{', '.join(METHODS)}]"
@@ -53,7 +55,7 @@ def test_each_method_is_wired_as_the_paper_says(file):
         places = {start: 0, jobs[method][0].name: 1, jobs[method][1].name: 2, None: None}
         job = jobs[method][2]
         models = [places[job.inputs.get(role)] for role in ("model", "teacher")]
-        return *models, "memory" in job.inputs, sorted(job.settings.get("loss_terms", {}))
+        return *models, "memory" in job.inputs, sorted(job.loss_terms)
 
     assert {method: third_step(method) for method in METHODS if method != "base"} == {
         "task_specific": (0, None, False, []),
@@ -71,15 +73,15 @@ def test_each_method_is_wired_as_the_paper_says(file):
         "recommended": (2, 2, True, ["logit_kd"]),
     }
     assert jobs["base"] == []
-    assert jobs["contrastive_kd"][0].settings["loss_terms"] == {"simcse": 1}
-    assert "--adapter c" in " ".join(train_argv(jobs["adapter"][2], 6, ranks=1))
+    assert jobs["contrastive_kd"][0].loss_terms == {"simcse": 1}
+    assert "--adapter c" in " ".join(jobs["adapter"][2].argv(6, ranks=1))
 
 
 def test_an_entry_changes_its_row(file):
     mine = "{name: mine, method: logit_kd, loss_terms: {logit_kd: 0, rep_kd: 2}, protect_first_step: true}"
     jobs = training(plan_of(file, f"methods=[naive, {mine}, {{name: er, replay: {{size: 0}}}}]"))
     first = jobs["mine"][0]
-    assert (first.settings["loss_terms"], first.inputs["teacher"]) == ({"rep_kd": 2}, first.inputs["model"])
+    assert (first.loss_terms, first.inputs["teacher"]) == ({"rep_kd": 2}, first.inputs["model"])
     assert jobs["er"] == jobs["naive"]
 
 
@@ -125,7 +127,7 @@ def test_what_changes_no_result_changes_no_key(file, override):
 )
 def test_a_changed_setting_redoes_the_steps_that_it_reaches(file, override, redone):
     before, after = plan_of(file, "methods=[logit_kd]"), plan_of(file, "methods=[logit_kd]", override)
-    assert {job.settings["step"] for job in jobs_of(after, "train") if job.name not in before.jobs} == redone
+    assert {job.step for job in jobs_of(after, "train") if job.name not in before.jobs} == redone
 
 
 def test_keys_follow_content_and_not_paths(file, tmp_path_factory):
@@ -139,10 +141,10 @@ def test_keys_follow_content_and_not_paths(file, tmp_path_factory):
 def test_the_recipe_for_a_key_stays_as_released(file):
     """A change here would have every user's finished jobs run again."""
     graph = Graph(file.parent)
-    model = graph.add("import", [], {"hub": "roberta-base", "unset": None}, path="/anywhere")
+    model = graph.add(ImportModel(hub="roberta-base", path="/anywhere"))
     assert key_of(model) == digest(["import", {"hub": "roberta-base"}, {}])[:12]
     job = jobs_of(plan_of(file, "methods=[logit_kd]"), "train")[1]
-    assert job.settings == {
+    assert job.section(Part.SETTING) == {
         "step": "b",
         "updates": 6,
         "options": {"tokens_per_sample": 16, "batch_size": 4, "lr": 0.01},
@@ -150,7 +152,7 @@ def test_the_recipe_for_a_key_stays_as_released(file):
         "replay_every": 2,
     }
     inputs = {role: key_of(job.inputs[role]) for role in ("data", "model", "memory", "teacher")}
-    assert key_of(job.name) == digest(["train", job.settings, inputs])[:12]
+    assert key_of(job.name) == digest(["train", job.section(Part.SETTING), inputs])[:12]
 
 
 def test_a_digest_stands_when_all_files_are_gone_but_not_when_some_are(file):
@@ -191,7 +193,7 @@ def test_an_unchanged_file_is_not_read_again_and_a_large_one_is_sampled(file, mo
         with (file.parent / "b.txt").open("wb") as sparse:
             sparse.seek(size)
             sparse.write(ending)
-        digests.add(jobs_of(plan_of(file), "prepare")[1].settings["content"])
+        digests.add(jobs_of(plan_of(file), "prepare")[1].content)
     assert len(digests) == 3
 
 
@@ -243,8 +245,8 @@ def test_the_whole_batch_holds_whatever_the_ranks():
     for _ in range(200):
         ranks, largest = rng.randint(1, 16), rng.randint(1, 64)
         whole = ranks * rng.randint(1, 100)
-        job = Job("train", "", "", {"options": {"batch_size": largest, "global_batch_size": whole}})
-        micro, update_freq = split_batch(job, ranks)
+        job = Train(step="", model="", data="", options={"batch_size": largest, "global_batch_size": whole})
+        micro, update_freq = job.split_batch(ranks)
         assert micro * update_freq * ranks == whole and micro <= largest
         assert micro == largest or whole % (largest * ranks)
 
@@ -259,7 +261,7 @@ def test_a_plan_reads_back_as_it_was_and_a_newer_one_is_refused(file):
 
 
 def test_a_dry_run_prints_commands_that_fairseq_takes_and_writes_nothing(file, capsys):
-    from lpt_fairseq.tasks.training import check_options
+    from lpt_fairseq.tasks.command_line import check_options
 
     before = set(file.parent.rglob("*"))
     overrides = ["methods=[contrastive_kd]", "stream.b.updates=500", "stream.a.name=-a b", "finetune.seeds=1"]
@@ -307,11 +309,12 @@ def test_a_folder_with_someone_elses_results_is_left_alone(file):
     assert (file.parent / "results.csv").read_text() == "mine"
 
 
-def test_planning_and_status_import_no_torch(file):
+def test_planning_imports_no_fairseq_and_status_no_torch(file):
     plan_of(file).save(file.parent)
-    dry_run = ["run", str(file), "--out", str(file.parent), "--dry-run"]
+    dry_run = ["run", str(file), "--out", str(file.parent), "--dry-run", "train.kd_temperature=2"]
     code = (
-        f"import sys; from lpt_fairseq.cli import main; assert main({dry_run!r}) == 0;"
-        f"assert main(['status', {str(file.parent)!r}]) == 0; assert 'torch' not in sys.modules"
+        "import sys; from lpt_fairseq.cli import main;"
+        f"assert main(['status', {str(file.parent)!r}]) == 0; assert 'torch' not in sys.modules;"
+        f"assert main({dry_run!r}) == 0; assert 'fairseq' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True, env=os.environ)

@@ -8,11 +8,11 @@ import pytest
 
 from lpt_fairseq.cli import main
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.experiment import squeue
-from lpt_fairseq.experiment.plan import Plan
-from lpt_fairseq.experiment.results import find_checkpoint
-from lpt_fairseq.experiment.run import run_experiment
-from lpt_fairseq.experiment.status import current_states
+from lpt_fairseq.execution.launch import run_experiment
+from lpt_fairseq.runs import squeue
+from lpt_fairseq.runs.plan import Plan
+from lpt_fairseq.runs.results import find_checkpoint
+from lpt_fairseq.runs.status import current_states
 from tests.experiment.cluster import ask, running_cluster, why_not
 from tests.experiment.workshop import REFERENCE, folder_of, losses, markers, results, wait_until
 from tests.toy import same_weights

@@ -7,9 +7,9 @@ import subprocess
 import sys
 import time
 
-from lpt_fairseq.experiment.jobs import JobFolder
-from lpt_fairseq.experiment.plan import Plan
-from lpt_fairseq.experiment.planner import plan_experiment
+from lpt_fairseq.jobs.folder import JobFolder
+from lpt_fairseq.planning.planner import plan_experiment
+from lpt_fairseq.runs.plan import Plan
 
 LETTERS = {"a": "abcdef", "b": "ghijkl", "c": "mnopqr", "d": "stuvwx"}
 EXPERIMENT = """

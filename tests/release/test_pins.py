@@ -13,9 +13,9 @@ from pathlib import Path
 
 import pytest
 
-from lpt_fairseq.experiment.methods import METHODS
-from lpt_fairseq.experiment.planner import plan_experiment
 from lpt_fairseq.files import digest
+from lpt_fairseq.methods.table import METHODS
+from lpt_fairseq.planning.planner import plan_experiment
 from tests.example_data import EXAMPLES, write_example_data
 from tests.release.inputs import lpt, write_experiment, write_inputs
 

@@ -6,8 +6,8 @@ from itertools import pairwise
 import pytest
 
 from lpt_fairseq.cli import main
-from lpt_fairseq.experiment import estimate
 from lpt_fairseq.models.convert.source import HubError
+from lpt_fairseq.report import estimate
 from tests.example_data import EXAMPLES, write_example_data
 
 

@@ -14,7 +14,7 @@ import torch
 
 from lpt_fairseq.data.memory import Memory, write_memory
 from lpt_fairseq.data.stream import open_step
-from lpt_fairseq.tasks.scoring import mlm_loss
+from lpt_fairseq.tasks.scoring import validation_loss
 from tests.toy import NO_DROPOUT, documents, program, run, same_weights, weights
 
 USER_DIR = Path(__file__).parents[2] / "user_dir"
@@ -34,7 +34,7 @@ def test_fairseq_preprocess_train_and_validate_work_together(toy, tmp_path):
     assert trained.returncode == 0, trained.stderr
     assert list(tmp_path.glob("board/train_inner/events*"))
     logged = json.loads(re.findall(r"\| valid \| (\{.*)", trained.stdout)[-1])["valid_loss"]
-    expected = mlm_loss(tmp_path / "checkpoint_last.pt", open_step(data), 16)
+    expected = validation_loss(tmp_path / "checkpoint_last.pt", open_step(data), 16)
     assert float(logged) * math.log(2) == pytest.approx(expected, abs=1e-3)
 
     for checkpoint in (tmp_path / "checkpoint_best.pt", toy.model):
@@ -43,7 +43,9 @@ def test_fairseq_preprocess_train_and_validate_work_together(toy, tmp_path):
         validated = run(program("fairseq-validate"), toy.stream, *options)
         assert validated.returncode == 0, validated.stderr
         logged = json.loads(re.findall(r"\| valid \| (\{.*)", validated.stdout)[-1])["valid_loss"]
-        assert float(logged) * math.log(2) == pytest.approx(mlm_loss(checkpoint, toy.step("b"), 16), abs=1e-3)
+        assert float(logged) * math.log(2) == pytest.approx(
+            validation_loss(checkpoint, toy.step("b"), 16), abs=1e-3
+        )
 
 
 def test_hydra_trains_the_same_model(toy, tmp_path):

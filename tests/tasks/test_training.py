@@ -7,12 +7,11 @@ import shutil
 import pytest
 import torch
 
-from lpt_fairseq.criterions.lifelong_mlm import LifelongCriterion
 from lpt_fairseq.data.memory import Memory, write_memory
 from lpt_fairseq.data.vocabulary import SPECIALS, Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import read_checkpoint, write_checkpoint
-from lpt_fairseq.tasks.scoring import mlm_loss
+from lpt_fairseq.tasks.scoring import validation_loss
 from tests.toy import NO_DROPOUT, VOCABULARY, make_model, same_weights, stock_model, weights
 
 
@@ -31,14 +30,6 @@ def replay(toy, tmp_path_factory):
         "--teacher",
         toy.teacher,
     )
-
-
-@pytest.fixture
-def samples(monkeypatch):
-    """Every micro-batch that reaches the criterion."""
-    seen, forward = [], LifelongCriterion.forward
-    monkeypatch.setattr(LifelongCriterion, "forward", lambda s, m, x: seen.append(x) or forward(s, m, x))
-    return seen
 
 
 def test_replay_falls_on_the_stated_updates_across_shards_and_epochs(toy, replay, samples, tmp_path, caplog):
@@ -121,7 +112,7 @@ def test_adapters_leave_the_base_and_earlier_losses_untouched(toy, tmp_path):
     assert read_checkpoint(second)[0].adapters == ("a", "b")
     assert all(weight.equal(weights(second)[name]) for name, weight in weights(toy.model).items())
     base, after_a, after_b = (
-        [mlm_loss(c, toy.step(s), 16) for s in "ab"] for c in (toy.model, first, second)
+        [validation_loss(c, toy.step(s), 16) for s in "ab"] for c in (toy.model, first, second)
     )
     assert after_b[0] == after_a[0] < base[0] and after_b[1] < base[1]
 
@@ -132,7 +123,7 @@ def test_a_chain_writes_its_own_memory_and_forgets_less_with_it(toy, tmp_path):
     naive = toy.train(tmp_path / "naive", *long, step="b", start=first)
     memories = ("--replay-memory", tmp_path / "m1", "--write-memory", tmp_path / "m2", "--memory-size", 30)
     er = toy.train(tmp_path / "er", *long, *memories, "--replay-every", 2, step="b", start=first)
-    assert mlm_loss(er, toy.step("a"), 16) < mlm_loss(naive, toy.step("a"), 16) - 0.3
+    assert validation_loss(er, toy.step("a"), 16) < validation_loss(naive, toy.step("a"), 16) - 0.3
     assert {name: shard.documents for name, shard in Memory.read(tmp_path / "m2").shards.items()} == {
         "a": 15,
         "b": 15,
@@ -151,7 +142,9 @@ def test_training_from_scratch_gives_a_checkpoint_that_stock_roberta_base_loads(
 
 def test_bf16_follows_fp32_closely(toy, replay, tmp_path):
     full, half = (
-        mlm_loss(toy.train(tmp_path / p, *replay, *NO_DROPOUT, "--precision", p, step="b"), toy.step("b"), 16)
+        validation_loss(
+            toy.train(tmp_path / p, *replay, *NO_DROPOUT, "--precision", p, step="b"), toy.step("b"), 16
+        )
         for p in ("fp32", "bf16")
     )
     assert half != full and half == pytest.approx(full, abs=0.03)
@@ -165,8 +158,8 @@ def test_a_gpu_follows_the_cpu(toy, replay, tmp_path, options):
     common = (*replay, *NO_DROPOUT, "--loss-terms", "rep_kd,simcse,contrastive_kd")
     on_cpu = toy.train(tmp_path / "cpu", *common, step="b")
     train([w for w in toy.argv(tmp_path / "gpu", *common, "--precision", *options, step="b") if w != "--cpu"])
-    expected = mlm_loss(on_cpu, toy.step("b"), 16)
-    assert mlm_loss(tmp_path / "gpu/checkpoint_last.pt", toy.step("b"), 16) == pytest.approx(
+    expected = validation_loss(on_cpu, toy.step("b"), 16)
+    assert validation_loss(tmp_path / "gpu/checkpoint_last.pt", toy.step("b"), 16) == pytest.approx(
         expected, abs=0.05
     )
 

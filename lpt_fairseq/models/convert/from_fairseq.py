@@ -7,11 +7,9 @@ from pathlib import Path
 from tokenizers import models
 
 from lpt_fairseq.data.stream import tokenizer_files
-from lpt_fairseq.data.tokenizers import (
-    load_tokenizer,
-    write_huggingface_tokenizer,
-    write_sentencepiece_tokenizer,
-)
+from lpt_fairseq.data.tokenizers import load_tokenizer
+from lpt_fairseq.data.tokenizers.huggingface import write_huggingface_tokenizer
+from lpt_fairseq.data.tokenizers.sentence_piece import write_sentencepiece_tokenizer
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import Weights, read_checkpoint

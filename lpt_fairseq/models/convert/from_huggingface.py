@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from lpt_fairseq.data.tokenizers import fairseq_order, write_huggingface_tokenizer
+from lpt_fairseq.data.tokenizers.huggingface import fairseq_order, write_huggingface_tokenizer
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import Weights

@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenizers import AddedToken, Tokenizer, processors
 
-from lpt_fairseq.data.tokenizers import fairseq_order
+from lpt_fairseq.data.tokenizers.huggingface import fairseq_order
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.files import read_json, write_json
 from lpt_fairseq.models.convert.pieces import sentencepiece_tokenizer

@@ -75,18 +75,24 @@ class SelfAttention(nn.Module):
     def __init__(self, sizes: Sizes, dropout: float) -> None:
         super().__init__()
         self.heads, self.dropout = sizes.heads, dropout
-        self.k_proj, self.v_proj, self.q_proj, self.out_proj = (
-            Linear(sizes.width, sizes.width) for _ in range(4)
-        )
+        self.k_proj = Linear(sizes.width, sizes.width)
+        self.v_proj = Linear(sizes.width, sizes.width)
+        self.q_proj = Linear(sizes.width, sizes.width)
+        self.out_proj = Linear(sizes.width, sizes.width)
 
     def forward(self, x: Tensor, grid: Grid, rows: Tensor | None) -> Tensor:
-        query, key, value = (
-            grid.pad(projection(x)).unflatten(-1, (self.heads, -1)).transpose(1, 2)
-            for projection in (self.q_proj, self.k_proj, self.v_proj)
-        )
+        query = self._split_heads(grid.pad(self.q_proj(x)))
+        key = self._split_heads(grid.pad(self.k_proj(x)))
+        value = self._split_heads(grid.pad(self.v_proj(x)))
         mixed = kernels.attention(query, key, value, grid.bias, self.dropout * self.training)
-        mixed = grid.unpad(mixed.transpose(1, 2).flatten(2))
-        return self.out_proj(mixed if rows is None else mixed.index_select(0, rows))
+        mixed = grid.unpad(mixed.transpose(1, 2).flatten(2))  # [tokens, width]
+        if rows is not None:
+            mixed = mixed.index_select(0, rows)
+        return self.out_proj(mixed)
+
+    def _split_heads(self, x: Tensor) -> Tensor:
+        """[batch, length, width] to [batch, heads, length, head width]"""
+        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
 
 class Layer(nn.Module):
@@ -95,38 +101,36 @@ class Layer(nn.Module):
         self.activation, self.dropout = ACTIVATIONS[sizes.activation], dropouts.hidden
         self.self_attn = SelfAttention(sizes, dropouts.attention)
         self.self_attn_layer_norm = nn.LayerNorm(sizes.width, sizes.norm_eps)
-        self.fc1, self.fc2 = Linear(sizes.width, sizes.ffn_width), Linear(sizes.ffn_width, sizes.width)
+        self.fc1 = Linear(sizes.width, sizes.ffn_width)
+        self.fc2 = Linear(sizes.ffn_width, sizes.width)
         self.final_layer_norm = nn.LayerNorm(sizes.width, sizes.norm_eps)
 
     def forward(self, x: Tensor, grid: Grid, rows: Tensor | None = None) -> Tensor:
         """The layer's output, at `rows` of `x` alone when they are given."""
         rate = self.dropout * self.training
         residual = x if rows is None else x.index_select(0, rows)
-        x = self.self_attn_layer_norm(kernels.dropout(self.self_attn(x, grid, rows), rate, residual))
-        return self.final_layer_norm(kernels.dropout(self.fc2(self.activation(self.fc1(x))), rate, x))
+        attended = self.self_attn(x, grid, rows)
+        x = self.self_attn_layer_norm(kernels.dropout(attended, rate, residual=residual))
+        transformed = self.fc2(self.activation(self.fc1(x)))
+        return self.final_layer_norm(kernels.dropout(transformed, rate, residual=x))
+
+
+def _empty_embedding(rows: int, width: int) -> nn.Embedding:
+    return nn.Embedding(rows, width, Vocabulary.pad, _weight=torch.empty(rows, width))
 
 
 class SentenceEncoder(nn.Module):
     def __init__(self, sizes: Sizes, vocabulary_size: int, dropouts: Dropouts) -> None:
         super().__init__()
         self.dropout = dropouts.hidden
-        self.embed_tokens, self.embed_positions = (
-            nn.Embedding(rows, sizes.width, Vocabulary.pad, _weight=torch.empty(rows, sizes.width))
-            for rows in (vocabulary_size, Vocabulary.pad + 1 + sizes.positions)
-        )
+        self.embed_tokens = _empty_embedding(vocabulary_size, sizes.width)
+        self.embed_positions = _empty_embedding(Vocabulary.pad + 1 + sizes.positions, sizes.width)
         self.layernorm_embedding = nn.LayerNorm(sizes.width, sizes.norm_eps)
         self.layers = nn.ModuleList(Layer(sizes, dropouts) for _ in range(sizes.layers))
         self.register_buffer("version", torch.tensor([3.0]))  # fairseq's layout of these weights
 
-    def forward(
-        self, src_tokens: Tensor, real: Tensor, read: Tensor, after_layer: Callable[[int, Tensor], Tensor]
-    ) -> Tensor:
-        grid = Grid(src_tokens, real)
-        positions = Vocabulary.pad + (src_tokens != Vocabulary.pad).cumsum(1)
+    def embed(self, src_tokens: Tensor, grid: Grid) -> Tensor:
+        """The first layer's input, [tokens, width]."""
+        positions = Vocabulary.pad + (src_tokens != Vocabulary.pad).cumsum(1)  # fairseq's numbering
         x = self.embed_tokens(grid.unpad(src_tokens)) + self.embed_positions(grid.unpad(positions))
-        x = kernels.dropout(self.layernorm_embedding(x), self.dropout * self.training)
-        for depth, layer in enumerate(self.layers):
-            # Nothing attends to the last layer's output, so it is computed only where it is read.
-            rows = torch.searchsorted(real, read) if depth == len(self.layers) - 1 else None
-            x = after_layer(depth, layer(x, grid, rows))
-        return x
+        return kernels.dropout(self.layernorm_embedding(x), self.dropout * self.training)

@@ -1,21 +1,20 @@
 """The `lifelong_roberta` architecture: the encoder, and the adapters and head that a description names."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 from fairseq.dataclass import FairseqDataclass
-from fairseq.models import BaseFairseqModel
 from torch import Tensor, nn
 
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.flags import flag
-from lpt_fairseq.models.checkpoint import Weights, current_names, read_checkpoint
+from lpt_fairseq.models.backbone import Backbone, Projection
+from lpt_fairseq.models.checkpoint import Weights, current_names
 from lpt_fairseq.models.description import Description
 from lpt_fairseq.models.roberta.adapters import Adapter, Fusion
-from lpt_fairseq.models.roberta.encoder import ACTIVATIONS, Dropouts, SentenceEncoder, initialise
+from lpt_fairseq.models.roberta.encoder import ACTIVATIONS, Dropouts, Grid, SentenceEncoder, initialise
 from lpt_fairseq.models.roberta.heads import LabelHead, LMHead
 
 
@@ -34,13 +33,15 @@ class LifelongRobertaConfig(FairseqDataclass):
     activation_fn: str = flag("", "from scratch: gelu, gelu_accurate or relu")
 
 
-class LifelongRoberta(BaseFairseqModel):
+class LifelongRoberta(Backbone):
     def __init__(
         self, description: Description, dropouts: Dropouts | None = None, *, blank: bool = False
     ) -> None:
         """With `blank`, the encoder's weights are left undefined, for a checkpoint to fill."""
         super().__init__()
-        self.description, sizes, dropouts = description, description.sizes, dropouts or Dropouts()
+        self.description = description
+        sizes = description.sizes
+        dropouts = dropouts or Dropouts()
         if sizes.width % sizes.heads:
             raise LptError(f"The width, {sizes.width}, must be a multiple of the heads, {sizes.heads}.")
         if sizes.activation not in ACTIVATIONS:
@@ -57,7 +58,9 @@ class LifelongRoberta(BaseFairseqModel):
             nn.ModuleList(Adapter(sizes.width, description.adapter_reduction) for _ in depths)
             for _ in description.adapters
         )
-        self.fusion = nn.ModuleList(Fusion(sizes.width) for _ in depths if description.fused)
+        self.fusion = nn.ModuleList()
+        if description.fused:
+            self.fusion.extend(Fusion(sizes.width) for _ in depths)
         self.active_adapter = -1
         self.head = LabelHead(description.head, sizes.width, dropouts.head) if description.head else None
         if self.head is not None:
@@ -84,13 +87,25 @@ class LifelongRoberta(BaseFairseqModel):
     def lm_head(self) -> LMHead:
         return self.encoder.lm_head
 
+    @property
+    def layers(self) -> nn.ModuleList:
+        return self.encoder.sentence_encoder.layers
+
+    @property
+    def embeddings(self) -> nn.ModuleList:
+        body = self.encoder.sentence_encoder
+        return nn.ModuleList([body.embed_tokens, body.embed_positions, body.layernorm_embedding])
+
+    @property
+    def projection(self) -> Projection:
+        return Projection(self.lm_head.weight, self.lm_head.bias)
+
     def compile_layers(self, **options: Any) -> None:
         """All layers share one compiled graph, and it takes any batch size and length."""
-        for layer in self.encoder.sentence_encoder.layers:
+        for layer in self.layers:
             layer.compile(dynamic=True, **options)
 
     def use_adapter(self, step: str) -> None:
-        """Use a step's own adapter, or the newest for a step that has none."""
         steps = self.description.adapters
         self.active_adapter = steps.index(step) if step in steps else -1
 
@@ -100,12 +115,23 @@ class LifelongRoberta(BaseFairseqModel):
         self.adapters[self.active_adapter].requires_grad_(True)
 
     def features(self, src_tokens: Tensor, real: Tensor, read: Tensor) -> Tensor:
-        """The last hidden states at `read`, as [len(read), width].
+        grid = Grid(src_tokens, real)
+        x = self.encoder.sentence_encoder.embed(src_tokens, grid)
+        for depth, layer in enumerate(self.layers):
+            # Nothing attends to the last layer's output, so it is computed only where it is read.
+            rows = torch.searchsorted(real, read) if layer is self.layers[-1] else None
+            x = self._adapt(depth, layer(x, grid, rows))
+        return x
 
-        `real` (the tokens that aren't padding, ascending) and `read` are positions in the flattened
-        `src_tokens`. The loader works them out, so that a GPU never waits for the host.
-        """
-        return self.encoder.sentence_encoder(src_tokens, real, read, self._adapt)
+    def layer_outputs(self, src_tokens: Tensor, real: Tensor) -> list[Tensor]:
+        grid = Grid(src_tokens, real)
+        outputs = [self.encoder.sentence_encoder.embed(src_tokens, grid)]
+        for depth, layer in enumerate(self.layers):
+            outputs.append(self._adapt(depth, layer(outputs[-1], grid)))
+        return outputs
+
+    def head_transform(self, features: Tensor) -> Tensor:
+        return self.lm_head.transform(features)
 
     def _adapt(self, depth: int, x: Tensor) -> Tensor:
         if self.fusion:
@@ -123,26 +149,9 @@ class LifelongRoberta(BaseFairseqModel):
             return x, {}
         return self.lm_head(x if masked_tokens is None else x[masked_tokens]), {}
 
-    def max_positions(self) -> int:
-        return self.description.sizes.positions
-
     def upgrade_state_dict(self, weights: Weights) -> None:
         """fairseq calls this before a strict load. New adapters, fusion and heads stay as they are."""
         renamed = current_names(weights)
         weights.clear()
         weights.update({name: w for name, w in self.state_dict().items() if not name.startswith("encoder.")})
         weights.update(renamed)
-
-
-def load_model(path: Path) -> LifelongRoberta:
-    """A checkpoint's or model folder's model, in fp32 and with dropout off."""
-    description, weights = read_checkpoint(path)
-    with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random numbers
-        model = LifelongRoberta(description, blank=True)
-    try:
-        nn.Module.load_state_dict(model, weights)
-    except RuntimeError as error:
-        raise LptError(
-            f"The weights in {path} don't fit its description. Use another copy. {error}"
-        ) from None
-    return model.eval()

@@ -13,8 +13,9 @@ from fairseq.data import FairseqDataset
 from lpt_fairseq.corpora.labelled.kinds import Example
 from lpt_fairseq.criterions.downstream import UNKNOWN_LABEL
 from lpt_fairseq.data import rng
-from lpt_fairseq.data.batches import pad
-from lpt_fairseq.data.tokenizers import Tokenizer, load_tokenizer
+from lpt_fairseq.data.batch import pad
+from lpt_fairseq.data.tokenizers import load_tokenizer
+from lpt_fairseq.data.tokenizers.base import Tokenizer
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.description import Description, Head
 from lpt_fairseq.tasks.downstream.windows import cut_windows

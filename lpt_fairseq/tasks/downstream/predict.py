@@ -17,7 +17,7 @@ from lpt_fairseq.corpora.records import records_in
 from lpt_fairseq.corpora.text import Reading
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import replacing, spreadsheet_cell
-from lpt_fairseq.models.roberta.model import load_model
+from lpt_fairseq.models.opening import load_model
 from lpt_fairseq.tasks.downstream.dataset import LabelledDataset, tokenizer_of
 
 BATCH_SIZE = 32
@@ -83,7 +83,7 @@ def predict_file(checkpoint: Path, path: Path, out: Path | None, text_field: str
             raise LptError(f"--out should end in .csv or .jsonl, but is {out}.")
         if out.exists() and (out.is_dir() or out.samefile(path)):
             raise LptError(f"--out would replace {out}. Name a new file.")
-    rows = _predicted_rows(Predictor(checkpoint), path, text_field)
+    rows = predicted_rows(Predictor(checkpoint), path, text_field)
     if out is None:
         _write_json_lines(sys.stdout, rows)
     elif out.suffix.lower() == ".csv":
@@ -93,7 +93,7 @@ def predict_file(checkpoint: Path, path: Path, out: Path | None, text_field: str
             _write_json_lines(file, rows)
 
 
-def _predicted_rows(predictor: Predictor, path: Path, given_field: str | None) -> Iterator[Row]:
+def predicted_rows(predictor: Predictor, path: Path, given_field: str | None) -> Iterator[Row]:
     kind = predictor.head.kind
     candidate_fields = (given_field,) if given_field else text_names(kind)
     records = records_in(path, reading=Reading(columns=candidate_fields))

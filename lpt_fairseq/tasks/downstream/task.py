@@ -11,12 +11,13 @@ from fairseq.data.iterators import EpochBatchIterator
 from fairseq.logging import metrics
 from omegaconf import MISSING
 
+from lpt_fairseq.compat import Resumed
 from lpt_fairseq.corpora.labelled.kinds import KINDS
 from lpt_fairseq.corpora.labelled.metrics import score
 from lpt_fairseq.corpora.labelled.prepare import open_labelled
 from lpt_fairseq.corpora.labelled.source import SPLIT_NAMES, LabelledSource
 from lpt_fairseq.criterions.downstream import DownstreamCriterion
-from lpt_fairseq.data.tokenizers import Tokenizer
+from lpt_fairseq.data.tokenizers.base import Tokenizer
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.flags import flag
 from lpt_fairseq.models.convert.weights import pretrained_pooler
@@ -79,7 +80,7 @@ class DownstreamTask(LifelongTask):
             frequencies = torch.tensor([counts[label] / (len(train) + 1) for label in self.data.labels])
             head.out_proj.bias.copy_(frequencies.logit())
 
-    def before_training(self, criterion: Any, resumed: dict[str, Any] | None) -> None:
+    def before_loading(self, criterion: Any, resumed: Resumed | None) -> None:
         if not isinstance(criterion, DownstreamCriterion):
             raise LptError(f"--task lifelong_{self.kind} needs --criterion lifelong_downstream.")
         if resumed is not None:

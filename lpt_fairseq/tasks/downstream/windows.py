@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lpt_fairseq.corpora.labelled.kinds import MARKERS, Text
-from lpt_fairseq.data.tokenizers import Tokenizer
+from lpt_fairseq.data.tokenizers.base import Tokenizer
 from lpt_fairseq.data.vocabulary import Vocabulary
 
 MAX_MARKERS = 16  # a text with more is not a relation between two arguments

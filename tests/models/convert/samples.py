@@ -7,10 +7,10 @@ import torch
 import transformers
 from tokenizers import ByteLevelBPETokenizer
 
-from lpt_fairseq.data.batches import pad
+from lpt_fairseq.data.batch import pad
 from lpt_fairseq.data.tokenizers import load_tokenizer
 from lpt_fairseq.data.vocabulary import Vocabulary
-from lpt_fairseq.models.roberta.model import load_model
+from lpt_fairseq.models.opening import load_model
 
 TEXTS = [
     "The cat sat on the mat, and the dog slept by the door.",

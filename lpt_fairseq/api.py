@@ -1,0 +1,141 @@
+"""Running experiments from Python. The `lpt` commands call this. See docs/python.md.
+
+Each function imports its work when it is called, so `import lpt_fairseq` takes no time.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lpt_fairseq.errors import LptError
+
+if TYPE_CHECKING:
+    from lpt_fairseq.runs.status import Status
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def _as_lpt_error() -> Iterator[None]:
+    """A folder that can't be written is the user's to mend, like any other bad input."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise LptError(str(error)) from error
+
+
+@_as_lpt_error()
+def run(
+    experiment: PathLike | Mapping[str, Any],
+    out: PathLike,
+    overrides: Mapping[str, Any] | Sequence[str] = (),
+    *,
+    cluster: str = "local",
+    dry_run: bool = False,
+    wait: bool = False,
+) -> Run:
+    """Do whatever of an experiment the folder `out` doesn't hold yet, and show the progress.
+
+    `experiment` is a YAML file, or the same as a dictionary. `overrides` are {"train.lr": 3e-4}, or
+    ["train.lr=3e-4"]. With cluster="slurm" it returns once the jobs are submitted, unless `wait` is set.
+    """
+    from lpt_fairseq.execution.launch import run_experiment
+
+    if isinstance(overrides, Mapping):
+        overrides = [
+            f"{key}={json.dumps(value, default=str, ensure_ascii=False)}" for key, value in overrides.items()
+        ]
+    elif isinstance(overrides, str):
+        overrides = [overrides]
+    if not isinstance(experiment, Mapping):
+        experiment = Path(experiment).expanduser()
+    folder = Path(out).expanduser()
+    run_experiment(experiment, folder, overrides, cluster, dry_run, wait)
+    return Run(folder, must_exist=not dry_run)
+
+
+class Run:
+    """A run's folder, finished or not.
+
+    `export` and `predict` choose one of its models by `method`, `step`, `variant` and `seed`, and a
+    fine-tuned one by `dataset` and `finetune_seed`. The step is by default the last. Any other is needed
+    only where the run has several.
+    """
+
+    def __init__(self, folder: PathLike, *, must_exist: bool = True) -> None:
+        from lpt_fairseq.runs.plan import check_is_run
+
+        self.folder = Path(folder).expanduser()
+        if must_exist:
+            check_is_run(self.folder)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+    @_as_lpt_error()
+    def results(self) -> list[dict[str, Any]]:
+        """The rows of results.csv, for the jobs that are done by now."""
+        from lpt_fairseq.runs.results import gather
+
+        return [asdict(result) for result in gather(self.folder).results]
+
+    @_as_lpt_error()
+    def status(self) -> Status:
+        """The state of each job. Print it, or read its `complete`, `counts`, `jobs` and `warnings`."""
+        from lpt_fairseq.runs.status import Status
+
+        return Status.of(self.folder)
+
+    @_as_lpt_error()
+    def report(self) -> Path:
+        """Write the report for the jobs that are done by now, and return its page."""
+        from lpt_fairseq.report.write import write_report
+        from lpt_fairseq.runs.results import collect
+
+        collect(self.folder)
+        return write_report(self.folder)
+
+    @_as_lpt_error()
+    def export(self, folder: PathLike, **choice: Any) -> str:
+        """Write a model as a Hugging Face folder, and return the name of its class."""
+        checkpoint = self._checkpoint(choice)
+        from lpt_fairseq.models.convert.exporting import export_model
+
+        return export_model(checkpoint, Path(folder).expanduser())
+
+    @_as_lpt_error()
+    def predict(
+        self, file: PathLike, *, text_field: str | None = None, **choice: Any
+    ) -> list[dict[str, Any]]:
+        """A fine-tuned model's labels for each text in a file."""
+        checkpoint = self._checkpoint(choice)
+        from lpt_fairseq.tasks.downstream.predict import Predictor, predicted_rows
+
+        return list(predicted_rows(Predictor(checkpoint), Path(file).expanduser(), text_field))
+
+    @_as_lpt_error()
+    def forget(self, step: str, keep: Collection[str] = ()) -> str:
+        """Delete a step's text, and say what remains. `keep` may hold "memory" and "validation"."""
+        from lpt_fairseq.runs.forget import forget
+
+        return forget(self.folder, str(step), [keep] if isinstance(keep, str) else keep)
+
+    @_as_lpt_error()
+    def cancel(self) -> str:
+        """Stop all that works on the run, and say what that was."""
+        from lpt_fairseq.execution.launch import cancel_run
+
+        return cancel_run(self.folder)
+
+    def _checkpoint(self, choice: dict[str, Any]) -> Path:
+        from lpt_fairseq.runs.results import find_checkpoint
+
+        return find_checkpoint(self.folder, **choice)

@@ -1,0 +1,364 @@
+"""The experiment file as the user wrote it, section by section. docs/experiments.md explains each key."""
+
+from collections import Counter
+from dataclasses import fields
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, field_validator, model_validator
+
+from lpt_fairseq.config.fairseq_options import Options, read_options
+from lpt_fairseq.config.resources import Local, Slurm
+from lpt_fairseq.config.schema import (
+    HERE,
+    Amount,
+    Count,
+    CountOrZero,
+    ListOf,
+    Name,
+    Number,
+    Section,
+    Switch,
+    Text,
+    Whole,
+    choice_problem,
+    refuse,
+    validated,
+)
+from lpt_fairseq.corpora.hashtags import HashtagOptions
+from lpt_fairseq.corpora.labelled.kinds import KINDS, check_metric
+from lpt_fairseq.corpora.source import Source
+from lpt_fairseq.errors import LptError, Problems, blaming
+from lpt_fairseq.methods.registry import ADAPTATIONS, MEMORY_POLICIES, TERMS
+from lpt_fairseq.methods.table import METHODS, Method
+from lpt_fairseq.models.description import Sizes
+from lpt_fairseq.report.records import BASE
+from lpt_fairseq.tasks.downstream.command import SHORTEST_INPUT
+
+
+def _check_finetune(options: Options) -> Options:
+    problems = Problems()
+    if options.get("tokens_per_sample", SHORTEST_INPUT) < SHORTEST_INPUT:
+        problems.messages.append(f"{HERE}.tokens_per_sample should be {SHORTEST_INPUT} or more.")
+    with problems.noting():
+        validated(Switch, options.get("keep_weights", False), f"{HERE}.keep_weights")
+    if "seeds" in options:
+        with problems.noting():
+            seeds = options["seeds"] = validated(ListOf[Whole], options["seeds"], f"{HERE}.seeds")
+            if not seeds or min(seeds) < 0 or len(set(seeds)) < len(seeds):
+                raise LptError(f"{HERE}.seeds should be distinct numbers from 0 up, not {seeds}.")
+    refuse(*problems.messages)
+    return options
+
+
+TrainOptions = Annotated[Options, AfterValidator(partial(read_options, section="train"))]
+FinetuneOptions = Annotated[
+    Options, AfterValidator(partial(read_options, section="finetune")), AfterValidator(_check_finetune)
+]
+
+
+class Scratch(Section):
+    """`model` as a mapping: random weights of these sizes."""
+
+    layers: Count = Sizes.layers
+    width: Count = Sizes.width
+    ffn_width: Count = Sizes.ffn_width
+    heads: Count = Sizes.heads
+    positions: Count = Sizes.positions
+    norm_eps: Number = Sizes.norm_eps
+    activation: Text = Sizes.activation
+    tokenizer: Text | None = None
+    vocab_size: Whole | None = None  # of a sentencepiece model trained on the first step
+
+    @model_validator(mode="after")
+    def _check(self) -> "Scratch":
+        if self.width % self.heads:
+            refuse("model.width must be a multiple of model.heads.")
+        if (self.tokenizer is None) == (self.vocab_size is None):
+            refuse("A new model needs either model.tokenizer, or model.vocab_size to train one.")
+        return self
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        """Those that differ from the defaults."""
+        given = self.given(field.name for field in fields(Sizes))
+        return {key: value for key, value in given.items() if value != getattr(Sizes, key)}
+
+
+def _name_or_scratch(value: Any) -> str | Scratch:
+    if isinstance(value, dict):
+        return Scratch.model_validate(value)
+    if type(value) not in (str, int):
+        refuse(f"{HERE} should be a model's name or path, or a mapping of sizes, not {value!r:.80}.")
+    return str(value)
+
+
+class ContinueFrom(Section):
+    run: Text
+    method: Text | None = None
+    step: Text | None = None
+    variant: Text | None = None
+    seed: Whole | None = None
+
+
+class Corpus(Section):
+    """An entry of `evaluate`."""
+
+    name: Name
+    files: ListOf[Text] = []
+    data_bin: Text | None = None
+    # How the files are read. `Source` checks these, for `lpt prepare` too.
+    format: Any = None
+    encoding: Any = None
+    text_field: Any = None
+    where: Any = None
+    period: Any = None
+    date_field: Any = None
+    date_order: Any = None
+    clean: Any = None
+    holdout: Any = None
+    examples: Any = None
+    skip_broken: Any = None
+
+    @property
+    def key(self) -> str:
+        """By which messages and overrides name it."""
+        return f"evaluate.{self.name}"
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        given = self.given(field.name for field in fields(Source) if field.name != "files")
+        return {key: value for key, value in given.items() if value is not False}
+
+    @model_validator(mode="after")
+    def _check(self) -> "Corpus":
+        problems = Problems()
+        if self.name == BASE:
+            problems.messages.append(f"{HERE}: `{BASE}` stands for the starting model. Choose another name.")
+        if bool(self.files) == bool(self.data_bin):
+            problems.messages.append(f"{HERE} needs either `files` or `data_bin`.")
+        elif self.data_bin:
+            for key in self.reading.keys() - {"examples"}:
+                problems.messages.append(f"{HERE}.{key} is for `files`. A data_bin is read as it is.")
+        with problems.noting(), blaming(HERE):
+            Source(files=(), **self.reading).check_settings()
+        refuse(*problems.messages)
+        return self
+
+
+class StreamStep(Corpus):
+    """An entry of `stream`."""
+
+    updates: Count | None = None
+    lr: Amount | None = None
+    warmup_updates: CountOrZero | None = None
+
+    @property
+    def key(self) -> str:
+        return f"stream.{self.name}"
+
+    @property
+    def train(self) -> Options:
+        """For this step alone."""
+        return self.given(["lr", "warmup_updates"])
+
+
+class Replay(Section):
+    size: CountOrZero = 100_000
+    every: Count = 10
+    share: Annotated[Amount, Field(lt=1)] = 0  # of every batch, in place of `every`
+    policy: Text = "uniform"
+
+    @field_validator("policy")
+    @classmethod
+    def _check_policy(cls, name: str) -> str:
+        refuse(choice_problem(name, MEMORY_POLICIES))
+        return name
+
+
+class MethodSection(Section):
+    """An entry of `methods`: a row of the table of methods, and changes to it."""
+
+    name: Name
+    method: Text
+    loss_terms: dict[str, Amount | None] = {}
+    adaptations: ListOf[Text] = []
+    teacher: Text | None = None
+    train: TrainOptions = {}
+    later_steps: TrainOptions = {}
+    replay: Replay = Replay()
+    protect_first_step: Switch = False  # treat the starting model as a previous step's
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_and_method_default_to_each_other(cls, entry: Any) -> Any:
+        if not isinstance(entry, dict):
+            entry = {"name": entry}
+        name, method = entry.get("name"), entry.get("method")
+        return entry | {
+            "name": method if name is None else name,
+            "method": name if method is None else method,
+        }
+
+    @property
+    def row(self) -> Method:
+        return METHODS[self.method]
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """Of the terms that are on."""
+        own = {term: weight for term, weight in self.loss_terms.items() if weight is not None}
+        return {term: weight for term, weight in (self.row.loss_terms | own).items() if weight}
+
+    @model_validator(mode="after")
+    def _check(self) -> "MethodSection":
+        refuse(choice_problem(self.method, METHODS, f"The method of {HERE}"))
+        terms = self.row.loss_terms | self.loss_terms
+        adaptations = [*self.row.adaptations, *self.adaptations]
+        refuse(
+            *(choice_problem(term, TERMS, f"A term in {HERE}.loss_terms") for term in terms),
+            *(choice_problem(name, ADAPTATIONS, f"{HERE}.adaptations") for name in adaptations),
+        )
+
+        problems = []
+        has_settings = self.model_fields_set - {"name", "method"}
+        if (self.name == BASE) != (self.row.role == "base") or (self.name == BASE and has_settings):
+            problems.append(f"{HERE}: `{BASE}` is the starting model. It has no other name, and no settings.")
+        if "replay" in self.model_fields_set and not self.row.replay:
+            replaying = ", ".join(name for name, row in METHODS.items() if row.replay)
+            problems.append(f"{HERE}.replay has no effect on this method. Start from one of {replaying}.")
+        if self.teacher is not None and not any(TERMS[term].needs_teacher for term in self.weights):
+            problems.append(
+                f"{HERE}.teacher has no effect without a loss term that distils, such as logit_kd."
+            )
+        for key in self.later_steps.keys() & {"seed", "tokens_per_sample"}:
+            problems.append(
+                f"{HERE}.later_steps.{key} holds for all of a method's steps. Set it under `train`."
+            )
+        refuse(*problems)
+        return self
+
+
+class Hashtags(Section):
+    train: Text
+    test: Text
+    # `HashtagOptions` checks these.
+    labels: Any = None
+    per_label: Any = None
+    block: Any = None
+    test_size: Any = None
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        return self.given(field.name for field in fields(HashtagOptions))
+
+
+class DownstreamSection(Section):
+    """An entry of `downstream`: a labelled set at `path`, or one made from `hashtags`."""
+
+    name: Name
+    step: Text | None = None
+    kind: Text | None = None
+    path: Text | None = None
+    hashtags: Hashtags | None = None
+    metric: Text | None = None
+    after: ListOf[Text] | None = None
+    note: Text = ""
+    finetune: FinetuneOptions = {}
+    # How the set is read. `LabelledSource` checks these.
+    format: Any = None
+    text_field: Any = None
+    label_field: Any = None
+    label_separator: Any = None
+    train_size: Any = None
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        return self.given(["format", "text_field", "label_field", "label_separator", "train_size"])
+
+    @model_validator(mode="after")
+    def _check(self, info: ValidationInfo) -> "DownstreamSection":
+        assert info.context is not None
+        steps = info.context["steps"]
+        if (self.path is None) == (self.hashtags is None):
+            refuse(f"{HERE} needs either `path` or `hashtags`.")
+        problems = [choice_problem(name, steps, f"{HERE}.after") for name in self.after or []]
+        if self.hashtags is None:
+            refuse(
+                *(f"The key {HERE}.{key} is missing." for key in ("kind", "step") if not self.given([key]))
+            )
+            problems.append(choice_problem(self.kind, KINDS, f"{HERE}.kind"))
+            if not info.context["continues"]:  # or else it may be an earlier run's, which the planner knows
+                problems.append(choice_problem(self.step, steps, f"{HERE}.step"))
+        else:
+            problems += [f"{HERE}.{key} is for a set that has a `path`." for key in self.reading]
+            problems += [
+                choice_problem(self.hashtags.train, steps, f"{HERE}.hashtags.train"),
+                choice_problem(self.hashtags.test, steps, f"{HERE}.hashtags.test"),
+                choice_problem(self.step or self.hashtags.test, [self.hashtags.test], f"{HERE}.step"),
+                choice_problem(self.kind or "multilabel", ["multilabel"], f"{HERE}.kind"),
+            ]
+        refuse(*problems)
+
+        try:
+            check_metric(self.kind or "multilabel", self.metric)
+            if self.hashtags:
+                HashtagOptions(**self.hashtags.reading).check()
+        except LptError as error:
+            refuse(f"{HERE}: {error}")
+        return self
+
+
+class ExperimentFile(Section):
+    """One point of the sweep."""
+
+    model: Annotated[str | Scratch, PlainValidator(_name_or_scratch)] | None = None
+    continue_from: ContinueFrom | None = None
+    stream: ListOf[StreamStep] = Field([], validate_default=True)
+    evaluate: ListOf[Corpus] = []
+    methods: ListOf[MethodSection] = Field([], validate_default=True)
+    train: TrainOptions = {}
+    replay: Replay = Replay()
+    downstream: ListOf[DownstreamSection] = []
+    finetune: FinetuneOptions = {}
+    sweep: Any = None  # `document` has expanded it
+    local: Local = Local()
+    slurm: Slurm = Slurm()
+    plugins: ListOf[Text] = []
+
+    @field_validator("stream", "methods")
+    @classmethod
+    def _check_present(cls, entries: list[Any]) -> list[Any]:
+        if not entries:
+            refuse(f"The key {HERE} is missing or empty. An experiment needs model, stream and methods.")
+        return entries
+
+    @model_validator(mode="after")
+    def _check(self) -> "ExperimentFile":
+        problems = []
+        if (self.model is None) == (self.continue_from is None):
+            problems.append(
+                "An experiment starts from either `model` or `continue_from`. Set one of the two."
+            )
+        lists: dict[str, list[Any]] = {
+            "stream and evaluate": [*self.stream, *self.evaluate],
+            "methods": self.methods,
+            "downstream": self.downstream,
+        }
+        for where, entries in lists.items():
+            for name, count in Counter(entry.name for entry in entries).items():
+                if count > 1:
+                    problems.append(f"The name {name!r} is used twice in {where}. Give each entry its own.")
+        refuse(*problems)
+        return self
+
+
+def read_file(values: dict[str, Any]) -> ExperimentFile:
+    """Check one point of the sweep, and report all of its mistakes together."""
+    stream = values.get("stream")
+    entries = stream if isinstance(stream, list) else [stream]
+    context = {
+        "steps": [str(entry.get("name")) for entry in entries if isinstance(entry, dict)],
+        "continues": values.get("continue_from") is not None,
+    }
+    return validated(ExperimentFile, values, context=context)

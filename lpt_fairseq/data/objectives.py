@@ -1,0 +1,46 @@
+"""What a model is asked to predict."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from lpt_fairseq.data.batch import Batch, unpadded_positions
+from lpt_fairseq.data.vocabulary import Vocabulary
+
+
+class Objective(ABC):
+    """Turns examples, each `<s> ... </s>`, into a model's input, its targets and its sentence vectors."""
+
+    metric: ClassVar[str]  # the name of its validation loss
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+
+    @abstractmethod
+    def inputs_and_targets(
+        self, examples: Sequence[np.ndarray], keys: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Both [examples, length]. A target is `<pad>` where nothing is to be predicted.
+
+        An example's random choices come from its key alone, and not from the batch that it is in.
+        """
+
+    @abstractmethod
+    def sentence_columns(self, inputs: np.ndarray) -> np.ndarray:
+        """In each row, the token whose hidden state stands for the example."""
+
+    def batch(self, examples: Sequence[np.ndarray], keys: np.ndarray) -> Batch:
+        inputs, targets = self.inputs_and_targets(examples, keys)
+        row_starts = np.arange(len(inputs)) * inputs.shape[1]
+        slots = unpadded_positions(targets)
+        return Batch(
+            tokens=torch.from_numpy(inputs),
+            real=unpadded_positions(inputs),
+            sentences=torch.from_numpy(row_starts + self.sentence_columns(inputs)),
+            target=torch.from_numpy(targets),
+            slots=slots,
+            target_count=len(slots),
+        )

@@ -1,0 +1,216 @@
+"""Starting and stopping the work on a run."""
+
+import shlex
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from filelock import FileLock, Timeout
+from rich.console import Console
+
+from lpt_fairseq.config.resources import Local
+from lpt_fairseq.config.schema import choice_problem
+from lpt_fairseq.errors import LptError, Problems
+from lpt_fairseq.execution import local, overview, slurm
+from lpt_fairseq.execution.progress import Follower
+from lpt_fairseq.files import remove
+from lpt_fairseq.jobs.base import Job, JobSet
+from lpt_fairseq.jobs.folder import JobFolder, is_held
+from lpt_fairseq.report.terminal import print_report
+from lpt_fairseq.runs import squeue, status
+from lpt_fairseq.runs.locking import CANCEL, LOCK, locked, take_over_from_slurm
+from lpt_fairseq.runs.plan import Plan, is_run
+from lpt_fairseq.runs.results import collect
+
+_WRITTEN = "jobs workers slurm plots sources.json summary.json results.csv costs.csv curves.csv report.*"
+_MAX_CAUSES = 5
+
+
+def run_experiment(
+    experiment: Path | Mapping[str, Any],
+    run: Path,
+    overrides: Sequence[str] = (),
+    cluster: str = "local",
+    dry_run: bool = False,
+    wait: bool = False,
+) -> None:
+    """Check the whole experiment, then do whatever of it the run doesn't hold yet."""
+    from lpt_fairseq.planning import checks, planner  # they import torch, which cancelling doesn't need
+
+    console = status.plain_console()
+    on_slurm = _is_slurm(cluster, dry_run)
+    _check_folder(run)
+    planned = planner.plan_experiment(experiment, run, overrides)
+    plan, training = planned.plan, planned.slurm["train"]
+    ranks = training.nodes * training.ranks if on_slurm else planned.local.ranks
+    for note in planned.notes:
+        console.print(f"Note: {note}")
+    jobs = checks.jobs_to_run(run, plan)
+    checks.check_jobs(jobs, JobSet(run, plan.jobs), ranks)
+    if dry_run:
+        _show_dry_run(console, run, plan, jobs, ranks)
+        return
+
+    with locked(run):
+        if jobs and not on_slurm:
+            take_over_from_slurm(run)
+        jobs = checks.jobs_to_run(run, plan)  # again: another `lpt run` may have worked here until now
+        _do_quick_jobs(console, run, jobs)
+        plan = replace(plan, jobs=plan.jobs | {job.name: job.fetched() for job in jobs})
+        plan.save(run)
+        planned.sources.save()
+        _reopen_damaged(console, run, jobs)
+
+        jobs = plan.missing(run)
+        if jobs:
+            overview.print_plan(console, JobSet(run, plan.jobs), plan, jobs)
+        if jobs and on_slurm:
+            submitted = slurm.submit(run, plan, planned.slurm)
+            console.print(f"Submitted {submitted} jobs; {len(jobs) - submitted} were in the queue already.")
+        elif jobs:
+            _work_here(console, run, plan, jobs, planned.local)
+
+    if jobs and on_slurm:
+        if not wait:
+            collect(run)
+            console.print(f"Follow them with `lpt status {shlex.quote(str(run))}`.")
+            return
+        _wait_for_slurm(console, run, plan, jobs)
+    _conclude(console, run, plan)
+
+
+def cancel_run(run: Path) -> str:
+    """Stop all that works on a run, and say what that was. Training resumes from its last checkpoint."""
+    Plan.load(run)
+    was_local = is_held(run / LOCK)
+    if was_local:
+        (run / CANCEL).touch()
+        try:
+            with FileLock(run / LOCK, timeout=120):
+                remove(run / CANCEL)
+        except Timeout:
+            raise LptError(f"The `lpt run` on {run} has been asked to stop, but has not yet.") from None
+    ids = squeue.live_ids(run)
+    squeue.cancel(run, ids)
+    if ids:
+        return f"Cancelled {len(ids)} SLURM jobs. `lpt run` goes on from here."
+    return "Stopped. `lpt run` goes on from here." if was_local else "Nothing is running."
+
+
+def _is_slurm(cluster: str, dry_run: bool) -> bool:
+    problem = choice_problem(cluster, ("local", "slurm"), "--cluster")
+    if problem:
+        raise LptError(problem)
+    if cluster == "slurm" and not dry_run and not shutil.which("sbatch"):
+        raise LptError(
+            "There is no sbatch here. Run this on a SLURM login node, or leave out --cluster slurm."
+        )
+    return cluster == "slurm"
+
+
+def _check_folder(run: Path) -> None:
+    if run.exists() and not run.is_dir():
+        raise LptError(f"{run} is a file. Name a folder with --out.")
+    if is_run(run):
+        Plan.load(run)  # refuses a later release's
+    if is_run(run) or (run / LOCK).exists():
+        return
+    for name in _WRITTEN.split():
+        for path in run.glob(name):
+            raise LptError(
+                f"{run} is not a run, and its {path.name} would be overwritten. Name a new folder."
+            )
+
+
+def _show_dry_run(console: Console, run: Path, plan: Plan, jobs: list[Job], ranks: int) -> None:
+    if not jobs:
+        console.print("Every job is done.")
+        return
+    with TemporaryDirectory() as scratch:
+        _do_quick_jobs(console, Path(scratch), jobs)
+    job_set = JobSet(run, plan.jobs)
+    overview.print_commands(console, job_set, jobs, ranks)
+    overview.print_plan(console, job_set, plan, jobs)
+    console.print("This was a dry run: nothing was written.")
+
+
+def _do_quick_jobs(console: Console, run: Path, jobs: list[Job]) -> None:
+    """In this process, so that what is wrong or odd about them is said now and not hours later."""
+    problems = Problems()
+    for job in jobs:
+        if job.is_done_at_once:
+            folder = JobFolder(run, job.name)
+            with problems.noting():
+                began = time.monotonic() - folder.start(job.to_record())
+                folder.finish(job.work(folder), time.monotonic() - began)
+                for line in job.news(folder.result()):
+                    console.print(line)
+    problems.raise_any()
+
+
+def _reopen_damaged(console: Console, run: Path, jobs: list[Job]) -> None:
+    for job in jobs:
+        folder = JobFolder(run, job.name)
+        if job.can_be_remade and folder.done:
+            console.print(f"The output of `{job.label}` is lost or damaged, so it is made again.")
+            folder.reopen()
+
+
+def _work_here(console: Console, run: Path, plan: Plan, jobs: list[Job], resources: Local) -> None:
+    for job in jobs:
+        JobFolder(run, job.name).forget_failure()
+    with local.working(run, jobs, resources) as is_working:
+        Follower(console, run, plan, jobs).follow(
+            lambda: status.job_states(run, plan),
+            lambda: is_working() and not (run / CANCEL).exists(),
+            every=0.25,
+        )
+    if (run / CANCEL).exists():
+        raise LptError("The run was cancelled. The same command goes on from here.")
+
+
+def _wait_for_slurm(console: Console, run: Path, plan: Plan, jobs: list[Job]) -> None:
+    console.print("Waiting. Ctrl-C ends the wait and leaves the jobs running; `lpt cancel` ends them.")
+    queue: dict[str, squeue.Entry] = {}
+    began = time.monotonic()
+
+    def is_active() -> bool:
+        nonlocal queue
+        time.sleep(min(30, (time.monotonic() - began) / 100))  # the longer the run, the rarer the questions
+        try:
+            queue = squeue.read_queue(run)
+        except LptError as error:  # a controller that restarts is no reason to stop waiting
+            console.print(f"Warning: {error}")
+            return True
+        return any(entry.live for entry in queue.values())
+
+    Follower(console, run, plan, jobs).follow(lambda: status.job_states(run, plan, queue), is_active, every=1)
+
+
+def _conclude(console: Console, run: Path, plan: Plan) -> None:
+    states = status.current_states(run, plan)
+    collect(run)
+    if any(states[result.job].state == status.DONE for result in plan.scores):
+        from lpt_fairseq.report.write import write_report  # matplotlib would delay every start
+
+        console.print()
+        print_report(run)
+        console.print(f"\nEvery score: {run / 'results.csv'}\nThe report, with plots: {write_report(run)}")
+    for warning in status.result_warnings(run, plan):
+        console.print(f"Warning: {warning}")
+    if all(state.state == status.DONE for state in states.values()):
+        return
+
+    failed = [name for name, state in states.items() if state.state == status.FAILED]
+    causes = "\n".join(status.problem(plan.jobs[name].label, states[name]) for name in failed[:_MAX_CAUSES])
+    if not causes:
+        logs = squeue.slurm_folder(run) if squeue.read_ledger(run) else local.workers_folder(run)
+        causes = f"Its workers stopped early: is the disk full? See {logs}."
+    raise LptError(
+        f"The run is not complete: {status.counts(states.values())}.\n{causes}\n"
+        "The same command does what is missing."
+    )

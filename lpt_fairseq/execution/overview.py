@@ -1,0 +1,88 @@
+"""Showing a plan: its steps, its size, what looks unwise, and for a dry run its commands."""
+
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.table import Table
+
+from lpt_fairseq.corpora.summary import summary_table
+from lpt_fairseq.jobs.base import Job, JobSet
+from lpt_fairseq.jobs.folder import as_shell
+from lpt_fairseq.jobs.prepare import prepared_steps
+from lpt_fairseq.jobs.train import Train
+from lpt_fairseq.runs.plan import Plan
+
+
+def print_plan(console: Console, jobs: JobSet, plan: Plan, to_run: list[Job]) -> None:
+    _print_steps(console, jobs, plan)
+    kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(job.kind for job in to_run).items())
+    console.print(f"{len(plan.jobs)} jobs, {len(to_run)} to run: {kinds}.")
+
+    tokens = sum(job.tokens(jobs) for job in to_run)
+    kept = sum(job.kept_bytes(jobs) for job in to_run)
+    passing = max(job.passing_bytes(jobs) for job in to_run)
+    console.print(
+        f"About {tokens:,} tokens to pretrain on. About {kept / 1e9:,.2f} GB will stay on disk, "
+        f"and each running step takes {passing / 1e9:,.2f} GB more."
+    )
+    nearest_folder = next(folder for folder in (jobs.run, *jobs.run.absolute().parents) if folder.exists())
+    free = shutil.disk_usage(nearest_folder).free
+    if kept + passing > free:
+        console.print(f"Warning: the disk has only {free / 1e9:,.2f} GB free.")
+    console.print()
+
+
+def print_prepared(console: Console, jobs: JobSet, plan: Plan) -> None:
+    """What preparation counted, and the steps again, now with their true sizes."""
+    steps = prepared_steps(jobs)
+    if steps:
+        console.print(summary_table(steps), soft_wrap=False)
+    _print_steps(console, jobs, plan)
+    console.print()
+
+
+def print_commands(console: Console, jobs: JobSet, to_run: list[Job], ranks: int) -> None:
+    console.print("# These are run from the run's folder, once their inputs are done.")
+    one_pass = {job.name for job in jobs.of_kind(Train) if job.updates is None}
+    for job in to_run:
+        argv = job.command(jobs, ranks)
+        if argv is not None:
+            remark = " (one pass: its updates are counted when it starts)" if job.name in one_pass else ""
+            console.out(f"\n# {job.label}{remark}\n{as_shell(argv)}")
+    console.print()
+
+
+def _print_steps(console: Console, jobs: JobSet, plan: Plan) -> None:
+    table = Table("step", "tokens", "updates", "batch", "passes", box=None, pad_edge=False)
+    for column in table.columns[1:]:
+        column.justify = "right"
+    for row in dict.fromkeys(_step_row(job, jobs) for job in jobs.of_kind(Train)):
+        table.add_row(*row)
+    if table.rows:
+        console.print(table)
+    for warning in dict.fromkeys(_warnings(jobs, plan)):
+        console.print(f"Warning: {warning}")
+
+
+def _step_row(job: Train, jobs: JobSet) -> tuple[str, ...]:
+    size = job.corpus_size(jobs)
+    about = "~" if size.is_guess else ""
+    updates = f"{job.updates:,}" if job.updates else f"{about}{job.expected_updates(jobs):,}"
+    return (
+        job.step,
+        f"{about}{size.tokens:,}",
+        updates,
+        f"{job.whole_batch:,}",
+        f"{about}{job.passes(jobs):,.2f}",
+    )
+
+
+def _warnings(jobs: JobSet, plan: Plan) -> Iterator[str]:
+    for job in plan.jobs.values():
+        yield from job.warnings(jobs)
+    for chain in plan.chains:
+        replays = bool(chain.stages and chain.stages[0].memory)
+        if replays and chain.start.steps and not chain.start.memory:
+            yield f"continue_from has no memory, so {chain.method} can't replay the earlier steps."

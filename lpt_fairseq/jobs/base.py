@@ -1,0 +1,277 @@
+"""What a job is, how its key is made, and how it is stored."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import MISSING, dataclass, field, fields
+from enum import Enum, IntEnum
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+from lpt_fairseq.files import digest
+from lpt_fairseq.jobs.folder import JobFolder, Outcome
+
+KEY_LENGTH = 12
+
+J = TypeVar("J", bound="Job")
+
+
+class Part(Enum):
+    """What a job's field is. The values are the sections of job.json."""
+
+    SETTING = "settings"  # in the key
+    INPUT = "inputs"  # the name of a job that it reads; that job's key is in the key
+    EXTRA = "extras"  # paths and bookkeeping; not in the key
+
+
+def _field(part: Part, default: Any, stored_as: str | None, numbered: bool = False) -> Any:
+    metadata = {"part": part, "stored_as": stored_as, "numbered": numbered}
+    if isinstance(default, dict | list):
+        return field(default_factory=type(default), metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+def setting(default: Any = MISSING, stored_as: str | None = None) -> Any:
+    return _field(Part.SETTING, default, stored_as)
+
+
+def input_job(default: Any = MISSING) -> Any:
+    return _field(Part.INPUT, default, None)
+
+
+def input_jobs(stored_as: str) -> Any:
+    """A list of inputs, stored under a name and a number: other0, other1, ..."""
+    return _field(Part.INPUT, [], stored_as, numbered=True)
+
+
+def extra(default: Any = MISSING) -> Any:
+    return _field(Part.EXTRA, default, None)
+
+
+def key_of(name: str) -> str:
+    return name[-KEY_LENGTH:]
+
+
+def job_key(kind: str, settings: Mapping[str, Any], input_keys: Mapping[str, str]) -> str:
+    """A change to this recipe would have every user's finished jobs done again."""
+    return digest([kind, settings, input_keys])[:KEY_LENGTH]
+
+
+class Phase(IntEnum):
+    PREPARATION = 0  # no training starts until all the data is there and sound
+    PRETRAINING = 1
+    FINE_TUNING = 2  # last, so that a local run has its table of losses early
+
+
+class Progress(NamedTuple):
+    updates: int = 0
+    total: int | None = None
+    words: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    kind: ClassVar[str]
+    modules: ClassVar[tuple[str, ...]] = ()  # slow imports of its work, made once for all jobs
+    uses_ranks: ClassVar[bool] = False
+    is_leaf: ClassVar[bool] = False  # no job needs it, so its failure stops no other
+    is_done_at_once: ClassVar[bool] = False  # by `lpt run` itself, since doing it is its check
+    copies_text: ClassVar[bool] = False  # its output holds some of the text of `texts`
+
+    name: str = ""  # of its folder; ends in its key
+    label: str = ""  # for people
+
+    # Identity
+
+    def section(self, part: Part) -> dict[str, Any]:
+        """One part of job.json. What is unset, off or empty leaves no trace."""
+        stored: dict[str, Any] = {}
+        for each in fields(self):
+            if each.metadata.get("part") is not part:
+                continue
+            name, value = each.metadata["stored_as"] or each.name, getattr(self, each.name)
+            if each.metadata["numbered"]:
+                stored |= {f"{name}{place}": item for place, item in enumerate(value)}
+            elif value is not False and value not in (None, {}, []):
+                stored[name] = value
+        return stored
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """The jobs that it reads, by role."""
+        return self.section(Part.INPUT)
+
+    def key(self) -> str:
+        input_keys = {role: key_of(name) for role, name in self.inputs.items()}
+        return job_key(self.kind, self.section(Part.SETTING), input_keys)
+
+    def without_defaults(self) -> "Job":
+        """The same job, less the settings that only spell out a default."""
+        return self
+
+    def to_record(self) -> dict[str, Any]:
+        sections = {part.value: self.section(part) for part in Part}
+        return {"kind": self.kind, "name": self.name, "label": self.label, **sections}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Job":
+        values = {"name": record["name"], "label": record["label"]}
+        for each in fields(cls):
+            if "part" not in each.metadata:
+                continue
+            stored, name = record[each.metadata["part"].value], each.metadata["stored_as"] or each.name
+            if each.metadata["numbered"]:
+                count = sum(role.rstrip("0123456789") == name for role in stored)
+                values[each.name] = [stored[f"{name}{place}"] for place in range(count)]
+            elif name in stored:
+                values[each.name] = stored[name]
+        return cls(**values)
+
+    # Its place among the others
+
+    @property
+    def phase(self) -> Phase:
+        return Phase.PREPARATION
+
+    @property
+    def slurm_group(self) -> str:
+        """The part of the `slurm` section whose resources it gets."""
+        return "prepare"
+
+    @property
+    def prepares(self) -> bool:
+        return self.phase is Phase.PREPARATION
+
+    @property
+    def corpus_name(self) -> str | None:
+        """Of the corpus that it brings into the run."""
+        return None
+
+    @property
+    def texts(self) -> list[str]:
+        """The corpora whose training or held-out text it reads."""
+        return []
+
+    @property
+    def starting_model(self) -> str | None:
+        """The job whose weights it trains, fine-tunes or runs."""
+        return None
+
+    @property
+    def scored_on(self) -> str | None:
+        """The corpus or labelled set on which it scores `starting_model`."""
+        return None
+
+    @property
+    def replayed_memory(self) -> str | None:
+        return None
+
+    # Before any work
+
+    def check(self, ranks: int) -> None:
+        """Refuse what would fail later."""
+
+    def check_output(self, folder: JobFolder, reader: "Job") -> None:
+        """Refuse this finished job's output if it is lost or damaged in a way that would fail `reader`."""
+
+    @property
+    def can_be_remade(self) -> bool:
+        """Whether a lost output is made again without asking."""
+        return False
+
+    def cure_for_damage(self, folder: JobFolder) -> str:
+        """What the user can do about an output that can't be remade, short of restoring it."""
+        return f"delete {folder.path} to have the job done again"
+
+    def doubtful_options(self) -> dict[str, Any]:
+        """Those that only fairseq's parser can vouch for."""
+        return {}
+
+    def command(self, jobs: "JobSet", ranks: int) -> list[str] | None:
+        """Its arguments to fairseq-train, as far as they are known beforehand."""
+        return None
+
+    def fetched(self: J) -> J:
+        """The job with all that it needs from the network, since compute nodes are often offline."""
+        return self
+
+    def warnings(self, jobs: "JobSet") -> Iterator[str]:
+        return iter(())
+
+    # Its size
+
+    def tokens(self, jobs: "JobSet") -> int:
+        """That it pretrains on."""
+        return 0
+
+    def model_bytes(self, jobs: "JobSet") -> int:
+        """Of the starting model that it makes, or 0 if that can't be told."""
+        return 0
+
+    def kept_bytes(self, jobs: "JobSet") -> int:
+        return 0
+
+    def passing_bytes(self, jobs: "JobSet") -> int:
+        """That it needs only while it works."""
+        return 0
+
+    # Its work
+
+    def work(self, folder: JobFolder) -> Outcome:
+        """Called in the run's folder. It returns what done.json will hold."""
+        raise NotImplementedError
+
+    def progress(self, folder: JobFolder) -> Progress:
+        return Progress()
+
+    def news(self, result: Outcome) -> list[str]:
+        """What to tell the user when it is done."""
+        return []
+
+    def result_warnings(self, folder: JobFolder) -> list[str]:
+        """What looks wrong with it once it is done."""
+        return []
+
+    # Deleting text
+
+    @property
+    def users_files(self) -> list[str]:
+        return []
+
+    def cure_for_deleted_text(self, corpus_job: str) -> str:
+        return "Keep the settings with which that step was done, or go on with continue_from."
+
+    def forgotten_parts(self, folder: JobFolder) -> list[str]:
+        return folder.forgotten
+
+    @property
+    def text_that_stays(self) -> str | None:
+        """What `lpt forget` leaves of it, in words."""
+        return None
+
+
+class JobSet:
+    """The jobs of one run, for the questions that a job can't answer alone."""
+
+    def __init__(self, run: Path, jobs: Mapping[str, Job]) -> None:
+        self.run = run
+        self.jobs = jobs
+        self._model_bytes: dict[str, int] = {}
+
+    def folder(self, name: str) -> JobFolder:
+        return JobFolder(self.run, name)
+
+    def get(self, name: str, kind: type[J]) -> J:
+        job = self.jobs[name]
+        assert isinstance(job, kind)
+        return job
+
+    def of_kind(self, kind: type[J]) -> list[J]:
+        return [job for job in self.jobs.values() if isinstance(job, kind)]
+
+    def model_bytes(self, job: Job) -> int:
+        """Of the starting model that a job descends from."""
+        while job.starting_model:
+            job = self.jobs[job.starting_model]
+        if job.name not in self._model_bytes:
+            made = self.folder(job.name).weights
+            self._model_bytes[job.name] = made.stat().st_size if made.exists() else job.model_bytes(self)
+        return self._model_bytes[job.name]

@@ -1,0 +1,64 @@
+"""The job that fine-tunes one model on one labelled set, with one seed."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lpt_fairseq.config.fairseq_options import without_defaults
+from lpt_fairseq.jobs import logs
+from lpt_fairseq.jobs.base import Job, JobSet, Phase, Progress, setting
+from lpt_fairseq.jobs.fairseq_job import FairseqJob
+from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here
+from lpt_fairseq.tasks.downstream.command import DEFAULTS, finetune_argv
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finetune(FairseqJob):
+    kind = "finetune"
+    section_name = "finetune"
+    phase = Phase.FINE_TUNING
+    slurm_group = "finetune"
+    modules = (*FairseqJob.modules, "lpt_fairseq.tasks.downstream.finetune")
+
+    task_kind: str = setting(stored_as="kind")
+    metric: str = setting()
+    seed: int = setting()
+    keep_weights: bool = setting(False)
+
+    @property
+    def scored_on(self) -> str:
+        return self.data
+
+    def without_defaults(self) -> Job:
+        chosen = {"task": f"lifelong_{self.task_kind}", "criterion": "lifelong_downstream"}
+        return replace(self, options=without_defaults(self.options, "finetune", DEFAULTS, **chosen))
+
+    def _arguments(self) -> dict[str, Any]:
+        return {
+            "data": folder_here(self.data).data,
+            "checkpoint": folder_here(self.model).weights,
+            "out": folder_here(self.name).path,
+            "kind": self.task_kind,
+            "metric": self.metric,
+            "seed": self.seed,
+            "options": self.options | self.bookkeeping_flags(),
+        }
+
+    def command(self, jobs: JobSet, ranks: int) -> list[str]:
+        return finetune_argv(**self._arguments())
+
+    def kept_bytes(self, jobs: JobSet) -> int:
+        return jobs.model_bytes(self) if self.keep_weights else 0
+
+    def work(self, folder: JobFolder) -> Outcome:
+        from lpt_fairseq.tasks.downstream.finetune import finetune
+
+        folder.write_command(finetune_argv(**self._arguments()))
+        chosen = finetune(**self._arguments(), keep_weights=self.keep_weights)
+        tokens = logs.tokens_trained(folder.log)
+        return {"scores": chosen["test"], "dev": chosen["dev"], "epoch": chosen["epoch"], "tokens": tokens}
+
+    def progress(self, folder: JobFolder) -> Progress:
+        line = logs.latest(folder.log)
+        if line is None:
+            return Progress()
+        return Progress(logs.update_of(line), None, f"epoch {line['epoch']}, {logs.loss_and_speed(line)}")

@@ -1,0 +1,60 @@
+"""The job by which `continue_from` takes over another run's outputs."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from lpt_fairseq.data.memory import Memory
+from lpt_fairseq.files import replacing
+from lpt_fairseq.jobs.base import Job, JobSet, extra, setting
+from lpt_fairseq.jobs.folder import JobFolder, Outcome, size_of
+from lpt_fairseq.jobs.outputs import check_validation_set, check_weights
+from lpt_fairseq.jobs.starting import largest_file
+from lpt_fairseq.jobs.users_files import ReadsUsersFiles
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inherit(ReadsUsersFiles):
+    """Copies one job's model, memory or validation set, but not its training shards or held-out text."""
+
+    kind = "inherit"
+
+    original_key: str = setting(stored_as="job")
+    path: str = extra()  # the original's folder
+
+    @property
+    def original(self) -> JobFolder:
+        return JobFolder.at(Path(self.path))
+
+    def forgotten_parts(self, folder: JobFolder) -> list[str]:
+        return folder.forgotten if folder.done else self.original.forgotten
+
+    def check_output(self, folder: JobFolder, reader: Job) -> None:
+        if folder.model.exists():
+            check_weights(folder, reader)
+        if folder.memory.exists():
+            Memory.read(folder.memory)
+        if reader.scored_on == self.name:
+            check_validation_set(folder)
+
+    def model_bytes(self, jobs: JobSet) -> int:
+        return largest_file(self.original.model)
+
+    def work(self, folder: JobFolder) -> Outcome:
+        unneeded = shutil.ignore_patterns("train*.bin", "train*.idx", "holdout.jsonl*", ".*")
+        for output in (folder.model, folder.memory, folder.stream):
+            source = self.original.path / output.name
+            if source.exists():
+                with replacing(output) as partial:
+                    shutil.copytree(source, partial, ignore=unneeded, copy_function=_link_or_copy)
+        if self.original.forgotten:
+            folder.mark_forgotten(self.original.forgotten)
+        return {"needed_bytes": size_of(folder.model)}
+
+
+def _link_or_copy(source: str, copy: str) -> None:
+    try:
+        os.link(source, copy)  # outputs are never changed in place, so two runs can share them
+    except OSError:
+        shutil.copyfile(source, copy)

@@ -1,0 +1,101 @@
+"""The job that writes the replay memory as it is after one step."""
+
+import shlex
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from lpt_fairseq.data.memory import Memory, damaged_steps
+from lpt_fairseq.data.vocabulary import Vocabulary
+from lpt_fairseq.jobs.base import Job, JobSet, Phase, extra, input_job, setting
+from lpt_fairseq.jobs.components import UsesComponents
+from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here, size_of
+from lpt_fairseq.jobs.prepare import SHARD_BYTES_PER_TOKEN, Prepare, training_step
+
+DEFAULT_POLICY = "uniform"
+LARGE_MEMORY = 0.05  # of a corpus
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriteMemory(UsesComponents):
+    """With a policy that runs the trained model, it follows the training. Otherwise it is preparation."""
+
+    kind = "memory"
+    modules = ("lpt_fairseq.methods",)
+    can_be_remade = True
+
+    size: int = setting()
+    length: int = setting()
+    seed: int = setting()
+    policy: str | None = setting(None)  # None is the default
+    options: dict[str, Any] = setting({})  # the policy's
+    data: str = input_job()
+    memory: str | None = input_job(None)  # the previous one
+    model: str | None = input_job(None)
+    data_bin: str | None = extra(None)
+
+    @property
+    def phase(self) -> Phase:
+        return Phase.PRETRAINING if self.model else Phase.PREPARATION
+
+    @property
+    def slurm_group(self) -> str:
+        return "score" if self.model else "prepare"
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.data]
+
+    @property
+    def starting_model(self) -> str | None:
+        return self.model
+
+    def check_output(self, folder: JobFolder, reader: Job) -> None:
+        Memory.read(folder.memory)
+
+    def cure_for_damage(self, folder: JobFolder) -> str:
+        steps = damaged_steps(folder.memory)
+        if not steps:
+            return "go on without replay: the text that it was made from is gone"
+        command = shlex.join(["lpt", "forget", str(folder.path.parents[1]), "--step", steps[0]])
+        return f"give up replaying that step, whose text is gone, with `{command} --keep validation`"
+
+    def warnings(self, jobs: JobSet) -> Iterator[str]:
+        corpus = jobs.get(self.data, Prepare)
+        share = self.size / corpus.size(jobs).examples(self.length)
+        if share > LARGE_MEMORY:
+            yield (
+                f"the memory could hold about {min(share, 1):.0%} of {corpus.step}, "
+                "which flatters replay: the paper's holds 0.3%. See replay.size."
+            )
+
+    def kept_bytes(self, jobs: JobSet) -> int:
+        return self.size * self.length * SHARD_BYTES_PER_TOKEN
+
+    def work(self, folder: JobFolder) -> Outcome:
+        from lpt_fairseq.data.masked_lm import MaskedLM
+        from lpt_fairseq.methods.memory_policy import update_memory
+        from lpt_fairseq.methods.registry import MEMORY_POLICIES
+
+        self.load_plugins()
+        step = training_step(self.data, self.data_bin)
+        if self.model:
+            from lpt_fairseq.tasks.scoring import open_for_scoring
+
+            model, objective = open_for_scoring(folder_here(self.model).weights, step, self.length)
+        else:
+            model, objective = None, MaskedLM(Vocabulary.read(step.dictionary))
+        written = update_memory(
+            MEMORY_POLICIES[self.policy or DEFAULT_POLICY](Namespace(**self.options)),
+            folder.memory,
+            step,
+            objective,
+            model,
+            previous=folder_here(self.memory).memory if self.memory else None,
+            length=self.length,
+            size=self.size,
+            seed=self.seed,
+        )
+        shares = {name: shard.documents for name, shard in written.shards.items()}
+        return {"shares": shares, "needed_bytes": size_of(folder.memory)}

@@ -1,0 +1,22 @@
+"""Quick checks that a finished job's outputs are still whole. They read no text and no weights."""
+
+import zipfile
+
+from lpt_fairseq.data.shards import Shard
+from lpt_fairseq.data.stream import open_step
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.jobs.base import Job
+from lpt_fairseq.jobs.folder import JobFolder
+
+
+def check_weights(folder: JobFolder, reader: Job) -> None:
+    if reader.is_leaf and not folder.weights.exists():
+        return  # a user may delete old weights. That costs their new scores, and stops no training
+    if not zipfile.is_zipfile(folder.weights):
+        raise LptError(f"{folder.weights} is gone or cut short.")
+
+
+def check_validation_set(folder: JobFolder) -> None:
+    valid = open_step(folder.stream).valid
+    if valid is not None:
+        Shard.at(valid.prefix)

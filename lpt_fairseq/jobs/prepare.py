@@ -1,0 +1,196 @@
+"""The job that brings one corpus into a run, as a stream of one step."""
+
+import math
+import shlex
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lpt_fairseq.corpora import hashes
+from lpt_fairseq.corpora.prepare import prepare_step
+from lpt_fairseq.corpora.source import Source
+from lpt_fairseq.corpora.summary import progress_bar
+from lpt_fairseq.data.examples import FRAME
+from lpt_fairseq.data.shards import Shard, shard_files
+from lpt_fairseq.data.stream import Step, create_stream, open_step, step_folder, write_step
+from lpt_fairseq.data.vocabulary import Vocabulary
+from lpt_fairseq.errors import LptError, blaming
+from lpt_fairseq.files import replacing
+from lpt_fairseq.jobs.base import Job, JobSet, extra, input_job, input_jobs, setting
+from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here
+from lpt_fairseq.jobs.outputs import check_validation_set
+from lpt_fairseq.jobs.users_files import ReadsUsersFiles
+
+# Before a corpus is prepared, its size is guessed from its bytes.
+BYTES_PER_TOKEN = 4.5  # of English text
+COMPRESSION = 3
+TOKENS_PER_DOCUMENT = 40  # where each document is an example, as tweets are
+SHARD_BYTES_PER_TOKEN = 2
+_COMPRESSED = {".gz", ".bz2", ".xz", ".zst", ".zip", ".tgz", ".parquet"}
+
+
+@dataclass(frozen=True)
+class CorpusSize:
+    tokens: int
+    documents: int  # 0 when they are packed
+    is_guess: bool
+
+    def examples(self, length: int) -> int:
+        return max(1, self.documents, math.ceil(self.tokens / (length - FRAME)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepare(ReadsUsersFiles):
+    """Tokenizes text files, or adopts a data-bin."""
+
+    kind = "prepare"
+
+    step: str = setting(stored_as="name")
+    reading: dict[str, Any] = setting({})  # the fields of `Source`
+    validation_only: bool = setting(False)
+    content: str | None = setting(None)  # the digest of its text files
+    shard_content: str | None = setting(None, stored_as="data_bin")  # or else of its data-bin
+    tokenizer: str = input_job()
+    earlier_steps: list[str] = input_jobs("other")  # whose validation text it must not train on
+    data_bin: str | None = extra(None)  # as dir1:dir2:...
+
+    @property
+    def corpus_name(self) -> str:
+        return self.step
+
+    @property
+    def source(self) -> Source:
+        return Source(files=tuple(map(Path, self.files)), **self.reading)
+
+    @property
+    def data_bin_examples(self) -> str | None:
+        """How a data-bin is cut. A prepared step knows that itself."""
+        return self.reading.get("examples", "packed") if self.data_bin else None
+
+    def without_defaults(self) -> Job:
+        reading = Source.without_defaults(self.reading)
+        if self.data_bin and reading.get("examples") == "packed":
+            del reading["examples"]
+        return replace(self, reading=reading)
+
+    def check(self, ranks: int) -> None:
+        super().check(ranks)
+        with blaming(str(self.where)):
+            if self.data_bin:
+                open_step(self.data_bin)
+            else:
+                self.source.check()
+
+    @property
+    def can_be_remade(self) -> bool:
+        return bool(self.files)
+
+    def cure_for_damage(self, folder: JobFolder) -> str:
+        command = shlex.join(["lpt", "forget", str(folder.path.parents[1]), "--step", self.step])
+        return f"give up scoring on it, since its files are gone, with `{command} --keep memory`"
+
+    def check_output(self, folder: JobFolder, reader: Job) -> None:
+        if reader.scored_on == self.name:
+            check_validation_set(folder)
+        if self.name not in reader.texts or reader.copies_text:  # that reads the held-out text alone
+            return
+        if self.data_bin and not self.files:
+            raise LptError(f"{self.data_bin} is gone.")
+        for shard in open_step(folder.stream).train:  # a data-bin has none here
+            Shard.at(shard.prefix)
+
+    def size(self, jobs: JobSet) -> CorpusSize:
+        folder = jobs.folder(self.name)
+        if folder.done:
+            result = folder.result()
+            documents = result["documents"] if result["examples"] == "document" else 0
+            return CorpusSize(result["tokens"], documents, is_guess=False)
+        tokens = self._guessed_tokens()
+        is_tweets = self.reading.get("clean") or self.reading.get("format") == "twitter"
+        is_packed = self.reading.get("examples", "document" if is_tweets else "packed") == "packed"
+        return CorpusSize(tokens, 0 if is_packed else tokens // TOKENS_PER_DOCUMENT, is_guess=True)
+
+    def _guessed_tokens(self) -> int:
+        files = [Path(file) for file in self.files]
+        if self.data_bin:
+            shard_bytes = sum(file.stat().st_size for file in files if file.match("train*.bin"))
+            return shard_bytes // SHARD_BYTES_PER_TOKEN
+        text_bytes = 0
+        for file in files:
+            text_bytes += file.stat().st_size * (COMPRESSION if file.suffix in _COMPRESSED else 1)
+        return round(text_bytes / BYTES_PER_TOKEN)
+
+    def kept_bytes(self, jobs: JobSet) -> int:
+        if self.data_bin or self.validation_only:
+            return 0
+        return self.size(jobs).tokens * SHARD_BYTES_PER_TOKEN
+
+    def warnings(self, jobs: JobSet) -> Iterator[str]:
+        """An `evaluate` corpus is kept as it is, so that a new step changes none of its old scores."""
+        folder = jobs.folder(self.name)
+        if not (self.validation_only and self.content and folder.done):
+            return
+        scored = np.load(open_step(folder.stream).folder / f"hashes-{hashes.RESERVED}.npy")
+        shared = hashes.among(scored, prepared_steps(jobs), hashes.TRAINED).sum()
+        if shared:
+            yield f"the stream trains on {shared} of the {len(scored)} scored documents of {self.step}."
+
+    def work(self, folder: JobFolder) -> Outcome:
+        self.check_unchanged()
+        model = folder_here(self.tokenizer).model
+        if self.data_bin:
+            step = self._adopt(self.data_bin, folder.stream, model)
+        else:
+            others = [open_step(folder_here(name).stream) for name in self.earlier_steps]
+            with progress_bar() as progress:
+                step = prepare_step(
+                    self.source, folder.stream, self.step, model, others, self.validation_only, progress
+                )
+        return {
+            "examples": step.examples,
+            "documents": sum(shard.documents for shard in step.train),
+            "tokens": sum(shard.tokens for shard in step.train),
+        }
+
+    def _adopt(self, data_bin: str, stream: Path, model: Path) -> Step:
+        """The shards stay where they are. The validation set is copied: later steps are scored on it."""
+        step = open_step(data_bin, self.step)
+        step = replace(step, examples=self.reading.get("examples", step.examples))
+        if Vocabulary.read(step.dictionary).digest != Vocabulary.read(model / "dict.txt").digest:
+            raise LptError(
+                f"{step.dictionary} is not the model's dictionary. Run fairseq-preprocess with "
+                f"--srcdict {(model / 'dict.txt').absolute()}, or start from the model that it was made for."
+            )
+        if step.valid is None or not step.valid.tokens:
+            raise LptError(f"{step.folder} has no validation set. Run fairseq-preprocess with --validpref.")
+        if not self.validation_only and not any(shard.tokens for shard in step.train):
+            raise LptError(f"{step.folder} has nothing to train on. Run fairseq-preprocess with --trainpref.")
+
+        create_stream(stream, model)
+        with replacing(step_folder(stream, step.name)) as partial:
+            partial.mkdir()
+            for source, copy in zip(
+                shard_files(step.valid.prefix), shard_files(partial / "valid"), strict=True
+            ):
+                shutil.copyfile(source, copy)
+            valid = Shard.at(partial / "valid")
+            write_step(stream, step.name, partial, train=[], valid=valid, examples=step.examples, info={})
+        return step
+
+
+def prepared_steps(jobs: JobSet) -> list[Step]:
+    """The steps that have been made from text files so far."""
+    folders = [jobs.folder(job.name) for job in jobs.of_kind(Prepare) if job.content]
+    return [open_step(folder.stream) for folder in folders if folder.done]
+
+
+def training_step(prepare_job: str, data_bin: str | None) -> Step:
+    """For a job at work: a step with its training shards, in the run or in the user's data-bin."""
+    step = open_step(folder_here(prepare_job).stream)
+    if data_bin:
+        return replace(open_step(data_bin, step.name), examples=step.examples)
+    return step

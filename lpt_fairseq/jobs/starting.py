@@ -1,0 +1,147 @@
+"""The jobs that make the starting model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from lpt_fairseq.corpora.source import Source, documents
+from lpt_fairseq.data.stream import tokenizer_files
+from lpt_fairseq.data.tokenizers import load_tokenizer
+from lpt_fairseq.data.tokenizers.sentence_piece import train_sentencepiece, write_sentencepiece_tokenizer
+from lpt_fairseq.files import replacing
+from lpt_fairseq.jobs.base import Job, JobSet, extra, input_job, setting
+from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here
+from lpt_fairseq.jobs.outputs import check_weights
+from lpt_fairseq.jobs.users_files import ReadsUsersFiles
+from lpt_fairseq.models.convert.source import HubError, download, locate, read_settings
+from lpt_fairseq.models.description import Sizes
+
+USUAL_VOCABULARY = 50_000  # for estimates
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportModel(ReadsUsersFiles):
+    """Turns a hub model, or one on disk, into a model folder."""
+
+    kind = "import"
+    modules = ("lpt_fairseq.models.convert.importing",)
+
+    hub: str | None = setting(None)  # its name
+    content: str | None = setting(None)  # or else the digest of its files
+    path: str | None = extra(None)
+
+    def fetched(self) -> "ImportModel":
+        return replace(self, path=str(locate(self.hub).absolute())) if self.hub else self
+
+    def check_output(self, folder: JobFolder, reader: Job) -> None:
+        if not reader.prepares:  # preparation reads only its tokenizer
+            check_weights(folder, reader)
+
+    def warnings(self, jobs: JobSet) -> Iterator[str]:
+        if self.hub and not jobs.folder(self.name).done and not jobs.model_bytes(self):
+            yield f"the hub didn't describe {self.hub}, so weights aren't counted."
+
+    def model_bytes(self, jobs: JobSet) -> int:
+        if self.path:
+            return largest_file(Path(self.path))
+        assert self.hub is not None
+        try:
+            config = read_settings(download(self.hub, only=("config.json",)) / "config.json")
+            sizes = Sizes(config["num_hidden_layers"], config["hidden_size"], config["intermediate_size"])
+            return _weight_bytes(sizes, config["vocab_size"])
+        except (HubError, KeyError):
+            return 0
+
+    def kept_bytes(self, jobs: JobSet) -> int:
+        return jobs.model_bytes(self)
+
+    def work(self, folder: JobFolder) -> Outcome:
+        from lpt_fairseq.models.convert.importing import import_model
+
+        assert self.path is not None
+        self.check_unchanged()
+        import_model(self.path, folder.model)
+        return {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class MakeTokenizer(ReadsUsersFiles):
+    """For a new model: trains sentencepiece on the first step's files, or copies the tokenizer at `path`."""
+
+    kind = "tokenizer"
+
+    content: str = setting()  # the digest of the files
+    reading: dict[str, Any] = setting({})
+    vocab_size: int | None = setting(None)
+    path: str | None = extra(None)
+
+    @property
+    def text_that_stays(self) -> str | None:
+        return "the tokenizer that was trained on the first step" if self.vocab_size else None
+
+    def without_defaults(self) -> Job:
+        return replace(self, reading=Source.without_defaults(self.reading))
+
+    def work(self, folder: JobFolder) -> Outcome:
+        self.check_unchanged()
+        with replacing(folder.model) as partial:
+            partial.mkdir()
+            if self.path is not None:
+                _copy_tokenizer(Path(self.path), partial)
+            else:
+                assert self.vocab_size is not None
+                source = Source(files=tuple(map(Path, self.files)), **self.reading)
+                train_sentencepiece(partial, documents(source), self.vocab_size)
+        return {}
+
+
+def _copy_tokenizer(source: Path, folder: Path) -> None:
+    if source.is_file():
+        dictionary = source.with_name("dict.txt")
+        write_sentencepiece_tokenizer(folder, source, dictionary if dictionary.exists() else None)
+        return
+    load_tokenizer(source)  # refuses a folder that has none
+    for name, content in tokenizer_files(source).items():
+        (folder / name).write_bytes(content)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewModel(Job):
+    """Draws random weights."""
+
+    kind = "new_model"
+    modules = ("lpt_fairseq.models.convert.scratch",)
+
+    sizes: dict[str, Any] = setting({})  # those that differ from the defaults of `Sizes`
+    seed: int = setting()
+    tokenizer: str = input_job()
+
+    def check_output(self, folder: JobFolder, reader: Job) -> None:
+        check_weights(folder, reader)
+
+    def model_bytes(self, jobs: JobSet) -> int:
+        tokenizer = jobs.jobs[self.tokenizer]
+        trained_size = tokenizer.vocab_size if isinstance(tokenizer, MakeTokenizer) else None
+        return _weight_bytes(Sizes(**self.sizes), trained_size or USUAL_VOCABULARY)
+
+    def kept_bytes(self, jobs: JobSet) -> int:
+        return jobs.model_bytes(self)
+
+    def work(self, folder: JobFolder) -> Outcome:
+        from lpt_fairseq.models.convert.scratch import new_model
+
+        new_model(folder.model, Sizes(**self.sizes), folder_here(self.tokenizer).model, self.seed)
+        return {}
+
+
+def largest_file(path: Path) -> int:
+    """The bytes of a model's weights, whatever its format."""
+    files = [path] if path.is_file() else path.glob("*")
+    return max((file.stat().st_size for file in files if file.is_file()), default=0)
+
+
+def _weight_bytes(sizes: Sizes, vocabulary_size: int) -> int:
+    layer = 4 * sizes.width**2 + 2 * sizes.width * sizes.ffn_width
+    embeddings_and_head = (vocabulary_size + sizes.positions + sizes.width) * sizes.width
+    return 4 * (sizes.layers * layer + embeddings_and_head)

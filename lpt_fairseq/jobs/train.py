@@ -1,0 +1,297 @@
+"""The job that trains one method on one time step."""
+
+import json
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from lpt_fairseq.config.fairseq_options import TRAIN_DEFAULTS, Options, without_defaults
+from lpt_fairseq.data.examples import count_examples
+from lpt_fairseq.data.memory import Memory
+from lpt_fairseq.data.replay import total_updates
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.files import USER_DIR, remove
+from lpt_fairseq.flags import as_flags
+from lpt_fairseq.jobs import logs
+from lpt_fairseq.jobs.base import Job, JobSet, Phase, Progress, extra, input_job, input_jobs, setting
+from lpt_fairseq.jobs.components import UsesComponents
+from lpt_fairseq.jobs.fairseq_job import FairseqJob
+from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here, size_of
+from lpt_fairseq.jobs.inherit import Inherit
+from lpt_fairseq.jobs.outputs import check_weights
+from lpt_fairseq.jobs.prepare import CorpusSize, Prepare, training_step
+
+MANY_PASSES = 10
+CHECKPOINT_COPIES = 3  # of the weights: themselves and Adam's two moments
+
+
+@dataclass(frozen=True, kw_only=True)
+class Train(FairseqJob, UsesComponents):
+    kind = "train"
+    section_name = "train"
+    phase = Phase.PRETRAINING
+    slurm_group = "train"
+    uses_ranks = True
+
+    step: str = setting()
+    updates: int | None = setting(None)  # on the step's own text; None is one pass
+    loss_terms: dict[str, float] = setting({})
+    adapter: bool = setting(False)
+    adaptations: list[str] = setting([])  # beside those that an option switches on
+    teacher: str | None = input_job(None)
+    data_bin: str | None = extra(None)
+
+    memory: str | None = input_job(None)
+    replay_every: int | None = setting(None)
+    replay_share: float | None = setting(None)
+
+    # Joint training reads the earlier corpora too.
+    mixed: list[str] = input_jobs("mixed")
+    mixed_updates: list[int] = setting([])
+    mixed_bins: list[dict[str, str] | None] = extra([])  # for each that is a data-bin, its part of --mix-with
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.data, *self.mixed]
+
+    @property
+    def replayed_memory(self) -> str | None:
+        return self.memory
+
+    def without_defaults(self) -> Job:
+        chosen = {"task": "lifelong_mlm", "criterion": "lifelong_mlm"}
+        return replace(self, options=without_defaults(self.options, "train", TRAIN_DEFAULTS, **chosen))
+
+    # Batches and updates
+
+    @property
+    def all_options(self) -> Options:
+        return TRAIN_DEFAULTS | self.options
+
+    @property
+    def whole_batch(self) -> int:
+        return self.all_options.get("global_batch_size") or self.all_options["batch_size"]
+
+    def split_batch(self, ranks: int) -> tuple[int, int]:
+        """The micro-batch and update_freq with which so many ranks make up the whole batch."""
+        if self.whole_batch % ranks:
+            raise LptError(
+                f"A batch of {self.whole_batch} can't be split over {ranks} ranks. "
+                "Change train.global_batch_size."
+            )
+        per_rank = self.whole_batch // ranks
+        largest = min(self.all_options["batch_size"], per_rank)
+        micro_batch = max(size for size in range(1, largest + 1) if per_rank % size == 0)
+        return micro_batch, per_rank // micro_batch
+
+    def stream_updates(self, examples: int) -> int:
+        """The updates asked for, or those of one pass over so many examples."""
+        return self.updates or max(1, math.ceil(examples / self.whole_batch))
+
+    def all_updates(self, stream_updates: int) -> int:
+        """With those on the memory, and in joint training on the earlier corpora."""
+        on_corpora = stream_updates + sum(self.mixed_updates)
+        return total_updates(on_corpora, self.replay_every or 0, self.replay_share or 0)
+
+    # The command
+
+    def argv(self, stream_updates: int, ranks: int, examples: str | None = None) -> list[str]:
+        """`examples` says how a data-bin is cut."""
+        total = self.all_updates(stream_updates)
+        options = {key: value for key, value in self.all_options.items() if key != "global_batch_size"}
+        options["batch_size"], options["update_freq"] = self.split_batch(ranks)
+        flags = {
+            "user_dir": USER_DIR,
+            "task": "lifelong_mlm",
+            "time_step": self.step,
+            "examples": examples,
+            "arch": "lifelong_roberta",
+            "finetune_from_model": folder_here(self.model).weights,
+            "adapter": self.step if self.adapter else None,
+            "adaptations": ",".join(self.adaptations) or None,
+            "criterion": "lifelong_mlm",
+            "loss_terms": ",".join(f"{name}={weight}" for name, weight in self.loss_terms.items()) or None,
+            "plugins": ":".join(self.plugins) or None,
+            "teacher": folder_here(self.teacher).weights if self.teacher else None,
+            "replay_memory": folder_here(self.memory).memory if self.memory else None,
+            "replay_every": self.replay_every,
+            "replay_share": self.replay_share,
+            "mix_with": self._mixture(stream_updates),
+            **options,
+            "total_num_update": total if options["lr_scheduler"] == "polynomial_decay" else None,
+            "max_update": total,
+            "distributed_world_size": 1 if ranks == 1 else None,
+            "save_dir": folder_here(self.name).checkpoints,
+            "save_interval_updates": self._save_interval(total),
+            "keep_interval_updates": None if self._keeps_checkpoints else 2,
+            "save_interval": 1_000_000,  # an epoch's end is no reason to save
+            "no_epoch_checkpoints": True,
+            "disable_validation": True,
+            "log_format": "json",
+            "log_interval": min(20, max(1, total // 50)),
+            **self.bookkeeping_flags(),
+        }
+        return [self.data_bin or str(folder_here(self.data).stream), *as_flags(flags)]
+
+    def _mixture(self, stream_updates: int) -> str | None:
+        """Each earlier corpus gets as many examples as its own step had."""
+        total = stream_updates + sum(self.mixed_updates)
+        entries = []
+        for name, updates, data_bin in zip(self.mixed, self.mixed_updates, self.mixed_bins, strict=True):
+            corpus = data_bin or {"data": str(folder_here(name).stream)}
+            entries.append({**corpus, "share": updates / total})
+        return json.dumps(entries) if entries else None
+
+    @property
+    def _keeps_checkpoints(self) -> bool:
+        return bool(self.bookkeeping.get("keep_checkpoints"))
+
+    def _save_interval(self, total: int) -> int:
+        return self.bookkeeping.get("save_interval_updates") or min(500, max(100, total // 10))
+
+    # Before any work
+
+    def command(self, jobs: JobSet, ranks: int) -> list[str]:
+        return self.argv(self.expected_updates(jobs), ranks, jobs.get(self.data, Prepare).data_bin_examples)
+
+    def doubtful_options(self) -> Options:
+        plugins = {"plugins": self.plugins} if self.plugins else {}  # their options may clash with fairseq's
+        return super().doubtful_options() | plugins
+
+    def check(self, ranks: int) -> None:
+        from lpt_fairseq.methods.registry import TERMS
+
+        micro_batch, _ = self.split_batch(ranks)
+        asked = self.all_options["batch_size"]
+        if micro_batch != asked and any(TERMS[name].compares_examples for name in self.loss_terms):
+            raise LptError(
+                f"{self.label} compares the examples of a micro-batch, so train.global_batch_size "
+                f"({self.whole_batch}) must be a multiple of train.batch_size ({asked}) times the ranks "
+                f"({ranks})."
+            )
+
+    def check_output(self, folder: JobFolder, reader: Job) -> None:
+        check_weights(folder, reader)
+
+    def cure_for_deleted_text(self, corpus_job: str) -> str:
+        if corpus_job in self.mixed:
+            return "Take joint training out of `methods`."
+        return super().cure_for_deleted_text(corpus_job)
+
+    def warnings(self, jobs: JobSet) -> Iterator[str]:
+        if self.passes(jobs) > MANY_PASSES:
+            yield (
+                f"{self.step} is read about {self.passes(jobs):,.0f} times, so the model may "
+                "learn it by heart. Lower its `updates`."
+            )
+        for term in self._terms_without_a_state(jobs):
+            yield f"continue_from was trained without {term}, so it won't protect the earlier steps."
+
+    def _terms_without_a_state(self, jobs: JobSet) -> list[str]:
+        """In a continued run's first step: those that need a state which the earlier run didn't gather."""
+        from lpt_fairseq.methods.registry import TERMS
+
+        start = jobs.jobs[self.model]
+        if not (isinstance(start, Inherit) and start.original.done):
+            return []
+        gathered = start.original.record()["settings"].get("loss_terms", {})
+        return [name for name in self.loss_terms if TERMS[name].idle_in_first_step and name not in gathered]
+
+    # Its size
+
+    def corpus_size(self, jobs: JobSet) -> CorpusSize:
+        return jobs.get(self.data, Prepare).size(jobs)
+
+    def _examples(self, jobs: JobSet) -> int:
+        return self.corpus_size(jobs).examples(self.all_options["tokens_per_sample"])
+
+    def expected_updates(self, jobs: JobSet) -> int:
+        """On the stream."""
+        return self.stream_updates(self._examples(jobs))
+
+    def passes(self, jobs: JobSet) -> float:
+        return self.expected_updates(jobs) * self.whole_batch / self._examples(jobs)
+
+    def tokens(self, jobs: JobSet) -> int:
+        updates = self.expected_updates(jobs)
+        with_replay = self.all_updates(updates) / updates
+        return round(self.corpus_size(jobs).tokens * self.passes(jobs) * with_replay)
+
+    def kept_bytes(self, jobs: JobSet) -> int:
+        total = self.all_updates(self.expected_updates(jobs))
+        checkpoints = 1 + total // self._save_interval(total) if self._keeps_checkpoints else 0
+        return jobs.model_bytes(self) * (1 + CHECKPOINT_COPIES * checkpoints)
+
+    def passing_bytes(self, jobs: JobSet) -> int:
+        """The last checkpoint, two earlier ones, and the one being written."""
+        return 4 * CHECKPOINT_COPIES * jobs.model_bytes(self)
+
+    # Its work
+
+    def work(self, folder: JobFolder) -> Outcome:
+        """Runs on every rank. The first then keeps the weights and drops the rest."""
+        from lpt_fairseq.models.checkpoint import read_checkpoint, write_model_folder
+        from lpt_fairseq.tasks.training import train
+
+        if self.memory and not Memory.read(folder_here(self.memory).memory):
+            # `lpt forget` has left nothing to replay, and the stream must not get the replay's updates.
+            return replace(self, memory=None, replay_every=None, replay_share=None).work(folder)
+
+        self.load_plugins()
+        is_first_rank = os.environ.get("RANK", "0") == "0"
+        ranks = int(os.environ.get("WORLD_SIZE", "1"))
+        step = training_step(self.data, self.data_bin)
+        updates = self.updates or self.stream_updates(
+            count_examples(step, self.all_options["tokens_per_sample"])
+        )
+        if not folder.model.exists():  # or else the last attempt was stopped while clearing up
+            argv = self.argv(updates, ranks, step.examples if self.data_bin else None)
+            if is_first_rank:
+                folder.write_command(argv)
+                folder.note_total_updates(self.all_updates(updates))
+            train(argv)
+            if is_first_rank:
+                write_model_folder(folder.model, *read_checkpoint(folder.checkpoints / "checkpoint_last.pt"))
+        if not is_first_rank:
+            return {}
+        if not self._keeps_checkpoints:
+            remove(folder.checkpoints)
+        return {
+            "updates": updates,
+            "tokens": logs.tokens_trained(folder.log),
+            "curve": logs.loss_curve(folder.log),
+            "unchanged": _is_unchanged(folder_here(self.model).weights, folder.weights),
+            "needed_bytes": size_of(folder.model),
+        }
+
+    def progress(self, folder: JobFolder) -> Progress:
+        line, total = logs.latest(folder.log), folder.total_updates()
+        if line is None or total is None:
+            return Progress()
+        update = logs.update_of(line)
+        words = f"{update}/{total}, {logs.loss_and_speed(line)}"
+        updates_per_second = float(line.get("ups") or 0)
+        if updates_per_second:
+            words += f", {logs.clock((total - update) / updates_per_second)} left"
+        return Progress(update, total, words)
+
+    def result_warnings(self, folder: JobFolder) -> list[str]:
+        if folder.result()["unchanged"]:
+            return [f"{self.label} changed no weight. Check train.lr and the step's updates."]
+        return []
+
+
+def _is_unchanged(start: Path, end: Path) -> bool:
+    """Whether training left the model as it was."""
+    from lpt_fairseq.models.checkpoint import read_checkpoint
+
+    _, before = read_checkpoint(start)
+    _, after = read_checkpoint(end)
+    for name, weight in after.items():
+        if name in before and not weight.equal(before[name].to(weight.dtype)):
+            return False
+        if name not in before and ".up." in name and weight.any():  # until then, a new adapter does nothing
+            return False
+    return True

@@ -1,0 +1,68 @@
+"""What terms, adaptations and memory policies have in common."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from torch import Tensor
+
+from lpt_fairseq.methods.option import Option
+
+if TYPE_CHECKING:
+    from lpt_fairseq.models.backbone import Backbone
+
+
+class Component:
+    version: ClassVar[int] = 1  # raise it when the results change, and finished jobs are done again
+
+    # Registering sets these.
+    registered_as: ClassVar[str] = ""  # unique among all kinds of component
+    source_digest: ClassVar[str] = ""  # of the file that defines a user's component
+
+    def __init__(self, cfg: Any) -> None:
+        self.cfg = cfg  # the values of the options, as attributes
+
+    @classmethod
+    def declared_options(cls) -> dict[str, Option]:
+        attributes = {name: inspect.getattr_static(cls, name) for name in dir(cls)}
+        return {name: value for name, value in attributes.items() if isinstance(value, Option)}
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.startswith("lpt_fairseq.")
+
+
+@dataclass
+class StepContext:
+    """The time step that is being trained."""
+
+    model: Backbone
+    start: Path | None  # the checkpoint that the step began from
+    examples: Callable[[int], Iterator[dict[str, Any]]]  # so many of the step's own, one in each sample
+    updates: int = 0  # done so far
+
+    def starting_weights(self) -> dict[str, Tensor]:
+        """The weights in `start` by name, on the CPU. A step from random weights has none."""
+        from lpt_fairseq.models.checkpoint import read_checkpoint  # imports fairseq, which planning avoids
+
+        return read_checkpoint(self.start)[1] if self.start else {}
+
+
+class TrainingComponent(Component):
+    """A component that takes part in training: a term or an adaptation."""
+
+    inherits_state: ClassVar[bool] = False  # start each step with the state that the previous one left
+
+    def __init__(self, cfg: Any) -> None:
+        super().__init__(cfg)
+        self.state: dict[str, Tensor] = {}  # checkpointed apart from the weights; keep it equal on all ranks
+
+    def before_training(self, step: StepContext) -> None:
+        """Called once `state` is restored. The model has the step's starting weights, even on resuming."""
+
+    def after_update(self, step: StepContext, last: bool) -> None:
+        """Called on every rank, before any checkpoint of that update is saved."""

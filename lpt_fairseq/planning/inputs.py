@@ -1,0 +1,216 @@
+"""Planning the jobs that bring the user's model, corpora and labelled sets into a run."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from lpt_fairseq.config.experiment import DownstreamEntry, Experiment
+from lpt_fairseq.config.sections import ContinueFrom, Corpus, Scratch, StreamStep
+from lpt_fairseq.corpora.labelled.source import LabelledSource
+from lpt_fairseq.corpora.source import expand
+from lpt_fairseq.errors import LptError, Problems
+from lpt_fairseq.files import digest
+from lpt_fairseq.jobs.base import JobSet
+from lpt_fairseq.jobs.kinds import forgotten_jobs
+from lpt_fairseq.jobs.labelled import MakeHashtagSet, ReadLabelledSet
+from lpt_fairseq.jobs.prepare import Prepare
+from lpt_fairseq.jobs.starting import ImportModel, MakeTokenizer, NewModel
+from lpt_fairseq.jobs.users_files import stamp
+from lpt_fairseq.models.convert.source import HUB_NAME
+from lpt_fairseq.planning.continuing import Continuation
+from lpt_fairseq.planning.graph import Graph
+from lpt_fairseq.planning.sources import Sources
+from lpt_fairseq.runs.plan import Start
+
+_MODEL_FILE = re.compile(r"[^.].*\.(json|txt|pt|bin|safetensors|model|codes|bpe)|bpecodes")
+
+
+@dataclass(frozen=True)
+class Found:
+    """The files that one key of the experiment names."""
+
+    content: str  # their digest, which stands when they are gone
+    where: str
+    files: list[str]
+
+    def job_fields(self) -> dict[str, Any]:
+        return {"where": self.where, "files": self.files, "stamp": stamp(self.files)}
+
+
+class Inputs:
+    """The public methods add jobs to the graph and return their names."""
+
+    def __init__(self, graph: Graph, sources: Sources, base: Path) -> None:
+        self.graph = graph
+        self.sources = sources
+        self.base = base  # of relative paths
+        self.continuation = Continuation(graph, sources)
+        self._found: dict[str, Found] = {}
+        self._forgotten = JobSet(graph.run, forgotten_jobs(graph.run))
+
+    def check_files(self, experiment: Experiment) -> None:
+        """Report all the files that are missing, together."""
+        problems = Problems()
+        if isinstance(experiment.start, str):
+            with problems.noting():
+                self.model(experiment.start, "model")
+        for corpus in [*experiment.stream, *experiment.evaluate]:
+            with problems.noting():
+                self._find_corpus(corpus)
+        for entry in experiment.downstream:
+            if entry.path is not None:
+                with problems.noting():
+                    self._find_labelled_set(entry, entry.path)
+        problems.raise_any()
+
+    # The starting model
+
+    def start(self, experiment: Experiment, seed: int) -> Start:
+        if isinstance(experiment.start, ContinueFrom):
+            start = self.continuation.start(experiment.start, self._path(experiment.start.run))
+            # Losses at two lengths don't compare. Without old scores, the report counts from this start.
+            is_comparable = start.scored_length in (None, experiment.train["tokens_per_sample"])
+            return start if is_comparable else replace(start, scores=[])
+        if isinstance(experiment.start, Scratch):
+            tokenizer = self._tokenizer(experiment.start, experiment.stream[0])
+            model = self.graph.add(NewModel(sizes=experiment.start.sizes, seed=seed, tokenizer=tokenizer))
+            return Start(model, tokenizer)
+        model = self.model(experiment.start, "model")
+        return Start(model, tokenizer=model)
+
+    def model(self, written: str, where: str) -> str:
+        is_local = self._path(written).exists() or self.sources.knows(where, [written])
+        if not is_local and HUB_NAME.fullmatch(written) and not written.endswith(".pt"):
+            return self.graph.add(ImportModel(hub=written))
+        found = self._find(where, [written], self._model_files)
+        path = str(self._path(written))
+        return self.graph.add(ImportModel(content=found.content, path=path, **found.job_fields()))
+
+    def _tokenizer(self, scratch: Scratch, first_step: Corpus) -> str:
+        if scratch.tokenizer is None:
+            if first_step.data_bin:
+                raise LptError("model.vocab_size needs text in the first step. Set model.tokenizer instead.")
+            found = self._find_corpus(first_step)
+            job = MakeTokenizer(
+                content=found.content, reading=first_step.reading, vocab_size=scratch.vocab_size
+            )
+            return self.graph.add(replace(job, **found.job_fields()))
+
+        path, where = self._path(scratch.tokenizer), "model.tokenizer"
+        remembered = self.sources.knows(where, [scratch.tokenizer]) or {}
+        has_dictionary = (path / "dict.txt").exists() or str(path / "dict.txt") in remembered
+        if path.suffix != ".model" and not has_dictionary:
+            return self.model(scratch.tokenizer, where)  # a Hugging Face model, for its tokenizer
+        found = self._find(where, [scratch.tokenizer], self._model_files)
+        return self.graph.add(MakeTokenizer(content=found.content, path=str(path), **found.job_fields()))
+
+    def _model_files(self, written: str) -> list[Path]:
+        path = self._path(written)
+        if not path.exists():
+            raise LptError(f"There is no model or tokenizer at {path}.")
+        if path.is_file():
+            return [path, *path.parent.glob("dict.txt")]
+        return sorted(file for file in path.iterdir() if file.is_file() and _MODEL_FILE.fullmatch(file.name))
+
+    # Corpora
+
+    def corpus(self, corpus: Corpus, tokenizer: str, earlier_steps: Sequence[str] = ()) -> str:
+        found = self._find_corpus(corpus)
+        job = Prepare(
+            step=corpus.name,
+            reading=corpus.reading,
+            validation_only=not isinstance(corpus, StreamStep),
+            tokenizer=tokenizer,
+            **found.job_fields(),
+        )
+        if corpus.data_bin:
+            job = replace(job, shard_content=found.content, data_bin=self.data_bin(corpus))
+        else:
+            job = replace(job, content=found.content, earlier_steps=list(earlier_steps))
+        return self.graph.add(job, corpus.name)
+
+    def data_bin(self, corpus: Corpus) -> str | None:
+        """As fairseq takes it, with whole paths."""
+        return ":".join(map(str, self._data_bin_folders(corpus))) or None
+
+    def _data_bin_folders(self, corpus: Corpus) -> list[Path]:
+        return [self._path(part) for part in (corpus.data_bin or "").split(":") if part]
+
+    def _find_corpus(self, corpus: Corpus) -> Found:
+        if not corpus.data_bin:
+            return self._find(corpus.key, corpus.files, lambda pattern: expand([pattern], self.base))
+        folders = self._data_bin_folders(corpus)
+        if any(":" in str(folder) for folder in folders):
+            raise LptError(f"{corpus.key}: fairseq can't read {self.base}, since it has a colon. Move it.")
+        # A step whose training shards are all deleted is gone, even if its validation set was left.
+        has_training_shards = any(any(folder.glob("train*.bin")) for folder in folders)
+        is_gone = isinstance(corpus, StreamStep) and not has_training_shards
+        return self._find(corpus.key, corpus.data_bin.split(":"), lambda part: self._shards(part, is_gone))
+
+    def _shards(self, written: str, is_gone: bool) -> list[Path]:
+        folder = self._path(written)
+        patterns = ("train*.bin", "train*.idx", "valid.bin", "valid.idx")
+        shards = sorted(file for pattern in patterns for file in folder.glob(pattern))
+        if is_gone or not shards:
+            raise LptError(f"There are no shards to use in {folder}. Name fairseq-preprocess's --destdir.")
+        return [*shards, *folder.glob("dict.txt")]
+
+    # Labelled sets
+
+    def labelled(self, entry: DownstreamEntry, steps: dict[str, str]) -> str:
+        if entry.path is None:
+            return self._hashtags(entry, steps)
+        found = self._find_labelled_set(entry, entry.path)
+        job = ReadLabelledSet(
+            content=found.content,
+            task_kind=entry.kind,
+            reading=entry.reading,
+            path=str(self._path(entry.path)),
+            **found.job_fields(),
+        )
+        return self.graph.add(job, entry.name)
+
+    def _find_labelled_set(self, entry: DownstreamEntry, written: str) -> Found:
+        path, where = self._path(written), f"downstream.{entry.name}"
+        source = LabelledSource(path=path, kind=entry.kind, **entry.reading)
+        names = {Path(file).name for file in self.sources.knows(where, [written]) or ()}
+        if names and any(file.name in names and file.is_file() for file in (path, *path.rglob("*"))):
+            source.files()  # a set that has become unreadable must not pass for a deleted one
+        return self._find(where, [written], lambda _: source.files())
+
+    def _hashtags(self, entry: DownstreamEntry, steps: dict[str, str]) -> str:
+        """A new step may hold some of a set's tweets, so it is made again, unless it has been forgotten."""
+        train, test = steps[entry.train_step or entry.step], steps[entry.step]
+        job = MakeHashtagSet(reading=entry.reading, train=train, test=test, steps=list(steps.values()))
+        forgotten = [
+            old.steps
+            for old in self._forgotten.of_kind(MakeHashtagSet)
+            if old.without_defaults().reading == job.without_defaults().reading
+            and old.inputs.items() <= job.inputs.items()
+        ]
+        return self.graph.add(replace(job, steps=max(forgotten, key=len, default=job.steps)), entry.name)
+
+    # Files
+
+    def _path(self, written: str) -> Path:
+        return Path(os.path.abspath(self.base / os.path.expanduser(written)))
+
+    def _find(self, where: str, parts: Sequence[str], files_of: Callable[[str], Iterable[Path]]) -> Found:
+        identity = digest([where, parts])
+        if identity in self._found:
+            return self._found[identity]
+        files: dict[Path, None] = {}
+        problem = None
+        for part in filter(None, parts):
+            try:
+                files |= dict.fromkeys(files_of(part))
+            except LptError as error:  # no error yet: the files may have been deleted on purpose
+                problem = problem or error
+        if self.sources.path.absolute() in files:
+            raise LptError(f"{where}: the run's own files are among these. Keep the two folders apart.")
+        content = self.sources.digest(where, parts, list(files), problem)
+        self._found[identity] = Found(content, where, [os.path.abspath(file) for file in files])
+        return self._found[identity]

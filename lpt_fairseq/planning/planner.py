@@ -1,0 +1,235 @@
+"""From the points of an experiment's sweep to one plan."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lpt_fairseq.config.document import read_document, sweep_points
+from lpt_fairseq.config.experiment import DownstreamEntry, Experiment, MethodEntry, read_experiment
+from lpt_fairseq.config.fairseq_options import split_for_key
+from lpt_fairseq.config.resources import Local, Resources
+from lpt_fairseq.config.schema import ListOf, Text, choice_problem, validated
+from lpt_fairseq.config.sections import ContinueFrom, Scratch
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.jobs.finetune import Finetune
+from lpt_fairseq.jobs.folder import VALIDATION, JobFolder
+from lpt_fairseq.jobs.score import Score
+from lpt_fairseq.methods.user_code import load_plugins
+from lpt_fairseq.planning.graph import Graph
+from lpt_fairseq.planning.inputs import Inputs
+from lpt_fairseq.planning.sources import Sources
+from lpt_fairseq.planning.stages import StagePlanner
+from lpt_fairseq.report.records import BASE, MLM, Downstream, MethodRole, Variant
+from lpt_fairseq.runs.plan import Chain, Plan, PlannedResult
+from lpt_fairseq.tasks.downstream.command import DEFAULTS as FINETUNE_DEFAULTS
+
+MAX_JOBS = 100_000
+
+
+class Planned(NamedTuple):
+    plan: Plan
+    sources: Sources  # with what planning found, not yet saved
+    local: Local
+    slurm: dict[str, Resources]
+    notes: list[str]  # for the user
+
+
+def plan_experiment(
+    experiment: Path | Mapping[str, Any], run: Path, overrides: Sequence[str] = ()
+) -> Planned:
+    """Writes nothing. Paths are relative to the experiment's file or, for a dictionary, to this folder."""
+    if isinstance(experiment, Mapping):
+        base, title = Path.cwd(), run.absolute().name
+    else:
+        base, title = experiment.absolute().parent, experiment.stem
+    written = sweep_points(read_document(experiment, overrides))
+    _, first_point = written[0]  # no sweep changes the plug-ins or the resources
+    plugins = _load_plugins(first_point.get("plugins") or [], base)
+    experiments = [(variant, read_experiment(point)) for variant, point in written]
+
+    graph, sources = Graph(run), Sources(run)
+    inputs = Inputs(graph, sources, base)
+    points = [_SweepPoint(inputs, variant, each) for variant, each in experiments]
+    chains: dict[tuple[str, str, int], Chain] = {}
+    results: dict[PlannedResult, None] = {}  # a method with a seed of its own is the same at each swept seed
+    for point in points:
+        for entry in point.experiment.methods:
+            chain = point.chain(entry, plugins)
+            chains[chain.method, chain.variant, chain.seed] = chain
+            results |= dict.fromkeys(point.results(chain))
+        if len(graph.jobs) > MAX_JOBS:
+            raise LptError(f"The experiment has over {MAX_JOBS} jobs, which is the limit. Split it up.")
+
+    impossible = _impossible_scores(graph)
+    lost_results = [result for result in results if result.job in impossible]
+    jobs = sorted(graph.jobs.values(), key=lambda job: job.phase)  # stable, so each stays after its inputs
+    plan = Plan(
+        title=title,
+        model=", ".join(dict.fromkeys(_in_words(each.start) for _, each in experiments)),
+        jobs={job.name: job for job in jobs if job.name not in impossible},
+        variants=list({point.variant: point.summary(lost_results) for point in points}.values()),
+        labelled={point.variant: point.labelled for point in points},
+        chains=list(chains.values()),
+        scores=[result for result in results if result.job not in impossible],
+    )
+    first = points[0].experiment
+    return Planned(plan, sources, first.local, first.slurm, list(dict.fromkeys(inputs.continuation.notes)))
+
+
+def _load_plugins(written: Any, base: Path) -> list[str]:
+    """Return their names as the jobs need them."""
+    names = []
+    for name in validated(ListOf[Text], written, "plugins"):
+        if name.endswith(".py"):
+            name = str(base / Path(name).expanduser())
+        if ":" in name:
+            raise LptError(f"plugins: fairseq can't be given {name}, since it has a colon. Move it.")
+        names.append(name)
+    load_plugins(names)
+    return names
+
+
+def _impossible_scores(graph: Graph) -> set[str]:
+    """The jobs that can never be done, because `lpt forget` has deleted what they would score on."""
+    forgotten = {
+        name
+        for name, job in graph.jobs.items()
+        if job.prepares and VALIDATION in job.forgotten_parts(JobFolder(graph.run, name))
+    }
+    return {
+        name
+        for name, job in graph.jobs.items()
+        if job.scored_on in forgotten and not JobFolder(graph.run, name).done
+    }
+
+
+class _SweepPoint:
+    def __init__(self, inputs: Inputs, variant: str, experiment: Experiment) -> None:
+        self.inputs, self.graph = inputs, inputs.graph
+        self.variant = variant
+        self.experiment = experiment
+        inputs.check_files(experiment)
+        self.start = start = inputs.start(experiment, experiment.train["seed"])
+        self._check_names_are_new()
+
+        # The job that prepares each step, each corpus that is only scored, and each labelled set, by name.
+        self.steps = dict(start.steps)
+        for step in experiment.stream:
+            self.steps[step.name] = inputs.corpus(step, start.tokenizer, list(self.steps.values()))
+        self.evaluate = dict(start.evaluate)
+        for corpus in experiment.evaluate:
+            self.evaluate[corpus.name] = inputs.corpus(corpus, start.tokenizer)
+        self.labelled = {}
+        for entry in experiment.downstream:
+            problem = choice_problem(entry.step, self.steps, f"downstream.{entry.name}.step")
+            if problem:
+                raise LptError(problem)
+            self.labelled[entry.name] = inputs.labelled(entry, self.steps)
+        self.downstream = [self._within_known_steps(entry) for entry in experiment.downstream]
+
+    def _check_names_are_new(self) -> None:
+        """An `evaluate` corpus may replace an inherited one. No other name may be used again."""
+        reused = [each for each in self.experiment.evaluate if each.name in self.start.steps]
+        reused += [
+            each for each in self.experiment.stream if each.name in self.start.steps | self.start.evaluate
+        ]
+        if reused:
+            raise LptError(f"{reused[0].key}: the run in continue_from has used this name. Choose another.")
+
+    def _within_known_steps(self, entry: DownstreamEntry) -> DownstreamEntry:
+        """A forgotten hashtag set knows no step that came later, and keeps the scores that it has."""
+        if entry.path is not None or not entry.after:
+            return entry
+        inputs = self.graph.jobs[self.labelled[entry.name]].inputs.values()
+        known = [step for step, job in self.steps.items() if job in inputs]
+        return replace(entry, after=[step for step in entry.after if step in known] or known[-1:])
+
+    def chain(self, entry: MethodEntry, plugins: list[str]) -> Chain:
+        role, seed = entry.method.role, entry.train["seed"]
+        start = self.inputs.start(self.experiment, seed)
+        stream = [] if role == "base" else self.experiment.stream
+        stages = StagePlanner(self.inputs, entry, self.steps, plugins).stages(start, stream)
+        return Chain(entry.name, role, self.variant, seed, start, stages, self.evaluate)
+
+    def results(self, chain: Chain) -> Iterator[PlannedResult]:
+        # Random weights differ with the seed. Any other starting model is the same for all.
+        start_seed = chain.seed if isinstance(self.experiment.start, Scratch) else None
+        yield from self._losses(chain.start.model, BASE, BASE, start_seed)
+        for stage in chain.stages:
+            yield from self._losses(stage.model, chain.method, stage.step, chain.seed)
+        for entry in self.downstream:
+            if chain.role == "base":
+                yield from self._finetune(entry, chain.start.model, chain.method, BASE, start_seed)
+            # A task-specific model stands for the step that the test set comes from.
+            after = entry.after if chain.role == "continual" else [entry.step]
+            for stage in chain.stages:
+                if stage.step in after:
+                    yield from self._finetune(entry, stage.model, chain.method, stage.step, chain.seed)
+
+    def _losses(self, model: str, method: str, after: str, seed: int | None) -> Iterator[PlannedResult]:
+        # One length for all methods, whatever each trains at, so that their scores compare.
+        length = self.experiment.train["tokens_per_sample"]
+        for dataset, data in (self.steps | self.evaluate).items():
+            label = _model_label(method, after)
+            job = self.graph.add(Score(length=length, model=model, data=data), *label, "on", dataset)
+            yield PlannedResult(job, method, self.variant, after, MLM, dataset, seed)
+
+    def _finetune(
+        self, entry: DownstreamEntry, model: str, method: str, after: str, pretrain_seed: int | None
+    ) -> Iterator[PlannedResult]:
+        options, bookkeeping = split_for_key(entry.finetune, FINETUNE_DEFAULTS)
+        for seed in entry.seeds:
+            job = Finetune(
+                task_kind=entry.kind,
+                metric=entry.metric,
+                options=options,
+                bookkeeping=bookkeeping,
+                keep_weights=entry.keep_weights,
+                seed=seed,
+                model=model,
+                data=self.labelled[entry.name],
+            )
+            name = self.graph.add(job, *_model_label(method, after), "on", entry.name, f"seed{seed}")
+            yield PlannedResult(
+                name, method, self.variant, after, entry.kind, entry.name, pretrain_seed, seed
+            )
+
+    def summary(self, lost: list[PlannedResult]) -> Variant:
+        """A corpus that any sweep point has lost scores on is marked in all, so that their means compare."""
+        lost_corpora = {result.dataset for result in lost if result.kind == MLM}
+        lost_sets = {
+            result.dataset for result in lost if result.kind != MLM and result.variant == self.variant
+        }
+        downstream = [
+            Downstream(
+                entry.name,
+                entry.step,
+                entry.kind,
+                entry.metric,
+                entry.after,
+                train_step=entry.train_step if entry.train_step != entry.step else None,
+                note=entry.note,
+                forgotten=entry.name in lost_sets,
+            )
+            for entry in self.downstream
+        ]
+        return Variant(
+            name=self.variant,
+            steps=[step.name for step in self.experiment.stream],
+            methods=[MethodRole(entry.name, entry.method.role) for entry in self.experiment.methods],
+            earlier_steps=list(self.start.steps),
+            evaluate=list(self.evaluate),
+            forgotten=[name for name in self.steps | self.evaluate if name in lost_corpora],
+            downstream=downstream,
+        )
+
+
+def _model_label(method: str, after: str) -> list[str]:
+    return [BASE] if after == BASE else [method, after]
+
+
+def _in_words(start: str | Scratch | ContinueFrom) -> str:
+    if isinstance(start, ContinueFrom):
+        return " ".join(filter(None, [start.run, start.method, start.step and f"after {start.step}"]))
+    return start if isinstance(start, str) else "random weights"

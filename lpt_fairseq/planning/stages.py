@@ -1,0 +1,209 @@
+"""Planning one method's training and memories, step by step.
+
+Only what takes effect at a step goes into its job's key, so most methods share their first one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lpt_fairseq.config.experiment import MethodEntry
+from lpt_fairseq.config.fairseq_options import TRAIN_DEFAULTS, Options, split_for_key
+from lpt_fairseq.config.schema import whole_if_possible
+from lpt_fairseq.config.sections import StreamStep
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.jobs.components import component_fields
+from lpt_fairseq.jobs.memory import DEFAULT_POLICY, WriteMemory
+from lpt_fairseq.jobs.train import Train
+from lpt_fairseq.methods.adaptation import Adaptation
+from lpt_fairseq.methods.adaptations.adapter import StepAdapter
+from lpt_fairseq.methods.component import Component
+from lpt_fairseq.methods.registry import (
+    ADAPTATIONS,
+    MEMORY_POLICIES,
+    TERMS,
+    all_components,
+    options_of,
+    users_options,
+)
+from lpt_fairseq.methods.table import FIRST, PREVIOUS
+from lpt_fairseq.methods.user_code import check_listed
+from lpt_fairseq.planning.inputs import Inputs
+from lpt_fairseq.runs.plan import Stage, Start
+
+
+@dataclass(frozen=True)
+class StepInputs:
+    """What a step starts from. Strings are the names of jobs."""
+
+    model: str
+    memory: str | None
+    teacher: str | None
+    protects: bool  # whether there is an earlier step to keep, or the user asks to keep the starting model
+    mixed: list[StreamStep]  # the earlier corpora, for joint training
+
+
+@dataclass(frozen=True)
+class StagePlanner:
+    inputs: Inputs
+    entry: MethodEntry
+    steps: dict[str, str]  # the job that prepares each, by name
+    plugins: list[str]
+
+    def stages(self, start: Start, stream: list[StreamStep]) -> list[Stage]:
+        self._check(start, stream)
+        entry, method = self.entry, self.entry.method
+        outside_teacher = None
+        if method.teacher not in (PREVIOUS, FIRST):
+            outside_teacher = self.inputs.model(method.teacher, f"methods.{entry.name}.teacher")
+
+        model, first_model = start.model, start.first
+        memory = start.memory if self._has_memory else None
+        stages: list[Stage] = []
+        for place, corpus in enumerate(stream):
+            has_past = not self._starts_afresh and bool(start.steps or stages)
+            protects = has_past or entry.protect_first_step
+            teacher = outside_teacher
+            if teacher is None and protects:
+                teacher = first_model if method.teacher == FIRST and first_model else model
+            mixed = stream[:place] if method.joint else []
+
+            trained = self._train(corpus, StepInputs(model, memory, teacher, protects, mixed))
+            if self._has_memory:  # after the last step too: its shards may be gone when another is added
+                memory = self._memory(corpus, memory, trained)
+            first_model = first_model or trained
+            older_teacher = first_model if method.teacher == FIRST and first_model != trained else None
+            stages.append(Stage(corpus.name, self.steps[corpus.name], trained, memory, older_teacher))
+            if not self._starts_afresh:
+                model = trained
+        return stages
+
+    @property
+    def _starts_afresh(self) -> bool:
+        """At each step, from the starting model."""
+        return self.entry.method.joint or self.entry.method.role == "task_specific"
+
+    @property
+    def _has_memory(self) -> bool:
+        return self.entry.method.replay and self.entry.replay.size > 0
+
+    def _check(self, start: Start, stream: list[StreamStep]) -> None:
+        name, method = self.entry.name, self.entry.method
+        if method.teacher == FIRST and start.steps and not start.first:
+            raise LptError(f"{name} needs the first step's model, which the run in continue_from has lost.")
+        if self._starts_afresh and method.teacher in (PREVIOUS, FIRST) and not self.entry.protect_first_step:
+            distils = any(TERMS[term].needs_teacher for term in method.loss_terms)
+            if distils or method.later_steps:
+                raise LptError(
+                    f"Each step of {name} is a first step, with no teacher and no later_steps. "
+                    "Remove them, or set protect_first_step."
+                )
+        if method.joint:
+            if start.steps:
+                raise LptError(f"{name} needs every step's text, so it can't be used with continue_from.")
+            for corpus in stream:
+                if corpus.updates is None:
+                    raise LptError(f"{name} mixes the corpora by their updates. Set {corpus.key}.updates.")
+
+    def _train(self, corpus: StreamStep, inputs: StepInputs) -> str:
+        method, replay = self.entry.method, self.entry.replay
+        later_steps = method.later_steps if inputs.protects else {}
+        options = self.entry.train | later_steps | corpus.train
+
+        teacher_sees_nothing = options.get("distill_share") == 0 and not inputs.memory
+        terms = self._terms(inputs.protects, has_teacher=bool(inputs.teacher) and not teacher_sees_nothing)
+        distils = any(TERMS[name].needs_teacher for name in terms)
+        if not distils:
+            options.pop("distill_share", None)
+
+        adaptations = self._adaptations(options, inputs.protects)
+        components = [*(TERMS[name] for name in terms), *adaptations.values()]
+        defaults = TRAIN_DEFAULTS | {"global_batch_size": options["batch_size"]}
+        defaults |= {name: option.default for name, option in users_options().items()}
+        keyed, bookkeeping = split_for_key(_in_effect(options, components), defaults)
+
+        job = Train(
+            step=corpus.name,
+            updates=corpus.updates,
+            options=keyed,
+            bookkeeping=bookkeeping,
+            loss_terms=terms,
+            adapter=StepAdapter in adaptations.values(),
+            adaptations=[name for name, each in adaptations.items() if not _is_switched_on(each, options)],
+            data=self.steps[corpus.name],
+            data_bin=self.inputs.data_bin(corpus),
+            model=inputs.model,
+            teacher=inputs.teacher if distils else None,
+            mixed=[self.steps[earlier.name] for earlier in inputs.mixed],
+            mixed_updates=[earlier.updates or 0 for earlier in inputs.mixed],
+            mixed_bins=[self._mixed_bin(earlier) for earlier in inputs.mixed],
+            **self._component_fields(components),
+        )
+        if inputs.memory and replay.share:
+            job = replace(job, memory=inputs.memory, replay_share=replay.share)
+        elif inputs.memory:
+            job = replace(job, memory=inputs.memory, replay_every=replay.every)
+        return self.inputs.graph.add(job, self.entry.name, corpus.name)
+
+    def _terms(self, protects: bool, has_teacher: bool) -> dict[str, float]:
+        """The weights of the terms that are on in a step."""
+        weights: dict[str, float] = {}
+        for name, weight in sorted(self.entry.method.loss_terms.items()):
+            if TERMS[name].needs_teacher and not has_teacher:
+                continue
+            if TERMS[name].idle_in_first_step and not protects:
+                weight = 1  # so that entries which differ only in it share the step
+            weights[name] = whole_if_possible(weight)
+        return weights
+
+    def _adaptations(self, options: Options, protects: bool) -> dict[str, type[Adaptation]]:
+        """Those that are on in a step: the method's, and any that an option switches on."""
+        method = self.entry.method
+        chosen = {name: ADAPTATIONS[name] for name in method.adaptations}
+        for name, adaptation in ADAPTATIONS.items():
+            if options.get(adaptation.switch) or (method.adapters and adaptation is StepAdapter):
+                chosen[name] = adaptation
+        return {name: each for name, each in chosen.items() if protects or not each.needs_earlier_step}
+
+    def _memory(self, corpus: StreamStep, previous: str | None, trained: str) -> str:
+        train, replay = self.entry.train, self.entry.replay
+        policy = MEMORY_POLICIES[replay.policy]
+        options = {}
+        for name, option in policy.declared_options().items():
+            if train.get(name, option.default) != option.default:
+                options[name] = option.checked(train[name], f"train.{name}")
+        job = WriteMemory(
+            size=replay.size,
+            length=train["tokens_per_sample"],
+            seed=train["seed"],
+            policy=None if replay.policy == DEFAULT_POLICY else replay.policy,
+            options=options,
+            data=self.steps[corpus.name],
+            data_bin=self.inputs.data_bin(corpus),
+            memory=previous,
+            model=trained if policy.needs_model else None,
+            **self._component_fields([policy]),
+        )
+        return self.inputs.graph.add(job, corpus.name)
+
+    def _component_fields(self, components: list[Any]) -> dict[str, Any]:
+        for component in components:
+            check_listed(component, self.plugins)
+        return component_fields(components, self.plugins)
+
+    def _mixed_bin(self, corpus: StreamStep) -> dict[str, str] | None:
+        data_bin = self.inputs.data_bin(corpus)
+        return {"data": data_bin, **corpus.reading} if data_bin else None
+
+
+def _is_switched_on(adaptation: type[Adaptation], options: Options) -> bool:
+    """Whether a flag of its own turns it on, so that the command need not name it."""
+    return adaptation is StepAdapter or bool(options.get(adaptation.switch))
+
+
+def _in_effect(options: Options, components: Sequence[type[Component]]) -> Options:
+    """The options, less those of the components that are off."""
+    if any(each in TERMS.values() and not each.is_built_in() for each in components):
+        components = [*components, *TERMS.built_in()]  # a user's term may read any of theirs
+    idle = options_of(all_components()).keys() - options_of(components).keys()
+    return {key: value for key, value in options.items() if key not in idle}

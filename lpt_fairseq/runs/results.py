@@ -1,0 +1,169 @@
+"""Reading a run's results out of its job folders. Imports no torch."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock
+
+from lpt_fairseq.errors import LptError, nearest
+from lpt_fairseq.jobs.folder import JobFolder
+from lpt_fairseq.jobs.folder import Outcome
+from lpt_fairseq.jobs.logs import loss_curve
+from lpt_fairseq.runs.plan import Chain
+from lpt_fairseq.runs.plan import EarlierScore
+from lpt_fairseq.runs.plan import Plan
+from lpt_fairseq.runs.status import DONE
+from lpt_fairseq.runs.status import job_states
+from lpt_fairseq.report.records import (
+    BASE,
+    MLM,
+    MLM_LOSS,
+    Cost,
+    CurvePoint,
+    Downstream,
+    Missing,
+    Records,
+    Result,
+    Summary,
+    write_records,
+)
+
+Done = dict[str, Outcome]  # by the job's name
+
+
+def collect(run: Path) -> None:
+    """Rewrite results.csv and the report's other records."""
+    with FileLock(run / ".records.lock"):
+        write_records(run, gather(run))
+
+
+def gather(run: Path) -> Records:
+    """The records of the jobs that are done."""
+    plan = Plan.load(run)
+    done: Done = {}
+    missing = []
+    for name, state in job_states(run, plan).items():
+        if state.state == DONE:
+            done[name] = JobFolder(run, name).result()
+        else:
+            missing.append(Missing(plan.jobs[name].label, state.state))
+
+    variants = []
+    for variant in plan.variants:
+        labelled = plan.labelled[variant.name]
+        downstream = [_with_summary(task, done.get(labelled[task.name])) for task in variant.downstream]
+        variants.append(replace(variant, downstream=downstream))
+    return Records(
+        Summary(plan.title, plan.model, variants, missing),
+        [*_inherited_results(plan), *_results(plan, done)],
+        [cost for chain in plan.chains for cost in _costs(chain, done)],
+        [point for chain in plan.chains for point in _curves(run, chain, done)],
+    )
+
+
+def _with_summary(task: Downstream, prepared: Outcome | None) -> Downstream:
+    if prepared is None:
+        return task
+    summary = prepared["summary"]
+    note = " ".join(filter(None, [task.note, *summary["notes"]]))
+    return replace(
+        task, test_size=summary["sizes"]["test"], baseline=summary["baseline"]["scores"], note=note
+    )
+
+
+def _inherited_results(plan: Plan) -> Iterator[Result]:
+    """Those of `continue_from`, as the past of each method that goes on from there."""
+    for chain in plan.chains:
+        if chain.role == "continual":
+            for old in chain.start.scores:
+                where = (chain.method, chain.variant, old.after, MLM, old.dataset)
+                yield Result(*where, MLM_LOSS, chain.seed, None, old.value)
+
+
+def _results(plan: Plan, done: Done) -> Iterator[Result]:
+    for score in plan.scores:
+        for metric, value in done.get(score.job, {}).get("scores", {}).items():
+            where = (score.method, score.variant, score.after, score.kind, score.dataset)
+            yield Result(*where, metric, score.pretrain_seed, score.finetune_seed, value)
+
+
+def _costs(chain: Chain, done: Done) -> Iterator[Cost]:
+    for stage in chain.stages:
+        if stage.model in done:
+            trained = done[stage.model]
+            kept = [done.get(name, {}) for name in (stage.model, stage.memory, stage.older_teacher) if name]
+            yield Cost(
+                chain.method,
+                chain.variant,
+                stage.step,
+                chain.seed,
+                seconds=trained["seconds"],
+                tokens=trained["tokens"],
+                peak_memory_bytes=trained["peak_memory_bytes"],
+                stored_bytes=sum(result.get("needed_bytes", 0) for result in kept),
+            )
+
+
+def _curves(run: Path, chain: Chain, done: Done) -> Iterator[CurvePoint]:
+    for stage in chain.stages:
+        if stage.model in done:
+            curve = done[stage.model]["curve"]
+        else:
+            curve = loss_curve(JobFolder(run, stage.model).log)
+        for update, loss in curve:
+            yield CurvePoint(chain.method, chain.variant, stage.step, chain.seed, update, loss)
+
+
+def earlier_scores(run: Path, plan: Plan, chain: Chain) -> list[EarlierScore]:
+    """One chain's MLM losses, for a run that goes on from it."""
+    return chain.start.scores + [
+        EarlierScore(score.after, score.dataset, JobFolder(run, score.job).result()["scores"][MLM_LOSS])
+        for score in plan.scores
+        if (score.method, score.variant, score.pretrain_seed) == (chain.method, chain.variant, chain.seed)
+        and score.kind == MLM
+        and JobFolder(run, score.job).done
+    ]
+
+
+def find_checkpoint(
+    run: Path,
+    method: str | None = None,
+    step: str | None = None,
+    variant: str | None = None,
+    seed: int | None = None,
+    dataset: str | None = None,
+    finetune_seed: int | None = None,
+) -> Path:
+    """A method's model.pt after a step (by default the last), or its folder fine-tuned on `dataset`."""
+    plan = Plan.load(run)
+    if method == BASE or step == BASE:
+        chains = plan.chains_with(None, variant, seed)
+        if len({chain.start.model for chain in chains}) != 1:
+            raise LptError("Name the variant and the seed of one of the run's starting models.")
+        name, step = chains[0].start.model, BASE
+    else:
+        _, stage = plan.find(method, step, variant, seed)
+        name, step = stage.model, stage.step
+    if dataset is not None:
+        name = _finetuned(plan, name, step, dataset, finetune_seed)
+    folder = JobFolder(run, name)
+    if not folder.done:
+        raise LptError(f"The job `{plan.jobs[name].label}` is not done. See `lpt status {run}`.")
+    if dataset is not None and not folder.weights.exists():
+        raise LptError("The fine-tuned weights were not kept. Run again with finetune.keep_weights=true.")
+    return folder.weights if dataset is None else folder.model
+
+
+def _finetuned(plan: Plan, model: str, step: str, dataset: str, seed: int | None) -> str:
+    scores = [
+        score for score in plan.scores if score.kind != MLM and plan.jobs[score.job].starting_model == model
+    ]
+    for score in scores:
+        if score.dataset == dataset and seed in (None, score.finetune_seed):
+            return score.job
+    known = ", ".join(dict.fromkeys(f"{score.dataset} (seed {score.finetune_seed})" for score in scores))
+    raise LptError(
+        f"The model after {step} has no such fine-tuning on {dataset!r}."
+        f"{nearest(dataset, {score.dataset for score in scores} - {dataset})} It has: {known or 'none'}."
+    )
