@@ -1,12 +1,16 @@
-"""The commands of docs/guide.md, as they are written."""
+"""The commands of the guide and the README, as they are written."""
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from lpt_fairseq.cli import main
+from lpt_fairseq.demo.run import set_up
 from tests.experiment.workshop import losses
 
 GUIDE = Path(__file__).parents[2] / "docs" / "guide.md"
@@ -53,3 +57,23 @@ def test_the_engineers_guide(file):
     (folder / "later.yaml").write_text(re.findall(r"```yaml\n(.*?)```", GUIDE.read_text(), re.DOTALL)[0])
     assert main(["run", str(folder / "later.yaml"), "--out", str(folder / "later")]) == 0
     assert ("recommended", "", "q3", "q1") in losses(folder / "later")
+
+
+def code_in(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (GUIDE.parents[1] / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.hub
+def test_the_first_examples_of_the_readme_and_of_the_api_run_on_the_demos_text(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    set_up(Path("lpt-demo"))
+    Path("first.yaml").write_text(code_in("README.md", "yaml")[0].replace("updates: 40", "updates: 1"))
+    for line in code_in("README.md", "sh")[1].splitlines()[1:]:
+        assert main(shlex.split(line, comments=True)[1:]) == 0
+    assert ("recommended", "", "python", "sympy") in losses(Path("runs/first"))
+
+    # The same folder, so that its jobs are done already.
+    script = code_in("docs/python.md", "python")[0].replace("runs/python", "runs/first")
+    names = {}
+    exec(script.replace('"updates": 20', '"updates": 1'), names)
+    assert len(names["final"]) == 4 and Path("updated/model.safetensors").exists()
