@@ -1,4 +1,4 @@
-# The study of docs/methods.md, part 6: the time of one later step. Use an idle machine.
+# docs/study.md, part 6: the time of one later step. Use an idle machine.
 # The seeds are repeats, in which the methods take turns. costs.csv has each job's seconds.
 #
 #   LPT_DATA=/path/to/data lpt run examples/study_cost.yaml --out runs/study_cost

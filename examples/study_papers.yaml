@@ -1,4 +1,4 @@
-# The study of docs/methods.md, part 2: the best settings, through all three paper corpora.
+# docs/study.md, part 2: the best settings, through all three paper corpora.
 # In the run folder of part 1, the steps that are done already are not trained again.
 #
 #   LPT_DATA=/path/to/data lpt run examples/study_papers.yaml --out runs/study

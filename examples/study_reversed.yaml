@@ -1,4 +1,4 @@
-# The study of docs/methods.md, part 3: the paper corpora in reverse order, with nothing tuned on them.
+# docs/study.md, part 3: the paper corpora in reverse order, with nothing tuned on them.
 #
 #   LPT_DATA=/path/to/data lpt run examples/study_reversed.yaml --out runs/study_reversed
 

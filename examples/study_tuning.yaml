@@ -1,4 +1,4 @@
-# The study of docs/methods.md, part 1: three settings of each method, on the first two paper corpora.
+# docs/study.md, part 1: three settings of each method, on the first two paper corpora.
 #
 #   LPT_DATA=/path/to/data lpt run examples/study_tuning.yaml --out runs/study
 

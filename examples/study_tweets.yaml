@@ -1,4 +1,4 @@
-# The study of docs/methods.md, part 4: the stream of tweets_small.yaml, with nothing tuned on it.
+# docs/study.md, part 4: the stream of tweets_small.yaml, with nothing tuned on it.
 #
 #   LPT_DATA=/path/to/data lpt run examples/study_tweets.yaml --out runs/study_tweets
 
