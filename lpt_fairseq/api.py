@@ -66,8 +66,8 @@ class Run:
     """A run's folder, finished or not.
 
     `export` and `predict` choose one of its models by `method`, `step`, `variant` and `seed`, and a
-    fine-tuned one by `dataset` and `finetune_seed`. The step is by default the last. Any other is needed
-    only where the run has several.
+    fine-tuned one by `dataset` and `finetune_seed`. `step` defaults to the last. Give the others only
+    where the run has several to choose from.
     """
 
     def __init__(self, folder: PathLike, *, must_exist: bool = True) -> None:

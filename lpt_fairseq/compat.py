@@ -14,6 +14,7 @@ import sys
 import warnings
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -150,33 +151,41 @@ def _load_checkpoint(original: Callable, cfg: Any, trainer: Any, **options: Any)
     _explain_failures(trainer)
     _announce_clipping(trainer)
 
-    def load() -> Any:
-        # The trainer ignores the options in a checkpoint, but would spend half a second converting them.
-        with patch.object(checkpoint_utils, "convert_namespace_to_omegaconf", lambda _: None):
-            return original(cfg, trainer, **options)
-
     task = trainer.task
     last = Path(cfg.save_dir) / f"checkpoint_last{cfg.checkpoint_suffix}.pt"
     resumed = _resumed_from(last, cfg, trainer)
     task.before_loading(trainer.get_criterion(), resumed)
-    if resumed is None:
-        loaded = load()
-        task.before_training(None)
-        return loaded
 
-    if task.needs_starting_weights and cfg.finetune_from_model:
-        start = Path(cfg.finetune_from_model)
-        if not start.exists():
-            logger.warning(f"{start} is gone, so terms and adaptations start from the weights in {last}")
-        weights = load_state(start if start.exists() else last)["model"]
-        trainer.get_model().load_state_dict(weights, model_cfg=trainer.cfg.model)
+    # The hook must come before fairseq's own loading, which also builds the optimizer.
+    has_starting_weights = task.needs_starting_weights and _load_starting_weights(cfg, trainer, last)
     task.before_training(resumed)
-    loaded = load()
-    if 0 < trainer.cfg.optimization.max_update <= resumed.updates:
+
+    with ExitStack() as patches:
+        # The trainer ignores the options in a checkpoint, but would spend half a second converting them.
+        patches.enter_context(
+            patch.object(checkpoint_utils, "convert_namespace_to_omegaconf", lambda _: None)
+        )
+        if has_starting_weights and cfg.finetune_from_model and resumed is None:  # keep what the hook did
+            patches.enter_context(patch.object(trainer.get_model(), "load_state_dict"))
+        loaded = original(cfg, trainer, **options)
+
+    if resumed and 0 < trainer.cfg.optimization.max_update <= resumed.updates:
         # fairseq tests for the end only after an update, so it would train one more.
         logger.info(f"{last} already has its {resumed.updates} updates; nothing is left to do")
         trainer.cfg.optimization.max_epoch = -1
     return loaded
+
+
+def _load_starting_weights(cfg: Any, trainer: Any, last: Path) -> bool:
+    """Return whether there are any: a run from random weights has them already."""
+    if not cfg.finetune_from_model and cfg.restore_file == "checkpoint_last.pt":
+        return False
+    start = Path(cfg.finetune_from_model or cfg.restore_file)
+    if not start.exists():
+        logger.warning(f"{start} is gone, so terms and adaptations start from the weights in {last}")
+        start = last
+    trainer.get_model().load_state_dict(load_state(start)["model"], model_cfg=trainer.cfg.model)
+    return True
 
 
 def _resumed_from(last: Path, cfg: Any, trainer: Any) -> Resumed | None:

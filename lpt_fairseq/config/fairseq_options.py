@@ -118,12 +118,13 @@ def _checked_value(key: str, value: Any, section: SectionName, where: str) -> An
     if key in COMMON:
         return validated(COMMON[key], value, where)
     option = component_options().get(key)
-    if option and section == "train":
-        parsed = value
-        if isinstance(value, str) and type(option.default) in (int, float):  # as from an environment variable
-            with suppress(ValueError):
-                parsed = float(value)
-        option.checked(parsed, where)
+    if option is None or section != "train" or value is False:  # false leaves any flag out
+        return value
+    if isinstance(value, str) and type(option.default) in (int, float):  # as from an environment variable
+        with suppress(ValueError):
+            option.checked(type(option.default)(value), where)
+            return value
+    option.checked(value, where)
     return value
 
 
@@ -133,7 +134,7 @@ def component_options(built_in_only: bool = False) -> dict[str, Any]:
     return options_of(each for each in all_components() if each.is_built_in() or not built_in_only)
 
 
-def uncommon(options: Options, section: SectionName) -> Options:
+def needing_parser(options: Options, section: SectionName) -> Options:
     """The options that only fairseq's own parser can vouch for."""
     known = (
         (COMMON.keys() - _UNKNOWN_TO_FAIRSEQ["train"]) | _UNKNOWN_TO_FAIRSEQ[section] | {"tensorboard_logdir"}
@@ -159,7 +160,7 @@ def without_defaults(options: Options, section: SectionName, run_defaults: Optio
     defaults: Options = {"warmup_updates": 0}  # of both sections' own schedules
     if section == "train":
         defaults |= {key: option.default for key, option in component_options(built_in_only=True).items()}
-    if uncommon(options, section) or (section == "finetune" and "tokens_per_sample" in options):
+    if needing_parser(options, section) or (section == "finetune" and "tokens_per_sample" in options):
         effective = run_defaults | options
         chosen |= {key: str(effective[key]) for key in ("optimizer", "lr_scheduler") if key in effective}
         defaults = _parsers_defaults(tuple(as_flags(chosen)))

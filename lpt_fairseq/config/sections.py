@@ -102,7 +102,7 @@ class ContinueFrom(Section):
 
 
 class Corpus(Section):
-    """An entry of `evaluate`."""
+    """An entry of `evaluate`, and all that an entry of `stream` shares with one."""
 
     name: Name
     files: ListOf[Text] = []
@@ -121,8 +121,8 @@ class Corpus(Section):
     skip_broken: Any = None
 
     @property
-    def key(self) -> str:
-        """By which messages and overrides name it."""
+    def dotted_path(self) -> str:
+        """How messages and overrides name this entry."""
         return f"evaluate.{self.name}"
 
     @property
@@ -154,7 +154,7 @@ class StreamStep(Corpus):
     warmup_updates: CountOrZero | None = None
 
     @property
-    def key(self) -> str:
+    def dotted_path(self) -> str:
         return f"stream.{self.name}"
 
     @property

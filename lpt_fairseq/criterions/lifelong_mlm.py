@@ -53,7 +53,7 @@ def parse_terms(text: str) -> dict[str, float]:
     weights = {}
     for entry in filter(None, text.replace(" ", "").split(",")):
         name, _, weight = entry.partition("=")
-        TERMS[name]  # refuses an unknown name
+        TERMS.require(name)
         try:
             weights[name] = float(weight or 1)
         except ValueError:
@@ -125,7 +125,7 @@ class LifelongCriterion(FairseqCriterion):
         """The whole loss, and its parts without their weights."""
         distilled = self._distilled_part(passes)
         if distilled is not None:
-            distilled.teacher  # noqa: B018 - first, so that its memory is free again for the student's pass
+            distilled.run_teacher()  # first, so that its memory is free again for the student's pass
 
         on_logits, on_states = [], []
         for name, term in self.terms.items():

@@ -142,7 +142,7 @@ def _do_quick_jobs(console: Console, run: Path, jobs: list[Job]) -> None:
     """In this process, so that what is wrong or odd about them is said now and not hours later."""
     problems = Problems()
     for job in jobs:
-        if job.is_done_at_once:
+        if job.runs_in_launcher:
             folder = JobFolder(run, job.name)
             with problems.noting():
                 began = time.monotonic() - folder.start(job.to_record())

@@ -22,14 +22,14 @@ def print_plan(console: Console, jobs: JobSet, plan: Plan, to_run: list[Job]) ->
 
     tokens = sum(job.tokens(jobs) for job in to_run)
     kept = sum(job.kept_bytes(jobs) for job in to_run)
-    passing = max(job.passing_bytes(jobs) for job in to_run)
+    temporary = max(job.temporary_bytes(jobs) for job in to_run)
     console.print(
         f"About {tokens:,} tokens to pretrain on. About {kept / 1e9:,.2f} GB will stay on disk, "
-        f"and each running step takes {passing / 1e9:,.2f} GB more."
+        f"and each running step takes {temporary / 1e9:,.2f} GB more."
     )
     nearest_folder = next(folder for folder in (jobs.run, *jobs.run.absolute().parents) if folder.exists())
     free = shutil.disk_usage(nearest_folder).free
-    if kept + passing > free:
+    if kept + temporary > free:
         console.print(f"Warning: the disk has only {free / 1e9:,.2f} GB free.")
     console.print()
 
@@ -75,7 +75,7 @@ def _step_row(job: Train, jobs: JobSet) -> tuple[str, ...]:
         f"{about}{size.tokens:,}",
         updates,
         f"{job.whole_batch:,}",
-        f"{about}{job.passes(jobs):,.2f}",
+        f"{about}{job.epochs(jobs):,.2f}",
     )
 
 

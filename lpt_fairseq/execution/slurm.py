@@ -189,7 +189,7 @@ class Worker:
                 time.sleep(_SIGNAL_SPREAD)  # if it died of a preemption, this worker's own signal is near
                 JobFolder(self.run, job.name).fail(str(failure))
                 print(f"{job.label} failed: {failure}", flush=True)
-                if not job.is_leaf:
+                if not job.failure_is_tolerated:
                     sys.exit(1)
 
     def checkpoint(self) -> submitit.helpers.DelayedSubmission:

@@ -72,11 +72,11 @@ class Job:
     kind: ClassVar[str]
     modules: ClassVar[tuple[str, ...]] = ()  # slow imports of its work, made once for all jobs
     uses_ranks: ClassVar[bool] = False
-    is_leaf: ClassVar[bool] = False  # no job needs it, so its failure stops no other
-    is_done_at_once: ClassVar[bool] = False  # by `lpt run` itself, since doing it is its check
-    copies_text: ClassVar[bool] = False  # its output holds some of the text of `texts`
+    failure_is_tolerated: ClassVar[bool] = False  # the jobs that share its SLURM job go on after it
+    runs_in_launcher: ClassVar[bool] = False  # it is quick, and doing it checks its input
+    copies_text: ClassVar[bool] = False  # its output holds some of the text of `text_inputs`
 
-    name: str = ""  # of its folder; ends in its key
+    name: str = ""  # of its folder; ends in the key that the job was first planned with
     label: str = ""  # for people
 
     # Identity
@@ -142,12 +142,12 @@ class Job:
 
     @property
     def corpus_name(self) -> str | None:
-        """Of the corpus that it brings into the run."""
+        """The name of the corpus that it brings into the run."""
         return None
 
     @property
-    def texts(self) -> list[str]:
-        """The corpora whose training or held-out text it reads."""
+    def text_inputs(self) -> list[str]:
+        """The jobs whose training or held-out text it reads."""
         return []
 
     @property
@@ -181,8 +181,8 @@ class Job:
         """What the user can do about an output that can't be remade, short of restoring it."""
         return f"delete {folder.path} to have the job done again"
 
-    def doubtful_options(self) -> dict[str, Any]:
-        """Those that only fairseq's parser can vouch for."""
+    def options_needing_parser(self) -> dict[str, Any]:
+        """Its options that only fairseq's parser can vouch for."""
         return {}
 
     def command(self, jobs: "JobSet", ranks: int) -> list[str] | None:
@@ -199,18 +199,18 @@ class Job:
     # Its size
 
     def tokens(self, jobs: "JobSet") -> int:
-        """That it pretrains on."""
+        """The number of tokens that it pretrains on."""
         return 0
 
     def model_bytes(self, jobs: "JobSet") -> int:
-        """Of the starting model that it makes, or 0 if that can't be told."""
+        """The size of the starting model that it makes, or 0 if that can't be told."""
         return 0
 
     def kept_bytes(self, jobs: "JobSet") -> int:
         return 0
 
-    def passing_bytes(self, jobs: "JobSet") -> int:
-        """That it needs only while it works."""
+    def temporary_bytes(self, jobs: "JobSet") -> int:
+        """The disk space that it needs only while it works."""
         return 0
 
     # Its work
@@ -268,7 +268,7 @@ class JobSet:
         return [job for job in self.jobs.values() if isinstance(job, kind)]
 
     def model_bytes(self, job: Job) -> int:
-        """Of the starting model that a job descends from."""
+        """The size of the starting model that a job descends from."""
         while job.starting_model:
             job = self.jobs[job.starting_model]
         if job.name not in self._model_bytes:

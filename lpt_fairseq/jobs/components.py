@@ -35,6 +35,10 @@ def component_fields(components: Iterable[Any], plugins: list[str]) -> dict[str,
     users = [each for each in components if not each.is_built_in()]
     return {
         "source_digests": {each.registered_as: each.source_digest for each in users},
-        "versions": {each.registered_as: each.version for each in components if each.version != 1},
+        "versions": {each.registered_as: each.version for each in components if _is_past_first(each.version)},
         "plugins": plugins if users else [],
     }
+
+
+def _is_past_first(version: Any) -> bool:
+    return type(version) is int and version > 1  # a plug-in may have a `version` of its own, such as "0.3"

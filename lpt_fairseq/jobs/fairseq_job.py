@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from lpt_fairseq.config.fairseq_options import Options, SectionName, uncommon
+from lpt_fairseq.config.fairseq_options import Options, SectionName, needing_parser
 from lpt_fairseq.jobs.base import Job, extra, input_job, setting
 from lpt_fairseq.jobs.folder import Outcome
 from lpt_fairseq.jobs.logs import clock
@@ -24,8 +24,8 @@ class FairseqJob(Job):
     def starting_model(self) -> str:
         return self.model
 
-    def doubtful_options(self) -> Options:
-        return uncommon(self.options | self.bookkeeping, self.section_name)
+    def options_needing_parser(self) -> Options:
+        return needing_parser(self.options | self.bookkeeping, self.section_name)
 
     def bookkeeping_flags(self) -> Options:
         flags = {key: value for key, value in self.bookkeeping.items() if key != "keep_checkpoints"}

@@ -31,7 +31,7 @@ class Inherit(ReadsUsersFiles):
         return folder.forgotten if folder.done else self.original.forgotten
 
     def check_output(self, folder: JobFolder, reader: Job) -> None:
-        if folder.model.exists():
+        if folder.model.exists() and not reader.prepares:  # preparation reads only its tokenizer
             check_weights(folder, reader)
         if folder.memory.exists():
             Memory.read(folder.memory)

@@ -24,7 +24,7 @@ from lpt_fairseq.jobs.users_files import ReadsUsersFiles
 @dataclass(frozen=True, kw_only=True)
 class ReadLabelledSet(ReadsUsersFiles):
     kind = "labelled"
-    is_done_at_once = True
+    runs_in_launcher = True
 
     content: str = setting()  # the digest of its files
     task_kind: str = setting(stored_as="kind")
@@ -57,7 +57,7 @@ class MakeHashtagSet(Job):
     steps: list[str] = input_jobs("other")  # none of which may have trained on its tweets
 
     @property
-    def texts(self) -> list[str]:
+    def text_inputs(self) -> list[str]:
         return [self.train, self.test]
 
     @property
@@ -71,7 +71,9 @@ class MakeHashtagSet(Job):
         )
 
     def work(self, folder: JobFolder) -> Outcome:
-        train, test, *others = (open_step(folder_here(name).stream) for name in [*self.texts, *self.steps])
+        train, test, *others = (
+            open_step(folder_here(name).stream) for name in [*self.text_inputs, *self.steps]
+        )
         splits = folder.path / "hashtags"
         write_hashtag_sets(splits, train, test, HashtagOptions(**self.reading), others)
         summary = prepare_labelled(LabelledSource(path=str(splits), kind="multilabel"), folder.data)

@@ -44,7 +44,7 @@ class WriteMemory(UsesComponents):
         return "score" if self.model else "prepare"
 
     @property
-    def texts(self) -> list[str]:
+    def text_inputs(self) -> list[str]:
         return [self.data]
 
     @property

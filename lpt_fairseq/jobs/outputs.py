@@ -10,7 +10,7 @@ from lpt_fairseq.jobs.folder import JobFolder
 
 
 def check_weights(folder: JobFolder, reader: Job) -> None:
-    if reader.is_leaf and not folder.weights.exists():
+    if reader.failure_is_tolerated and not folder.weights.exists():
         return  # a user may delete old weights. That costs their new scores, and stops no training
     if not zipfile.is_zipfile(folder.weights):
         raise LptError(f"{folder.weights} is gone or cut short.")

@@ -96,7 +96,7 @@ class Prepare(ReadsUsersFiles):
     def check_output(self, folder: JobFolder, reader: Job) -> None:
         if reader.scored_on == self.name:
             check_validation_set(folder)
-        if self.name not in reader.texts or reader.copies_text:  # that reads the held-out text alone
+        if self.name not in reader.text_inputs or reader.copies_text:  # that reads the held-out text alone
             return
         if self.data_bin and not self.files:
             raise LptError(f"{self.data_bin} is gone.")

@@ -14,7 +14,7 @@ class Score(Job):
     phase = Phase.PRETRAINING
     slurm_group = "score"
     modules = ("lpt_fairseq.tasks.scoring",)
-    is_leaf = True
+    failure_is_tolerated = True
 
     length: int = setting()
     model: str = input_job()

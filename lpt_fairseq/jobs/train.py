@@ -23,12 +23,14 @@ from lpt_fairseq.jobs.inherit import Inherit
 from lpt_fairseq.jobs.outputs import check_weights
 from lpt_fairseq.jobs.prepare import CorpusSize, Prepare, training_step
 
-MANY_PASSES = 10
+MANY_EPOCHS = 10
 CHECKPOINT_COPIES = 3  # of the weights: themselves and Adam's two moments
 
 
 @dataclass(frozen=True, kw_only=True)
 class Train(FairseqJob, UsesComponents):
+    """Its key also has the inherited `options`, `model`, `data`, `source_digests` and `versions`."""
+
     kind = "train"
     section_name = "train"
     phase = Phase.PRETRAINING
@@ -53,7 +55,7 @@ class Train(FairseqJob, UsesComponents):
     mixed_bins: list[dict[str, str] | None] = extra([])  # for each that is a data-bin, its part of --mix-with
 
     @property
-    def texts(self) -> list[str]:
+    def text_inputs(self) -> list[str]:
         return [self.data, *self.mixed]
 
     @property
@@ -156,9 +158,11 @@ class Train(FairseqJob, UsesComponents):
     def command(self, jobs: JobSet, ranks: int) -> list[str]:
         return self.argv(self.expected_updates(jobs), ranks, jobs.get(self.data, Prepare).data_bin_examples)
 
-    def doubtful_options(self) -> Options:
-        plugins = {"plugins": self.plugins} if self.plugins else {}  # their options may clash with fairseq's
-        return super().doubtful_options() | plugins
+    def options_needing_parser(self) -> Options:
+        options = super().options_needing_parser()
+        if options or self.plugins:  # they may not suit its components, which the parser's check builds
+            return options | self.options | {"components": [*self.loss_terms, *self.adaptations]}
+        return {}
 
     def check(self, ranks: int) -> None:
         from lpt_fairseq.methods.registry import TERMS
@@ -181,9 +185,9 @@ class Train(FairseqJob, UsesComponents):
         return super().cure_for_deleted_text(corpus_job)
 
     def warnings(self, jobs: JobSet) -> Iterator[str]:
-        if self.passes(jobs) > MANY_PASSES:
+        if self.epochs(jobs) > MANY_EPOCHS:
             yield (
-                f"{self.step} is read about {self.passes(jobs):,.0f} times, so the model may "
+                f"{self.step} is read about {self.epochs(jobs):,.0f} times, so the model may "
                 "learn it by heart. Lower its `updates`."
             )
         for term in self._terms_without_a_state(jobs):
@@ -208,23 +212,23 @@ class Train(FairseqJob, UsesComponents):
         return self.corpus_size(jobs).examples(self.all_options["tokens_per_sample"])
 
     def expected_updates(self, jobs: JobSet) -> int:
-        """On the stream."""
+        """The updates on the step's own text."""
         return self.stream_updates(self._examples(jobs))
 
-    def passes(self, jobs: JobSet) -> float:
+    def epochs(self, jobs: JobSet) -> float:
         return self.expected_updates(jobs) * self.whole_batch / self._examples(jobs)
 
     def tokens(self, jobs: JobSet) -> int:
         updates = self.expected_updates(jobs)
         with_replay = self.all_updates(updates) / updates
-        return round(self.corpus_size(jobs).tokens * self.passes(jobs) * with_replay)
+        return round(self.corpus_size(jobs).tokens * self.epochs(jobs) * with_replay)
 
     def kept_bytes(self, jobs: JobSet) -> int:
         total = self.all_updates(self.expected_updates(jobs))
         checkpoints = 1 + total // self._save_interval(total) if self._keeps_checkpoints else 0
         return jobs.model_bytes(self) * (1 + CHECKPOINT_COPIES * checkpoints)
 
-    def passing_bytes(self, jobs: JobSet) -> int:
+    def temporary_bytes(self, jobs: JobSet) -> int:
         """The last checkpoint, two earlier ones, and the one being written."""
         return 4 * CHECKPOINT_COPIES * jobs.model_bytes(self)
 

@@ -52,7 +52,7 @@ class Candidates:
         for first in range(0, len(examples), BATCH_SIZE):
             part = slice(first, first + BATCH_SIZE)
             batch = self._objective.batch(examples[part], keys[part])
-            yield Passes(batch.to(self._model.device), self._model)
+            yield Passes(batch, self._model)
 
     def losses(self, numbers: Sequence[int]) -> np.ndarray:
         """The trained model's mean loss on each example, in nats."""

@@ -62,6 +62,8 @@ class Option(Generic[T]):
             return float(value)
         if is_number and wanted is int and value == int(value):  # as in 1e5
             return int(value)
+        if is_number and wanted is bool and value == 0:
+            return False
         if is_number and wanted is str:
             return str(value)
         if type(value) is wanted and wanted is not float:

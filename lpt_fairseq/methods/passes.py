@@ -85,6 +85,8 @@ class Passes:
         every_layer: bool = False,
     ) -> None:
         self.batch = sample if isinstance(sample, Batch) else Batch.from_sample(sample)
+        if self.batch.tokens.device != model.device:
+            self.batch = self.batch.to(model.device)
         self.model = model  # the student
         self.masked_tokens = self.batch.target_count  # what fairseq will divide the loss by
         self._teacher = teacher
@@ -112,6 +114,10 @@ class Passes:
         if self._teacher is None:
             raise LptError("A term that reads `passes.teacher` must set needs_teacher = True.")
         return HiddenStates(self._teacher, self.batch, **self._extent)
+
+    def run_teacher(self) -> HiddenStates:
+        """Make the teacher's pass now, and not when a term first asks for it."""
+        return self.teacher
 
     @cached_property
     def second_view(self) -> Tensor:

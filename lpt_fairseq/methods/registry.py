@@ -30,6 +30,10 @@ class Registry(dict[str, type[C]]):
     def __missing__(self, name: str) -> type[C]:
         raise LptError(f"There is no {self.kind} {name!r}.{nearest(name, self)} Known: {', '.join(self)}.")
 
+    def require(self, name: str) -> None:
+        if name not in self:
+            self.__missing__(name)
+
     def built_in(self) -> list[type[C]]:
         return [component for component in self.values() if component.is_built_in()]
 
@@ -43,11 +47,15 @@ class Registry(dict[str, type[C]]):
                 raise LptError(f"The {self.kind} {name} must be a subclass of {self.base.__name__}.")
             self.pop(name, None)  # its file was edited and loaded again
             _check_options(component)
-            component.registered_as = self.prefix + name
+            registered = component
+            if vars(component).get("registered_as", self.prefix + name) != self.prefix + name:
+                # One class under a second name. Each name has its own state and its own place in a key.
+                registered = type(component.__name__, (component,), {"__module__": component.__module__})
+            registered.registered_as = self.prefix + name
             if not component.is_built_in():
                 with suppress(OSError, TypeError):  # a notebook's class has no file
-                    component.source_digest = file_digest(Path(inspect.getfile(component)))
-            self[name] = component
+                    registered.source_digest = file_digest(Path(inspect.getfile(component)))
+            self[name] = registered
             return component
 
         return decorate

@@ -11,7 +11,7 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import file_digest
 from lpt_fairseq.methods.component import Component
 
-_MODULE_PREFIX = "lpt_plugin_"
+_MODULE_PREFIX = "lpt-plugin-"  # no importable module has such a name
 _loaded: dict[Path, str] = {}  # each file's module, as the file was when it last ran
 
 

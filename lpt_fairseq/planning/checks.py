@@ -34,7 +34,7 @@ def jobs_to_run(run: Path, plan: Plan) -> list[Job]:
 
 
 def _check_text_is_kept(plan: Plan, reader: Job, forgotten: set[str | None]) -> None:
-    for name in reader.texts:
+    for name in reader.text_inputs:
         corpus = plan.jobs[name].corpus_name
         if corpus in forgotten:
             raise LptError(
@@ -54,7 +54,7 @@ def _output_problem(run: Path, job: Job, reader: Job) -> str | None:
 def _check_can_be_remade(run: Path, job: Job, reader: Job, problem: str, forgotten: set[str | None]) -> None:
     if job.can_be_remade and job.corpus_name not in forgotten:
         return
-    if job.name in reader.texts:
+    if job.name in reader.text_inputs:
         raise LptError(
             f"The job `{reader.label}` needs the text of stream.{job.corpus_name}, but its files "
             "and shards are gone. Restore them, or go on from a finished step with continue_from."
@@ -75,8 +75,10 @@ def check_jobs(jobs: list[Job], among: JobSet, ranks: int) -> None:
     problems.raise_any()
 
     # One job stands for each set of options, and fairseq is imported only if need be: that takes seconds.
-    doubtful = {digest([job.kind, job.doubtful_options()]): job for job in jobs if job.doubtful_options()}
-    for job in doubtful.values():
+    samples = {
+        digest([job.kind, job.options_needing_parser()]): job for job in jobs if job.options_needing_parser()
+    }
+    for job in samples.values():
         from lpt_fairseq.tasks.command_line import check_options
 
         with problems.noting(), blaming(job.kind):

@@ -56,6 +56,9 @@ class Continuation:
             if chain.stage(step) is not None
         ]
         if not chains:
+            self.notes.append(
+                f"continue_from: {origin.run} no longer has the step {step}. This run keeps its copy."
+            )
             return before
         unchanged = [
             chain for chain in chains if _outputs(chain.stage(step)) == (before.model, before.memory)

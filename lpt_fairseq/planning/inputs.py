@@ -141,14 +141,18 @@ class Inputs:
 
     def _find_corpus(self, corpus: Corpus) -> Found:
         if not corpus.data_bin:
-            return self._find(corpus.key, corpus.files, lambda pattern: expand([pattern], self.base))
+            return self._find(corpus.dotted_path, corpus.files, lambda pattern: expand([pattern], self.base))
         folders = self._data_bin_folders(corpus)
         if any(":" in str(folder) for folder in folders):
-            raise LptError(f"{corpus.key}: fairseq can't read {self.base}, since it has a colon. Move it.")
+            raise LptError(
+                f"{corpus.dotted_path}: fairseq can't read {self.base}, since it has a colon. Move it."
+            )
         # A step whose training shards are all deleted is gone, even if its validation set was left.
         has_training_shards = any(any(folder.glob("train*.bin")) for folder in folders)
         is_gone = isinstance(corpus, StreamStep) and not has_training_shards
-        return self._find(corpus.key, corpus.data_bin.split(":"), lambda part: self._shards(part, is_gone))
+        return self._find(
+            corpus.dotted_path, corpus.data_bin.split(":"), lambda part: self._shards(part, is_gone)
+        )
 
     def _shards(self, written: str, is_gone: bool) -> list[Path]:
         folder = self._path(written)

@@ -126,7 +126,7 @@ class _SweepPoint:
             if problem:
                 raise LptError(problem)
             self.labelled[entry.name] = inputs.labelled(entry, self.steps)
-        self.downstream = [self._within_known_steps(entry) for entry in experiment.downstream]
+        self.downstream = [self._limited_to_its_steps(entry) for entry in experiment.downstream]
 
     def _check_names_are_new(self) -> None:
         """An `evaluate` corpus may replace an inherited one. No other name may be used again."""
@@ -135,10 +135,12 @@ class _SweepPoint:
             each for each in self.experiment.stream if each.name in self.start.steps | self.start.evaluate
         ]
         if reused:
-            raise LptError(f"{reused[0].key}: the run in continue_from has used this name. Choose another.")
+            raise LptError(
+                f"{reused[0].dotted_path}: the run in continue_from has used this name. Choose another."
+            )
 
-    def _within_known_steps(self, entry: DownstreamEntry) -> DownstreamEntry:
-        """A forgotten hashtag set knows no step that came later, and keeps the scores that it has."""
+    def _limited_to_its_steps(self, entry: DownstreamEntry) -> DownstreamEntry:
+        """After `lpt forget` a hashtag set can't be made again, so it serves only the steps that it had."""
         if entry.path is not None or not entry.after:
             return entry
         inputs = self.graph.jobs[self.labelled[entry.name]].inputs.values()

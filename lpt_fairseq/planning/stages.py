@@ -39,7 +39,9 @@ class StepInputs:
     model: str
     memory: str | None
     teacher: str | None
-    protects: bool  # whether there is an earlier step to keep, or the user asks to keep the starting model
+    preserves_model: (
+        bool  # whether there is an earlier step to keep, or the user asks to keep the starting model
+    )
     mixed: list[StreamStep]  # the earlier corpora, for joint training
 
 
@@ -62,13 +64,13 @@ class StagePlanner:
         stages: list[Stage] = []
         for place, corpus in enumerate(stream):
             has_past = not self._starts_afresh and bool(start.steps or stages)
-            protects = has_past or entry.protect_first_step
+            preserves_model = has_past or entry.protect_first_step
             teacher = outside_teacher
-            if teacher is None and protects:
+            if teacher is None and preserves_model:
                 teacher = first_model if method.teacher == FIRST and first_model else model
             mixed = stream[:place] if method.joint else []
 
-            trained = self._train(corpus, StepInputs(model, memory, teacher, protects, mixed))
+            trained = self._train(corpus, StepInputs(model, memory, teacher, preserves_model, mixed))
             if self._has_memory:  # after the last step too: its shards may be gone when another is added
                 memory = self._memory(corpus, memory, trained)
             first_model = first_model or trained
@@ -103,20 +105,24 @@ class StagePlanner:
                 raise LptError(f"{name} needs every step's text, so it can't be used with continue_from.")
             for corpus in stream:
                 if corpus.updates is None:
-                    raise LptError(f"{name} mixes the corpora by their updates. Set {corpus.key}.updates.")
+                    raise LptError(
+                        f"{name} mixes the corpora by their updates. Set {corpus.dotted_path}.updates."
+                    )
 
     def _train(self, corpus: StreamStep, inputs: StepInputs) -> str:
         method, replay = self.entry.method, self.entry.replay
-        later_steps = method.later_steps if inputs.protects else {}
+        later_steps = method.later_steps if inputs.preserves_model else {}
         options = self.entry.train | later_steps | corpus.train
 
         teacher_sees_nothing = options.get("distill_share") == 0 and not inputs.memory
-        terms = self._terms(inputs.protects, has_teacher=bool(inputs.teacher) and not teacher_sees_nothing)
+        terms = self._terms(
+            inputs.preserves_model, has_teacher=bool(inputs.teacher) and not teacher_sees_nothing
+        )
         distils = any(TERMS[name].needs_teacher for name in terms)
         if not distils:
             options.pop("distill_share", None)
 
-        adaptations = self._adaptations(options, inputs.protects)
+        adaptations = self._adaptations(options, inputs.preserves_model)
         components = [*(TERMS[name] for name in terms), *adaptations.values()]
         defaults = TRAIN_DEFAULTS | {"global_batch_size": options["batch_size"]}
         defaults |= {name: option.default for name, option in users_options().items()}
@@ -145,33 +151,34 @@ class StagePlanner:
             job = replace(job, memory=inputs.memory, replay_every=replay.every)
         return self.inputs.graph.add(job, self.entry.name, corpus.name)
 
-    def _terms(self, protects: bool, has_teacher: bool) -> dict[str, float]:
+    def _terms(self, preserves_model: bool, has_teacher: bool) -> dict[str, float]:
         """The weights of the terms that are on in a step."""
         weights: dict[str, float] = {}
         for name, weight in sorted(self.entry.method.loss_terms.items()):
             if TERMS[name].needs_teacher and not has_teacher:
                 continue
-            if TERMS[name].idle_in_first_step and not protects:
-                weight = 1  # so that entries which differ only in it share the step
+            if TERMS[name].idle_in_first_step and not preserves_model:
+                weight = 1  # it has no effect here, and a fixed one lets all weights share the job
             weights[name] = whole_if_possible(weight)
         return weights
 
-    def _adaptations(self, options: Options, protects: bool) -> dict[str, type[Adaptation]]:
+    def _adaptations(self, options: Options, preserves_model: bool) -> dict[str, type[Adaptation]]:
         """Those that are on in a step: the method's, and any that an option switches on."""
         method = self.entry.method
         chosen = {name: ADAPTATIONS[name] for name in method.adaptations}
         for name, adaptation in ADAPTATIONS.items():
             if options.get(adaptation.switch) or (method.adapters and adaptation is StepAdapter):
                 chosen[name] = adaptation
-        return {name: each for name, each in chosen.items() if protects or not each.needs_earlier_step}
+        return {name: each for name, each in chosen.items() if preserves_model or not each.needs_earlier_step}
 
     def _memory(self, corpus: StreamStep, previous: str | None, trained: str) -> str:
         train, replay = self.entry.train, self.entry.replay
         policy = MEMORY_POLICIES[replay.policy]
         options = {}
         for name, option in policy.declared_options().items():
-            if train.get(name, option.default) != option.default:
-                options[name] = option.checked(train[name], f"train.{name}")
+            value = train.get(name, False)
+            if value is not False and value != option.default:
+                options[name] = type(option.default)(value)
         job = WriteMemory(
             size=replay.size,
             length=train["tokens_per_sample"],

@@ -28,7 +28,7 @@ def forget(run: Path, step: str, keep: Collection[str] = ()) -> str:
         jobs = stored_jobs(run)
         corpora = _corpus_jobs(run, plan, jobs, step)
         names = {job.name for job in corpora}
-        sets = {job.name for job in jobs if job.copies_text and names.intersection(job.texts)}
+        sets = {job.name for job in jobs if job.copies_text and names.intersection(job.text_inputs)}
         _check_unneeded(run, plan, step, names, scored_on=sets if VALIDATION in keep else sets | names)
 
         parts = [TRAINING]
@@ -43,7 +43,9 @@ def forget(run: Path, step: str, keep: Collection[str] = ()) -> str:
             deleted.append(f"{len(sets)} hashtag sets made from it, and their predictions")
         if MEMORY not in keep:
             deleted.append(f"its examples in {_forget_in_memories(run, jobs, step)} memories")
-    return "\n".join([_listing(f"Deleted of {step}:", deleted), _listing("What remains:", _remains(jobs, corpora, keep))])
+    return "\n".join(
+        [_listing(f"Deleted of {step}:", deleted), _listing("What remains:", _remains(jobs, corpora, keep))]
+    )
 
 
 def _listing(heading: str, items: Iterable[str]) -> str:
@@ -67,7 +69,7 @@ def _corpus_jobs(run: Path, plan: Plan, jobs: list[Job], step: str) -> list[Job]
 def _check_unneeded(run: Path, plan: Plan, step: str, corpora: set[str], scored_on: set[str]) -> None:
     """Only the scores of models that don't exist yet are given up."""
     for job in plan.missing(run):
-        reads_text = job.name in corpora or corpora.intersection(job.texts)
+        reads_text = job.name in corpora or corpora.intersection(job.text_inputs)
         has_its_model = job.starting_model and JobFolder(run, job.starting_model).done
         if reads_text or (has_its_model and job.scored_on in scored_on):
             raise LptError(

@@ -112,7 +112,9 @@ class Plan:
         return [
             chain
             for chain in self.chains
-            if method in (None, chain.method) and variant in (None, chain.variant) and seed in (None, chain.seed)
+            if method in (None, chain.method)
+            and variant in (None, chain.variant)
+            and seed in (None, chain.seed)
         ]
 
     def missing(self, run: Path) -> list[Job]:

@@ -7,14 +7,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from lpt_fairseq.errors import LptError, nearest
-from lpt_fairseq.jobs.folder import JobFolder
-from lpt_fairseq.jobs.folder import Outcome
+from lpt_fairseq.jobs.folder import JobFolder, Outcome
 from lpt_fairseq.jobs.logs import loss_curve
-from lpt_fairseq.runs.plan import Chain
-from lpt_fairseq.runs.plan import EarlierScore
-from lpt_fairseq.runs.plan import Plan
-from lpt_fairseq.runs.status import DONE
-from lpt_fairseq.runs.status import job_states
 from lpt_fairseq.report.records import (
     BASE,
     MLM,
@@ -28,6 +22,8 @@ from lpt_fairseq.report.records import (
     Summary,
     write_records,
 )
+from lpt_fairseq.runs.plan import Chain, EarlierScore, Plan
+from lpt_fairseq.runs.status import DONE, job_states
 
 Done = dict[str, Outcome]  # by the job's name
 

@@ -81,7 +81,9 @@ def read_accounts(ids: Iterable[str]) -> dict[str, Entry]:
     if not wanted:
         return {}
     try:
-        lines = _ask("sacct", "--noheader", "--parsable2", "--allocations", "--format=JobID,State", f"--jobs={wanted}")
+        lines = _ask(
+            "sacct", "--noheader", "--parsable2", "--allocations", "--format=JobID,State", f"--jobs={wanted}"
+        )
     except LptError:
         return {}
     rows = [line.split("|") for line in lines if "|" in line]

@@ -5,16 +5,15 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-
 from typing import Any
 
 from rich.console import Console, RenderResult
 from rich.table import Table
 from rich.text import Text
 
-from lpt_fairseq.runs import squeue
 from lpt_fairseq.jobs.base import Job
 from lpt_fairseq.jobs.folder import JobFolder
+from lpt_fairseq.runs import squeue
 from lpt_fairseq.runs.plan import Plan
 
 DONE, RUNNING, QUEUED, WAITING, STOPPED, FAILED, CANCELLED = STATES = (
@@ -58,7 +57,7 @@ def job_states(run: Path, plan: Plan, queue: dict[str, squeue.Entry] | None = No
             elif slurm_id in at_work and state.state == FAILED:
                 state = JobState(CANCELLED, f"was to follow {at_work[slurm_id].label}")
 
-        was_passed_over = has_ended and job.is_leaf  # its worker went on to the next
+        was_passed_over = has_ended and job.failure_is_tolerated  # its worker went on to the next
         if slurm_id and state.state in (RUNNING, FAILED) and not was_passed_over:
             at_work.setdefault(slurm_id, job)
         if job.prepares and state.state == FAILED:

@@ -31,7 +31,7 @@ from lpt_fairseq.tasks.lifelong_mlm_options import build_components, check_confi
 
 logger = logging.getLogger(__name__)
 
-FINGERPRINT = "course"  # its key in a checkpoint
+FINGERPRINT = "course"  # the name under which checkpoints store it
 
 
 class LifelongMLMTask(LifelongTask):

@@ -41,7 +41,7 @@ def validation_loss(checkpoint: Path, step: Step, length: int) -> float:
     valid = ValidationSet(step, objective, length)
     total, targets = 0.0, 0
     for numbers in valid.batches(max(1, BATCH_TOKENS // length)):
-        passes = Passes(valid.batch(numbers).to(model.device), model)
+        passes = Passes(valid.batch(numbers), model)
         loss, _ = vocabulary_loss(passes)
         total += float(loss)
         targets += passes.masked_tokens

@@ -92,6 +92,7 @@ def test_an_entry_changes_its_row(file):
         "train.clip_norm=1.0",
         "train.global_batch_size=4",
         "train.dropout=null",
+        "train.average_share=false",
         "train.contrastive_temperature=0.1",  # of a term that is off
         "train.log_interval=3",
         "train.keep_checkpoints=true",
@@ -289,6 +290,8 @@ def test_a_dry_run_prints_commands_that_fairseq_takes_and_writes_nothing(file, c
             "train: fairseq has no option 'warmup_update'. Did you mean 'warmup_updates'",
         ),
         ([TOPICS, "finetune.dropuot=0"], "finetune: fairseq has no option 'dropuot'"),
+        (["train.fp16=true", "methods=[recommended, naive]"], "--average-share needs"),
+        (["train.seed_queue_size='1e3'"], "seed_queue_size should be a whole number"),
         (["local.ranks=3"], "A batch of 4 can't be split over 3 ranks"),
         (["local.ranks=2", "methods=[contrastive_kd]"], "compares the examples of a micro-batch"),
         (["stream.b.clean=tweet"], "stream.b: clean can't be 'tweet'"),

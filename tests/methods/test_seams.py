@@ -23,6 +23,7 @@ from lpt_fairseq.extend import (
     register_term,
 )
 from lpt_fairseq.methods.memory_policy import update_memory
+from lpt_fairseq.methods.registry import TERMS
 from lpt_fairseq.methods.term import Prediction
 from lpt_fairseq.methods.terms.logit_kd import LogitKD
 from lpt_fairseq.models.opening import load_model
@@ -179,3 +180,20 @@ def test_an_option_has_its_default_until_it_is_set():
 def test_any_name_reaches_the_task_as_it_was_written(toy, tmp_path, name):
     cfg = check_options(toy.argv(tmp_path, "--adapter", name, step=name))
     assert (cfg.task.time_step, cfg.task.adapter) == (name, name)
+
+
+def test_a_hook_may_change_and_freeze_weights_and_its_run_still_resumes(toy, tmp_path):
+    @register_adaptation("reset")
+    class Reset(Adaptation):
+        def before_training(self, step):
+            step.model.layers[0].fc1.bias.data.fill_(0.5)
+            step.model.layers[0].requires_grad_(False)
+
+    for stop in (2, 4):
+        last = toy.train(tmp_path, "--adaptations", "reset", "--max-update", stop)
+    assert (weights(last)["encoder.sentence_encoder.layers.0.fc1.bias"] == 0.5).all()
+
+
+def test_one_class_under_two_names_is_two_terms():
+    register_term("second")(register_term("first")(Focal))
+    assert [TERMS[name].registered_as for name in ("first", "second")] == ["first", "second"]

@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lpt_fairseq.data.batch import Batch
 from lpt_fairseq.methods.component import StepContext
 from lpt_fairseq.methods.option import Option
 from lpt_fairseq.methods.passes import Passes
@@ -54,7 +53,7 @@ class EWC(Term):
         squares = {name: torch.zeros_like(weight, dtype=torch.float32) for name, weight in weights.items()}
         targets = 0
         for sample in step.examples(self.ewc_examples):
-            passes = Passes(Batch.from_sample(sample).to(model.device), model)
+            passes = Passes(sample, model)
             loss = F.cross_entropy(passes.student.logits, passes.targets, reduction="sum")
             gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
             for square, gradient in zip(squares.values(), gradients, strict=True):
