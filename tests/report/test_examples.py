@@ -6,8 +6,8 @@ from itertools import pairwise
 import pytest
 
 from lpt_fairseq.cli import main
+from lpt_fairseq.jobs import starting
 from lpt_fairseq.models.convert.source import HubError
-from lpt_fairseq.report import estimate
 from tests.example_data import EXAMPLES, write_example_data
 
 
@@ -20,7 +20,7 @@ def dry_run(tmp_path, monkeypatch, capsys):
 
     write_example_data(tmp_path)
     monkeypatch.setenv("LPT_DATA", str(tmp_path))
-    monkeypatch.setattr(estimate, "download", no_hub)
+    monkeypatch.setattr(starting, "download", no_hub)
 
     def plan(name, *more):
         status = main(["run", str(EXAMPLES / name), "--out", str(tmp_path / "run"), "--dry-run", *more])
