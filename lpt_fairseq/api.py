@@ -104,12 +104,14 @@ class Run:
         return write_report(self.folder)
 
     @_as_lpt_error()
-    def export(self, folder: PathLike, **choice: Any) -> str:
-        """Write a model as a Hugging Face folder, and return the name of its class."""
+    def export(
+        self, folder: PathLike, *, dtype: str = "float32", adapter: bool = False, **choice: Any
+    ) -> str:
+        """Write a model as a Hugging Face folder, or a `peft` adapter, and return the name of its class."""
         checkpoint = self._checkpoint(choice)
         from lpt_fairseq.models.convert.exporting import export_model
 
-        return export_model(checkpoint, Path(folder).expanduser())
+        return export_model(checkpoint, Path(folder).expanduser(), dtype, adapter)
 
     @_as_lpt_error()
     def predict(

@@ -1,5 +1,4 @@
 import os
-import sys
 from functools import cache
 
 import pytest
@@ -50,13 +49,12 @@ def samples(monkeypatch):
 @pytest.fixture(autouse=True)
 def without_earlier_plugins():
     """What one test's plug-ins register must not reach the next."""
-    yield
-    if "lpt_fairseq.methods.table" in sys.modules:
-        from lpt_fairseq.methods import registry, table, user_code
+    from lpt_fairseq.methods import registry, table, user_code
 
-        for components in (registry.TERMS, registry.ADAPTATIONS, registry.MEMORY_POLICIES):
-            for name in [name for name, component in components.items() if not component.is_built_in()]:
-                del components[name]
-        for name in table.METHODS.keys() - table._BUILT_IN:
-            del table.METHODS[name]
-        user_code._loaded.clear()
+    tables = (registry.TERMS, registry.ADAPTATIONS, registry.MEMORY_POLICIES, table.METHODS)
+    copies = [dict(each) for each in tables]
+    yield
+    for each, copy in zip(tables, copies, strict=True):
+        each.clear()
+        each.update(copy)
+    user_code._loaded.clear()

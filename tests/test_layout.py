@@ -16,7 +16,7 @@ LAYERS = [
     *("__main__", "cli", "demo", "api", "extend"),
     *("execution", "planning", "runs", "jobs", "config", "report"),
     *("plugin", "tasks", "criterions", "methods", "models", "corpora", "data"),
-    *("compat", "flags", "files", "errors"),
+    *("compat", "transformers_library", "flags", "files", "errors"),
 ]
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path

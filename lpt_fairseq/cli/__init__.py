@@ -15,9 +15,7 @@ from lpt_fairseq.files import USER_DIR
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="lpt", description="Lifelong pretraining for masked language models."
-    )
+    parser = argparse.ArgumentParser(prog="lpt", description="Lifelong pretraining for language models.")
     parser.add_argument("--version", action="version", version=f"lpt {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for group in (demo, runs, report, methods, models, corpora):

@@ -19,6 +19,10 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser("export", help="write a model as a Hugging Face folder")
     _add_model_arguments(parser)
     parser.add_argument("folder", metavar="HF_DIR", type=Path, help="the folder to write")
+    parser.add_argument(
+        "--dtype", default="float32", help="published, float32 (the default), bfloat16 or float16"
+    )
+    parser.add_argument("--adapter", action="store_true", help="write lora's factors as a peft adapter")
     parser.set_defaults(run=_export)
 
     parser = commands.add_parser("predict", help="label new text with a fine-tuned model")
@@ -67,13 +71,21 @@ def _import(args: argparse.Namespace) -> None:
         f"Wrote {args.folder}: {sizes.layers} layers, width {sizes.width}, "
         f"{description.vocabulary_size:,} tokens, {sizes.positions} positions."
     )
+    if description.published:
+        print(f"Train it with --task lifelong_{description.published.objective} --arch lifelong_model.")
+    if description.traits.needs_head:
+        print("It had no LM head. First fit the new one, with --adaptations new_head; `lpt run` does so.")
 
 
 def _export(args: argparse.Namespace) -> None:
     checkpoint = _checkpoint(args)
     from lpt_fairseq.models.convert.exporting import export_model
 
-    print(f"Wrote {args.folder}: a {export_model(checkpoint, args.folder)} with its tokenizer.")
+    class_name = export_model(checkpoint, args.folder, args.dtype, args.adapter)
+    if args.adapter:
+        print(f"Wrote {args.folder}: an adapter for the model that the first of its lora steps started from.")
+    else:
+        print(f"Wrote {args.folder}: a {class_name} with its tokenizer.")
 
 
 def _predict(args: argparse.Namespace) -> None:

@@ -11,6 +11,7 @@ from lpt_fairseq.config.sections import (
     Corpus,
     DownstreamSection,
     MethodSection,
+    NewHead,
     Replay,
     Scratch,
     StreamStep,
@@ -32,6 +33,7 @@ class MethodEntry:
     train: Options
     replay: Replay
     protect_first_step: bool
+    terms_turned_off: list[str]
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Experiment:
     evaluate: list[Corpus]
     methods: list[MethodEntry]
     train: Options
+    new_head: NewHead
     downstream: list[DownstreamEntry]
     local: Local
     slurm: dict[str, Resources]
@@ -74,6 +77,7 @@ def read_experiment(values: dict[str, Any]) -> Experiment:
         evaluate=file.evaluate,
         methods=[_method(entry, train, file.replay) for entry in file.methods],
         train=train,
+        new_head=file.new_head,
         downstream=[_downstream(entry, steps, file.finetune) for entry in file.downstream],
         local=file.local,
         slurm=file.slurm.by_group(),
@@ -101,7 +105,8 @@ def _method(entry: MethodSection, train: Options, replay: Replay) -> MethodEntry
     if "every" in entry.replay.model_fields_set:  # it asks for whole updates
         replay_keys["share"] = 0
     replay = validated(Replay, replay_keys | entry.replay.given(), f"{where}.replay")
-    return MethodEntry(entry.name, method, train | entry.train, replay, entry.protect_first_step)
+    turned_off = [term for term, weight in entry.loss_terms.items() if weight == 0]
+    return MethodEntry(entry.name, method, train | entry.train, replay, entry.protect_first_step, turned_off)
 
 
 def _downstream(entry: DownstreamSection, steps: list[str], shared: Options) -> DownstreamEntry:

@@ -40,6 +40,7 @@ TRAIN_DEFAULTS: Options = {
 
 # These change no result, so they are in no key.
 BOOKKEEPING = {
+    "gradient_checkpointing",
     "keep_checkpoints",
     "keep_interval_updates",
     "log_interval",
@@ -79,6 +80,7 @@ RESERVED = {
         "max_tokens|max_sentences": "set train.batch_size",
         "time_step|examples": "set it on a step of the stream",
         "plugins": "set `plugins` at the top of the file",
+        "original_model": "`lpt run` sets it",
         "loss_terms|teacher|adapter|adaptations|mix_with": "choose it by an entry of `methods`",
         "replay_(memory|every|share)|write_memory|memory_(size|policy)": "set it under `replay`",
     },
@@ -156,7 +158,7 @@ def split_for_key(options: Options, defaults: Options) -> tuple[Options, Options
 
 
 def without_defaults(options: Options, section: SectionName, run_defaults: Options, **chosen: str) -> Options:
-    """The options that make a difference. `chosen` names the task and the criterion."""
+    """The options that make a difference. `chosen` names the task, the criterion and the architecture."""
     defaults: Options = {"warmup_updates": 0}  # of both sections' own schedules
     if section == "train":
         defaults |= {key: option.default for key, option in component_options(built_in_only=True).items()}
@@ -172,10 +174,10 @@ def without_defaults(options: Options, section: SectionName, run_defaults: Optio
 
 @cache
 def _parsers_defaults(flags: tuple[str, ...]) -> Options:
-    from lpt_fairseq.tasks.command_line import parse_options  # imports fairseq, in seconds
+    from lpt_fairseq.tasks.command_line import option_defaults  # imports fairseq, in seconds
 
     try:
-        return vars(parse_options(["data", "--arch", "lifelong_roberta", *flags]))
+        return option_defaults(["data", *flags])
     except LptError:  # the job's own check will explain it
         return {}
 

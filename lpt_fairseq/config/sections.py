@@ -176,6 +176,13 @@ class Replay(Section):
         return name
 
 
+class NewHead(Section):
+    """Fitting the LM head of a model that came without one."""
+
+    updates: Count = 200
+    lr: Amount = 2e-3
+
+
 class MethodSection(Section):
     """An entry of `methods`: a row of the table of methods, and changes to it."""
 
@@ -319,6 +326,7 @@ class ExperimentFile(Section):
     methods: ListOf[MethodSection] = Field([], validate_default=True)
     train: TrainOptions = {}
     replay: Replay = Replay()
+    new_head: NewHead = NewHead()
     downstream: ListOf[DownstreamSection] = []
     finetune: FinetuneOptions = {}
     sweep: Any = None  # `document` has expanded it

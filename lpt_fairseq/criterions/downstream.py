@@ -19,8 +19,7 @@ class DownstreamCriterion(FairseqCriterion):
     def forward(
         self, model: Backbone, sample: dict[str, Any], reduce: bool = True
     ) -> tuple[Tensor, int, dict[str, Any]]:
-        assert model.head is not None
-        logits = model.head(model.features(**sample["net_input"])).float()  # [positions read, labels]
+        logits = model.label_logits(**sample["net_input"]).float()  # [positions read, labels]
         target = sample["target"]
         if target.is_floating_point():  # multilabel: each label is a yes or a no of its own
             loss = F.binary_cross_entropy_with_logits(logits, target, reduction="sum")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+import torch
 from fairseq.criterions import FairseqCriterion
 from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
@@ -12,7 +13,7 @@ from omegaconf import II
 from torch import Tensor
 
 from lpt_fairseq.criterions.teacher import Teacher
-from lpt_fairseq.criterions.vocabulary_loss import WeightedTerm, vocabulary_loss
+from lpt_fairseq.criterions.vocabulary_loss import LM, WeightedTerm, vocabulary_loss
 from lpt_fairseq.data.batch import Sample
 from lpt_fairseq.data.replay import as_fraction, spread_evenly
 from lpt_fairseq.errors import LptError
@@ -28,7 +29,7 @@ from lpt_fairseq.models.checkpoint import check_dictionary
 
 @dataclass
 class _CriterionConfig(FairseqDataclass):
-    loss_terms: str = flag("", f"name=weight,... added to the MLM loss, from: {', '.join(TERMS)}")
+    loss_terms: str = flag("", f"name=weight,... added to the language-model loss, from: {', '.join(TERMS)}")
     teacher: str = flag("", "the checkpoint that distillation imitates")
     distill_share: float = flag(
         1.0, "the share of updates whose stream examples the teacher sees; it sees all the memory's"
@@ -64,7 +65,7 @@ def parse_terms(text: str) -> dict[str, float]:
 
 
 class LifelongCriterion(FairseqCriterion):
-    """The terms apply in training. Validation reports the MLM loss alone, and needs no teacher."""
+    """The terms apply in training. Validation reports the language-model loss alone, and needs no teacher."""
 
     preset: ClassVar[dict[str, float]] = {}
 
@@ -94,7 +95,18 @@ class LifelongCriterion(FairseqCriterion):
             raise LptError(
                 f"The teacher {path} takes {description.sizes.positions} tokens. Lower --tokens-per-sample."
             )
+        if description.traits.objective != student.description.traits.objective:
+            raise LptError(f"Of the teacher {path} and the student, only one is a decoder. Choose another.")
+        indices = torch.arange(description.vocabulary_size)
+        same_columns = self.teacher.model.logit_columns(indices).equal(
+            student.logit_columns(indices.to(student.device)).cpu()
+        )
         for name, term in distilling.items():
+            if isinstance(term, LogitTerm) and not same_columns:
+                raise LptError(
+                    f"Of the teacher {path} and the student, only one runs on our own encoder, which orders "
+                    f"its logits otherwise. {name} needs a teacher of the student's kind."
+                )
             if term.needs_equal_width and description.sizes.width != student.description.sizes.width:
                 raise LptError(
                     f"{name} needs a teacher as wide as the student, and {path} is not. Use logit_kd."
@@ -144,7 +156,7 @@ class LifelongCriterion(FairseqCriterion):
             loss = loss + self.weights[name] * parts[name]
 
         zero = loss.new_zeros(())  # for a term that had nothing to see: every rank must log the same names
-        return loss, {name: parts.get(name, zero) for name in ("mlm", *self.terms)}
+        return loss, {name: parts.get(name, zero) for name in (LM, *self.terms)}
 
     def _distilled_part(self, passes: Passes) -> Passes | None:
         """What the teacher sees of a micro-batch: all of it, the memory's examples, or nothing."""
@@ -177,18 +189,19 @@ class LifelongCriterion(FairseqCriterion):
 
 
 def _log(passes: Passes, loss: Tensor, parts: dict[str, Tensor]) -> dict[str, Any]:
+    objective = passes.model.description.traits.objective
     return {
         "sample_size": passes.masked_tokens,
         "ntokens": len(passes.batch.real),
         "nsentences": len(passes.batch),
         "from_memory": passes.batch.from_memory,
         "nats/loss": loss.detach(),
-        **{f"nats/{name}": part.detach() for name, part in parts.items()},
+        **{f"nats/{objective if name == LM else name}": part.detach() for name, part in parts.items()},
     }
 
 
 def _perplexity(meters: Any) -> float:
-    bits = meters["mlm"].avg
+    bits = meters["mlm" if "mlm" in meters else "clm"].avg
     return 0.0 if bits is None else round(2 ** min(bits, 100), 2)
 
 
@@ -198,6 +211,7 @@ def _preset(name: str, **weights: float) -> type[LifelongCriterion]:
 
 PRESETS = {
     "lifelong_mlm": LifelongCriterion,
+    "lifelong_clm": _preset("LifelongCLMCriterion"),
     "mlm_logit_kd": _preset("LogitKDCriterion", logit_kd=1),
     "mlm_rep_kd": _preset("RepKDCriterion", rep_kd=1),
     "mlm_contrastive_kd": _preset("ContrastiveKDCriterion", simcse=1, contrastive_kd=1),

@@ -22,7 +22,7 @@ class Teacher:
             like = next(student.parameters())
             self.model.to(like.device, like.dtype)
             if torch.is_autocast_enabled(like.device.type):
-                for module in self.model.modules():
+                for module in self.model.layers.modules():
                     if isinstance(module, nn.Linear):  # what autocast would convert at every call
                         module.to(torch.get_autocast_dtype(like.device.type))
             self._placed = True

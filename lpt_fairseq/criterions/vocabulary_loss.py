@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lpt_fairseq.methods.passes import Passes
@@ -21,6 +22,7 @@ from lpt_fairseq.models.backbone import Projection
 from lpt_fairseq.models.kernels import product
 
 CHUNK = {"cpu": 1 << 23, "cuda": 1 << 26}  # logits at a time
+LM = "mlm"  # the name of the cross-entropy among the parts, whatever the objective
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,13 @@ def vocabulary_loss(passes: Passes, terms: Sequence[WeightedTerm] = ()) -> tuple
     """The cross-entropy plus the weighted terms, and each of them unweighted, by name."""
     features = passes.student.before_logits  # [targets, width]
     projection = passes.model.projection
-    parts = {"mlm": features.new_zeros((), dtype=torch.float32)}
-    parts |= {each.name: torch.zeros_like(parts["mlm"]) for each in terms}
+    if projection is None:
+        return _on_all_logits(passes, terms)
+    parts = {
+        name: features.new_zeros((), dtype=torch.float32) for name in (LM, *(each.name for each in terms))
+    }
     gradients = _ProjectionGradients(projection)
-    is_trained = any(tensor.requires_grad for tensor in (features, *projection))
+    is_trained = any(tensor is not None and tensor.requires_grad for tensor in (features, *projection))
     needs_gradients = is_trained and torch.is_grad_enabled()
 
     with torch.no_grad():
@@ -50,10 +55,22 @@ def vocabulary_loss(passes: Passes, terms: Sequence[WeightedTerm] = ()) -> tuple
             if needs_gradients:
                 gradients.add(by_logits, features[rows], weight)
 
-    loss = parts["mlm"] + sum(each.weight * parts[each.name] for each in terms)
+    loss = _total(parts, terms)
     if needs_gradients:
         loss = _KnownGradients.apply(loss, gradients.totals(), features, *projection)
     return loss, parts
+
+
+def _on_all_logits(passes: Passes, terms: Sequence[WeightedTerm]) -> tuple[Tensor, dict[str, Tensor]]:
+    """The plain form, for a head that is more than a product."""
+    cross_entropy = F.cross_entropy(passes.student.logits, passes.targets, reduction="none")
+    parts = {LM: passes.batch.weighted(cross_entropy).sum()}
+    parts |= {each.name: each.term(each.passes) for each in terms}
+    return _total(parts, terms), parts
+
+
+def _total(parts: dict[str, Tensor], terms: Sequence[WeightedTerm]) -> Tensor:
+    return parts[LM] + sum(each.weight * parts[each.name] for each in terms)
 
 
 def _add_losses(
@@ -63,7 +80,7 @@ def _add_losses(
     batch = passes.batch
     targets = passes.targets[rows, None]  # [rows, 1]
     cross_entropy = student.log_normaliser - student.logits.gather(1, targets)[:, 0]
-    parts["mlm"] += batch.weighted(cross_entropy, rows).sum()
+    parts[LM] += batch.weighted(cross_entropy, rows).sum()
 
     term_gradients = []
     for each in terms:
@@ -91,7 +108,10 @@ def _teacher_logits(each: WeightedTerm, rows: slice) -> Tensor | None:
     if not each.term.needs_teacher:
         return None
     teacher = each.passes.teacher
-    return product(teacher.before_logits[rows], *teacher.model.projection)
+    projection = teacher.model.projection
+    if projection is None:
+        return teacher.logits[rows].clone()  # a term may overwrite them
+    return product(teacher.before_logits[rows], *projection)
 
 
 def _in_compute_type(weight: Tensor) -> Tensor:
@@ -118,7 +138,7 @@ class _ProjectionGradients:
         self.by_bias: Tensor | None = None
 
     def add(self, by_logits: Tensor, features: Tensor, weight: Tensor) -> None:
-        if self.projection.bias.requires_grad:
+        if self.projection.bias is not None and self.projection.bias.requires_grad:
             self.by_bias = _add(self.by_bias, by_logits.sum(0))
         by_logits = by_logits.to(weight.dtype)
         self.by_features.append(product(by_logits, weight.T))
@@ -143,7 +163,7 @@ class _KnownGradients(torch.autograd.Function):
     """Joins a loss to the graph, given its inputs' gradients."""
 
     @staticmethod
-    def forward(ctx: Any, loss: Tensor, gradients: list[Tensor | None], *inputs: Tensor) -> Tensor:
+    def forward(ctx: Any, loss: Tensor, gradients: list[Tensor | None], *inputs: Tensor | None) -> Tensor:
         ctx.gradients = gradients
         return loss.clone()
 

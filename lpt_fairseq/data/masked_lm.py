@@ -15,8 +15,6 @@ MASK_RATE = 0.15
 class MaskedLM(Objective):
     """Predict a share of the tokens. 80% of those become `<mask>`, 10% a random token, and 10% stay."""
 
-    metric = "mlm_loss"
-
     def __init__(self, vocabulary: Vocabulary, rate: float = MASK_RATE) -> None:
         super().__init__(vocabulary)
         self.rate = rate

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -13,8 +12,6 @@ from lpt_fairseq.data.vocabulary import Vocabulary
 
 class Objective(ABC):
     """Turns examples, each `<s> ... </s>`, into a model's input, its targets and its sentence vectors."""
-
-    metric: ClassVar[str]  # the name of its validation loss
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary

@@ -21,7 +21,14 @@ from lpt_fairseq.errors import LptError, nearest
 from lpt_fairseq.files import digest, file_digest, read_json, replacing, slug, write_json
 
 FORMAT = 1
-TOKENIZER_FILES = ("dict.txt", "tokenizer.json", "special_tokens.json", "sentencepiece.bpe.model", "bpecodes")
+TOKENIZER_FILES = (
+    "dict.txt",
+    "tokenizer.json",
+    "transformers_tokenizer.zip",
+    "special_tokens.json",
+    "sentencepiece.bpe.model",
+    "bpecodes",
+)
 
 
 @dataclass(frozen=True)

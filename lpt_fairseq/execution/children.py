@@ -57,7 +57,7 @@ def warm_up(jobs: Iterable[Job], threads: int | None) -> None:
     """Start the process that the jobs will be forked from. It runs nothing, so it never starts CUDA."""
     if threads:
         os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
-    modules = {module for job in jobs for module in (type(job).__module__, *job.modules)}
+    modules = {module for job in jobs for module in (type(job).__module__, *job.slow_imports)}
     _CONTEXT.set_forkserver_preload([__name__, *sorted(modules)])
     with holding_back(signal.SIGUSR2):  # SLURM's warning of a time-out is for the worker, and would kill them
         forkserver.ensure_running()

@@ -215,6 +215,10 @@ class Job:
 
     # Its work
 
+    @property
+    def slow_imports(self) -> tuple[str, ...]:
+        return self.modules
+
     def work(self, folder: JobFolder) -> Outcome:
         """Called in the run's folder. It returns what done.json will hold."""
         raise NotImplementedError

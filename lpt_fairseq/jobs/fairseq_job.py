@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import ClassVar
 
 from lpt_fairseq.config.fairseq_options import Options, SectionName, needing_parser
-from lpt_fairseq.jobs.base import Job, extra, input_job, setting
+from lpt_fairseq.jobs.base import extra, input_job, setting
 from lpt_fairseq.jobs.folder import Outcome
 from lpt_fairseq.jobs.logs import clock
+from lpt_fairseq.jobs.runs_model import RunsModel
 
 
 @dataclass(frozen=True, kw_only=True)
-class FairseqJob(Job):
+class FairseqJob(RunsModel):
     section_name: ClassVar[SectionName]  # of the experiment file
     modules: ClassVar[tuple[str, ...]] = ("lpt_fairseq.plugin", "lpt_fairseq.tasks.training")
 
@@ -19,6 +20,10 @@ class FairseqJob(Job):
     bookkeeping: Options = extra({})  # those that change no result
     model: str = input_job()
     data: str = input_job()
+
+    @property
+    def arch(self) -> str:
+        return "lifelong_model" if self.in_transformers else "lifelong_roberta"
 
     @property
     def starting_model(self) -> str:

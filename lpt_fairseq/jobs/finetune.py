@@ -29,7 +29,7 @@ class Finetune(FairseqJob):
         return self.data
 
     def without_defaults(self) -> Job:
-        chosen = {"task": f"lifelong_{self.task_kind}", "criterion": "lifelong_downstream"}
+        chosen = {"task": f"lifelong_{self.task_kind}", "criterion": "lifelong_downstream", "arch": self.arch}
         return replace(self, options=without_defaults(self.options, "finetune", DEFAULTS, **chosen))
 
     def _arguments(self) -> dict[str, Any]:
@@ -40,6 +40,7 @@ class Finetune(FairseqJob):
             "kind": self.task_kind,
             "metric": self.metric,
             "seed": self.seed,
+            "arch": self.arch,
             "options": self.options | self.bookkeeping_flags(),
         }
 

@@ -11,8 +11,9 @@ _TAIL_BYTES = 16 << 10
 
 
 def loss_curve(log: Path) -> list[tuple[int, float]]:
-    """The MLM loss in nats, by update."""
-    return [(update, round(nats(line), 4)) for update, line in _lines(log, "train_inner") if "mlm" in line]
+    """The language-model loss in nats, by update."""
+    lines = _lines(log, "train_inner")
+    return [(update, round(nats(line), 4)) for update, line in lines if "mlm" in line or "clm" in line]
 
 
 def tokens_trained(log: Path) -> int:
@@ -30,7 +31,8 @@ def latest(log: Path) -> dict[str, Any] | None:
 
 
 def nats(line: dict[str, Any]) -> float:
-    return float(line.get("mlm", line["loss"])) * math.log(2)
+    bits = next(line[name] for name in ("mlm", "clm", "loss") if name in line)
+    return float(bits) * math.log(2)
 
 
 def update_of(line: dict[str, Any]) -> int:

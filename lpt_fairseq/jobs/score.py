@@ -1,15 +1,17 @@
 """The job that scores one model on one validation set."""
 
+import math
 from dataclasses import dataclass
 
 from lpt_fairseq.data.stream import open_step
-from lpt_fairseq.jobs.base import Job, Phase, input_job, setting
+from lpt_fairseq.jobs.base import Phase, input_job, setting
 from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here
-from lpt_fairseq.report.records import MLM_LOSS
+from lpt_fairseq.jobs.runs_model import RunsModel
+from lpt_fairseq.report.records import CLM_LOSS, MLM_LOSS, OUTPUT_DRIFT, PERPLEXITY
 
 
 @dataclass(frozen=True, kw_only=True)
-class Score(Job):
+class Score(RunsModel):
     kind = "score"
     phase = Phase.PRETRAINING
     slurm_group = "score"
@@ -19,6 +21,7 @@ class Score(Job):
     length: int = setting()
     model: str = input_job()
     data: str = input_job()
+    original: str | None = input_job(None)  # the embedder or classifier whose output it is compared with
 
     @property
     def starting_model(self) -> str:
@@ -29,7 +32,15 @@ class Score(Job):
         return self.data
 
     def work(self, folder: JobFolder) -> Outcome:
-        from lpt_fairseq.tasks.scoring import validation_loss
+        from lpt_fairseq.tasks.scoring import output_drift, validation_loss
 
-        step = open_step(folder_here(self.data).stream)
-        return {"scores": {MLM_LOSS: validation_loss(folder_here(self.model).weights, step, self.length)}}
+        weights, step = folder_here(self.model).weights, open_step(folder_here(self.data).stream)
+        loss = validation_loss(weights, step, self.length)
+        scores = {MLM_LOSS: loss}
+        if self.is_decoder:
+            scores = {CLM_LOSS: loss, PERPLEXITY: math.exp(min(loss, 700))}  # beyond that it overflows
+        if self.original:
+            scores[OUTPUT_DRIFT] = output_drift(
+                weights, folder_here(self.original).weights, step, self.length
+            )
+        return {"scores": scores}

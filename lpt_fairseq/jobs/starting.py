@@ -1,7 +1,7 @@
 """The jobs that make the starting model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,11 @@ from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here
 from lpt_fairseq.jobs.outputs import check_weights
 from lpt_fairseq.jobs.users_files import ReadsUsersFiles
 from lpt_fairseq.models.convert.source import HubError, download, locate, read_settings
-from lpt_fairseq.models.description import Sizes
+from lpt_fairseq.models.convert.traits import hub_traits, local_traits
+from lpt_fairseq.models.description import Sizes, Traits
 
 USUAL_VOCABULARY = 50_000  # for estimates
+_SIZE_KEYS = ("num_hidden_layers", "n_layers", "n_layer"), ("hidden_size", "dim", "n_embd")  # in configs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,13 @@ class ImportModel(ReadsUsersFiles):
     def fetched(self) -> "ImportModel":
         return replace(self, path=str(locate(self.hub).absolute())) if self.hub else self
 
+    def traits(self, folder: JobFolder) -> Traits:
+        if folder.done:
+            return Traits(**folder.result().get("traits", {}))  # the first release took only our own encoder
+        if self.hub:
+            return hub_traits(self.hub)
+        return local_traits(Path(str(self.path))) if self.files else Traits()
+
     def check_output(self, folder: JobFolder, reader: Job) -> None:
         if not reader.prepares:  # preparation reads only its tokenizer
             check_weights(folder, reader)
@@ -48,10 +57,11 @@ class ImportModel(ReadsUsersFiles):
         assert self.hub is not None
         try:
             config = read_settings(download(self.hub, only=("config.json",)) / "config.json")
-            sizes = Sizes(config["num_hidden_layers"], config["hidden_size"], config["intermediate_size"])
-            return _weight_bytes(sizes, config["vocab_size"])
-        except (HubError, KeyError):
+        except HubError:
             return 0
+        layers, width = (next((config[key] for key in keys if key in config), 0) for keys in _SIZE_KEYS)
+        sizes = Sizes(layers, width, config.get("intermediate_size") or 4 * width)
+        return _weight_bytes(sizes, config.get("vocab_size", 0))
 
     def kept_bytes(self, jobs: JobSet) -> int:
         return jobs.model_bytes(self)
@@ -61,8 +71,7 @@ class ImportModel(ReadsUsersFiles):
 
         assert self.path is not None
         self.check_unchanged()
-        import_model(self.path, folder.model)
-        return {}
+        return {"traits": asdict(import_model(self.path, folder.model).traits)}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -43,6 +43,7 @@ class Train(FairseqJob, UsesComponents):
     adapter: bool = setting(False)
     adaptations: list[str] = setting([])  # beside those that an option switches on
     teacher: str | None = input_job(None)
+    original: str | None = input_job(None)  # the embedder or classifier whose output is kept
     data_bin: str | None = extra(None)
 
     memory: str | None = input_job(None)
@@ -62,8 +63,12 @@ class Train(FairseqJob, UsesComponents):
     def replayed_memory(self) -> str | None:
         return self.memory
 
+    @property
+    def task(self) -> str:
+        return "lifelong_clm" if self.is_decoder else "lifelong_mlm"
+
     def without_defaults(self) -> Job:
-        chosen = {"task": "lifelong_mlm", "criterion": "lifelong_mlm"}
+        chosen = {"task": self.task, "criterion": self.task, "arch": self.arch}
         return replace(self, options=without_defaults(self.options, "train", TRAIN_DEFAULTS, **chosen))
 
     # Batches and updates
@@ -106,17 +111,18 @@ class Train(FairseqJob, UsesComponents):
         options["batch_size"], options["update_freq"] = self.split_batch(ranks)
         flags = {
             "user_dir": USER_DIR,
-            "task": "lifelong_mlm",
+            "task": self.task,
             "time_step": self.step,
             "examples": examples,
-            "arch": "lifelong_roberta",
+            "arch": self.arch,
             "finetune_from_model": folder_here(self.model).weights,
             "adapter": self.step if self.adapter else None,
             "adaptations": ",".join(self.adaptations) or None,
-            "criterion": "lifelong_mlm",
+            "criterion": self.task,
             "loss_terms": ",".join(f"{name}={weight}" for name, weight in self.loss_terms.items()) or None,
             "plugins": ":".join(self.plugins) or None,
             "teacher": folder_here(self.teacher).weights if self.teacher else None,
+            "original_model": folder_here(self.original).weights if self.original else None,
             "replay_memory": folder_here(self.memory).memory if self.memory else None,
             "replay_every": self.replay_every,
             "replay_share": self.replay_share,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from torch import Tensor
 
 from lpt_fairseq.methods.option import Option
+from lpt_fairseq.models.description import Traits
 
 if TYPE_CHECKING:
     from lpt_fairseq.models.backbone import Backbone
@@ -56,10 +57,20 @@ class TrainingComponent(Component):
     """A component that takes part in training: a term or an adaptation."""
 
     inherits_state: ClassVar[bool] = False  # start each step with the state that the previous one left
+    reparametrises: ClassVar[bool] = False  # trains other tensors in place of the model's weights
+    anchors_weights: ClassVar[bool] = False  # pulls the model's weights towards those that it started from
 
     def __init__(self, cfg: Any) -> None:
         super().__init__(cfg)
         self.state: dict[str, Tensor] = {}  # checkpointed apart from the weights; keep it equal on all ranks
+
+    @classmethod
+    def in_words(cls) -> str:
+        return cls.registered_as if " " in cls.registered_as else f"loss term {cls.registered_as}"
+
+    @classmethod
+    def check_model(cls, traits: Traits, options: Mapping[str, Any]) -> None:
+        """Raise LptError if it has no meaning for such a model. Called before any work."""
 
     def before_training(self, step: StepContext) -> None:
         """Called once `state` is restored. The model has the step's starting weights, even on resuming."""

@@ -99,8 +99,8 @@ class Passes:
 
     @cached_property
     def targets(self) -> Tensor:
-        """The ids to predict, [targets]."""
-        return self.batch.target.flatten()[self.batch.slots]
+        """What is to be predicted, as columns of the logits: [targets]."""
+        return self.model.logit_columns(self.batch.target.flatten()[self.batch.slots])
 
     @cached_property
     def student(self) -> HiddenStates:

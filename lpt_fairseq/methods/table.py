@@ -45,10 +45,15 @@ METHODS = {
         later_steps={"distill_share": 0, "average_share": 0.25},
     ),
 }
-_BUILT_IN = frozenset(METHODS)
+_RESERVED = frozenset(METHODS)  # a plug-in may be older than the rows below, and keeps its name
+
+METHODS["lora"] = Method(adaptations=["lora"])
+
+# Added to every method for an embedder or a classifier, unless its entry sets another weight.
+OUTPUT_PROTECTION: dict[str, float] = {"output_kd": 10}
 
 
 def register_method(name: str, method: Method) -> None:
     """Add a row to the table."""
-    check_new_name(name, taken=_BUILT_IN)
+    check_new_name(name, taken=_RESERVED)
     METHODS[name] = method

@@ -18,6 +18,7 @@ class Term(TrainingComponent):
     """
 
     needs_teacher: ClassVar[bool] = True  # so it is off in a step that has none
+    needs_original: ClassVar[bool] = False  # an experiment names the run's starting model in --original-model
     needs_equal_width: ClassVar[bool] = False  # of teacher and student
     reads_every_token: ClassVar[bool] = False  # or else the last layer is computed only where it is needed
     reads_layers: ClassVar[bool] = False  # keep every layer's output, at every token

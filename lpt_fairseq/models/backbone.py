@@ -4,7 +4,7 @@
 and `read` are positions in its flattened form.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from fairseq.models import BaseFairseqModel
@@ -18,14 +18,13 @@ class Projection(NamedTuple):
     """The product that gives the logits."""
 
     weight: Tensor  # [vocabulary, width]
-    bias: Tensor  # [vocabulary]
+    bias: Tensor | None  # [vocabulary]
 
 
 class Backbone(BaseFairseqModel):
     """logits = project(head_transform(features(...)))"""
 
     description: Description
-    head: nn.Module | None  # of a downstream task
 
     def features(self, src_tokens: Tensor, real: Tensor, read: Tensor) -> Tensor:
         """The last hidden states at `read`, as [len(read), width]."""
@@ -40,7 +39,8 @@ class Backbone(BaseFairseqModel):
         raise NotImplementedError
 
     @property
-    def projection(self) -> Projection:
+    def projection(self) -> Projection | None:
+        """None for a head that does more after its product. Its `head_transform` then gives the logits."""
         raise NotImplementedError
 
     @property
@@ -53,7 +53,30 @@ class Backbone(BaseFairseqModel):
         raise NotImplementedError
 
     def project(self, transformed: Tensor) -> Tensor:
-        return kernels.linear(transformed, *self.projection)
+        projection = self.projection
+        return transformed if projection is None else kernels.linear(transformed, *projection)
+
+    def logit_columns(self, indices: Tensor) -> Tensor:
+        """Where the logits of these tokens stand. A published model keeps its own order."""
+        return indices
+
+    def label_logits(self, src_tokens: Tensor, real: Tensor, read: Tensor) -> Tensor:
+        """With a downstream head: its output for the examples or the words at `read`, [len(read), labels]."""
+        raise NotImplementedError
+
+    @property
+    def label_projection(self) -> nn.Linear:
+        """The last product of a downstream head."""
+        raise NotImplementedError
+
+    def compile_layers(self, **options: Any) -> None:
+        """All layers share one compiled graph, and it takes any batch size and length."""
+        for layer in self.layers:
+            layer.compile(dynamic=True, **options)
+
+    def recompute_layers(self) -> None:
+        """Gradient checkpointing: keep each layer's input alone, and run it again in the backward pass."""
+        raise NotImplementedError
 
     def use_adapter(self, step: str) -> None:
         """In a model with adapters, use a step's own, or the newest for a step that has none."""

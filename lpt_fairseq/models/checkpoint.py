@@ -17,9 +17,9 @@ from lpt_fairseq.data.stream import tokenizer_files
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import check_format, replacing
-from lpt_fairseq.models.description import Description, Head, Sizes
+from lpt_fairseq.models.description import Description, Head, Published, Sizes
 
-FORMAT = 1
+FORMAT = 2  # adds `published`. A description without that is still written in format 1
 Weights = dict[str, torch.Tensor]
 
 # fairseq's options for the sizes that it shares with us.
@@ -43,7 +43,10 @@ def to_record(description: Description) -> dict[str, Any]:
     }
     record["sizes"] = asdict(description.sizes)
     record["head"] = asdict(description.head) if description.head else None
-    return {"format": FORMAT, **record}
+    if description.published is None:
+        del record["published"]
+        return {"format": 1, **record}
+    return {"format": FORMAT, **record, "published": asdict(description.published)}
 
 
 def from_record(record: dict[str, Any], path: Path) -> Description:
@@ -53,6 +56,7 @@ def from_record(record: dict[str, Any], path: Path) -> Description:
     values["origin"] = deepcopy(record["origin"])  # or else its tensors keep the whole file mapped
     values["sizes"] = Sizes(**record["sizes"])
     values["head"] = Head(**record["head"]) if record["head"] else None
+    values["published"] = Published(**record["published"]) if "published" in record else None
     return Description(**values)
 
 
@@ -69,22 +73,23 @@ def read_checkpoint(path: Path) -> tuple[Description, Weights]:
 
 def write_checkpoint(path: Path, description: Description, weights: Weights) -> None:
     """Write weights alone, in a form that fairseq's own loaders take."""
-    sizes = description.sizes
-    stock = sizes.norm_eps == 1e-5 and not (description.adapters or description.head)
-    options = {
-        "arch": "roberta" if stock else "lifelong_roberta",  # a plain RoBERTa opens without the plug-in
-        "task": "masked_lm" if stock else "lifelong_mlm",
-        "criterion": "masked_lm" if stock else "lifelong_mlm",
-        "data": ".",
-        **{option: getattr(sizes, size) for size, option in SIZE_OPTIONS.items()},
-    }
-    state = compat.checkpoint_frame(options)
+    state = compat.checkpoint_frame({**_fairseq_options(description), "data": "."})
     state |= {"model": weights, "task_state": {"description": to_record(description)}}
     with replacing(path) as partial, partial.open("wb") as file:
         try:
             torch.save(state, file)
         except RuntimeError as error:  # how torch reports a failed write
             raise LptError(f"Can't write {path} ({error}). If the disk is full, free some space.") from None
+
+
+def _fairseq_options(description: Description) -> dict[str, Any]:
+    if description.published:
+        task = f"lifelong_{description.published.objective}"
+        return {"arch": "lifelong_model", "task": task, "criterion": task}
+    sizes = {option: getattr(description.sizes, size) for size, option in SIZE_OPTIONS.items()}
+    if description.sizes.norm_eps == 1e-5 and not (description.adapters or description.head):
+        return {"arch": "roberta", "task": "masked_lm", "criterion": "masked_lm", **sizes}  # needs no plug-in
+    return {"arch": "lifelong_roberta", "task": "lifelong_mlm", "criterion": "lifelong_mlm", **sizes}
 
 
 def write_model_folder(folder: Path, description: Description, weights: Weights) -> None:

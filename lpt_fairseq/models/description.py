@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Sizes:
-    """The encoder's shape. The defaults are roberta-base's."""
+    """A model's shape. The defaults are roberta-base's."""
 
     layers: int = 12
     width: int = 768
@@ -28,6 +28,42 @@ class Head:
 
 
 @dataclass(frozen=True)
+class Traits:
+    """What decides which jobs and methods suit a model. The defaults are those of our own encoder."""
+
+    objective: str = "mlm"  # or "clm"
+    own_encoder: bool = True  # or else `transformers` runs it
+    has_dropout: bool = True
+    positions: int | None = None  # the longest input, where it is known
+    needs_head: bool = False  # its LM head is new, and has not been fitted yet
+    output: str = ""  # what it is for, if not language modelling: "embeddings" or "scores"
+
+
+@dataclass(frozen=True)
+class Published:
+    """A model that `transformers` runs, as import found it. Names are those of its language model."""
+
+    objective: str
+    body: str  # the module that gives the hidden states
+    own_head: bool  # its logits are more than a product, so the chunked loss can't be used
+    has_dropout: bool
+    adds_bos: bool  # whether its tokenizer frames a text with `<s>`,
+    adds_eos: bool  # and with `</s>`
+    pair_separators: int = 1  # how many `</s>` it puts between two texts
+    pair_types: bool = False  # whether the second has token type 1
+    new_weights: tuple[str, ...] = ()  # those of an LM head that import has attached
+    needs_head: bool = False  # until they are fitted
+    own_class: str = ""  # for a model that came without an LM head: its class in `transformers`
+    pooling: str = ""  # for such a model without a head of any kind: how its embedding is made
+
+    @property
+    def output(self) -> str:
+        if not self.own_class:
+            return ""
+        return "embeddings" if self.pooling else "scores"
+
+
+@dataclass(frozen=True)
 class Description:
     sizes: Sizes
     vocabulary_size: int
@@ -38,7 +74,27 @@ class Description:
     adapter_reduction: int = 16
     fused: bool = False
     head: Head | None = None
-    term_states: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)  # tensors, by loss term
+    term_states: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)  # tensors, by component
+    published: Published | None = None  # None for our own encoder
+
+    @property
+    def traits(self) -> Traits:
+        published = self.published
+        if published is None:
+            return Traits(positions=self.sizes.positions)
+        return Traits(
+            objective=published.objective,
+            own_encoder=False,
+            has_dropout=published.has_dropout,
+            positions=self.sizes.positions,
+            needs_head=published.needs_head,
+            output=published.output,
+        )
+
+    @property
+    def original_files(self) -> dict[str, bytes]:
+        """Those of an imported Hugging Face folder that export gives back, by their relative paths."""
+        return {name: content.numpy().tobytes() for name, content in self.origin.get("tokenizer", {}).items()}
 
     def write_files(self, folder: Path) -> None:
         """Write the dictionary and the tokenizer into a folder."""

@@ -14,7 +14,7 @@ from lpt_fairseq.jobs.inherit import Inherit
 from lpt_fairseq.jobs.score import Score
 from lpt_fairseq.planning.graph import Graph
 from lpt_fairseq.planning.sources import Sources
-from lpt_fairseq.report.records import MLM
+from lpt_fairseq.report.records import OBJECTIVES
 from lpt_fairseq.runs.plan import Chain, Plan, Stage, Start, is_run
 from lpt_fairseq.runs.results import earlier_scores
 
@@ -95,6 +95,7 @@ class Continuation:
             tokenizer=inherit(left.model),
             memory=left.memory and inherit(left.memory),
             first=left.first and inherit(left.first),
+            original=left.original and inherit(left.original),
             steps={name: inherit(job) for name, job in left.steps.items()},
             evaluate={name: inherit(job) for name, job in left.evaluate.items()},
         )
@@ -116,7 +117,7 @@ def _left_by(run: Path, plan: Plan, chain: Chain, last: Stage) -> Start:
     scores = [
         each for each in earlier_scores(run, plan, chain) if each.after in steps and each.dataset in corpora
     ]
-    scoring = next(each for each in plan.scores if (each.variant, each.kind) == (chain.variant, MLM))
+    scoring = next(each for each in plan.scores if each.variant == chain.variant and each.kind in OBJECTIVES)
     return Start(
         model=last.model,
         tokenizer=last.model,
@@ -126,4 +127,6 @@ def _left_by(run: Path, plan: Plan, chain: Chain, last: Stage) -> Start:
         evaluate=chain.evaluate,
         scores=scores,
         scored_length=JobSet(run, plan.jobs).get(scoring.job, Score).length,
+        traits=chain.start.traits,
+        original=chain.start.original,
     )

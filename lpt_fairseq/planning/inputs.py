@@ -11,15 +11,18 @@ from lpt_fairseq.config.experiment import DownstreamEntry, Experiment
 from lpt_fairseq.config.sections import ContinueFrom, Corpus, Scratch, StreamStep
 from lpt_fairseq.corpora.labelled.source import LabelledSource
 from lpt_fairseq.corpora.source import expand
-from lpt_fairseq.errors import LptError, Problems
+from lpt_fairseq.errors import LptError, Problems, blaming
 from lpt_fairseq.files import digest
 from lpt_fairseq.jobs.base import JobSet
+from lpt_fairseq.jobs.folder import JobFolder
 from lpt_fairseq.jobs.kinds import forgotten_jobs
 from lpt_fairseq.jobs.labelled import MakeHashtagSet, ReadLabelledSet
 from lpt_fairseq.jobs.prepare import Prepare
 from lpt_fairseq.jobs.starting import ImportModel, MakeTokenizer, NewModel
 from lpt_fairseq.jobs.users_files import stamp
-from lpt_fairseq.models.convert.source import HUB_NAME
+from lpt_fairseq.models.convert.source import HUB_NAME, side_files
+from lpt_fairseq.models.convert.traits import local_traits
+from lpt_fairseq.models.description import Traits
 from lpt_fairseq.planning.continuing import Continuation
 from lpt_fairseq.planning.graph import Graph
 from lpt_fairseq.planning.sources import Sources
@@ -49,6 +52,7 @@ class Inputs:
         self.base = base  # of relative paths
         self.continuation = Continuation(graph, sources)
         self._found: dict[str, Found] = {}
+        self._known_traits: dict[str, Traits] = {}
         self._forgotten = JobSet(graph.run, forgotten_jobs(graph.run))
 
     def check_files(self, experiment: Experiment) -> None:
@@ -79,7 +83,14 @@ class Inputs:
             model = self.graph.add(NewModel(sizes=experiment.start.sizes, seed=seed, tokenizer=tokenizer))
             return Start(model, tokenizer)
         model = self.model(experiment.start, "model")
-        return Start(model, tokenizer=model)
+        return Start(model, tokenizer=model, traits=self._traits(model))
+
+    def _traits(self, model: str) -> Traits:
+        if model not in self._known_traits:
+            job = JobSet(self.graph.run, self.graph.jobs).get(model, ImportModel)
+            with blaming("model"):
+                self._known_traits[model] = job.traits(JobFolder(self.graph.run, model))
+        return self._known_traits[model]
 
     def model(self, written: str, where: str) -> str:
         is_local = self._path(written).exists() or self.sources.knows(where, [written])
@@ -113,7 +124,12 @@ class Inputs:
             raise LptError(f"There is no model or tokenizer at {path}.")
         if path.is_file():
             return [path, *path.parent.glob("dict.txt")]
-        return sorted(file for file in path.iterdir() if file.is_file() and _MODEL_FILE.fullmatch(file.name))
+        files = sorted(file for file in path.iterdir() if file.is_file() and _MODEL_FILE.fullmatch(file.name))
+        # The first release didn't count these, and its keys stand for the models that it took.
+        others = [path / name for name in side_files(path) if path / name not in files]
+        if others and (path / "config.json").exists() and not local_traits(path).own_encoder:
+            files += others
+        return files
 
     # Corpora
 

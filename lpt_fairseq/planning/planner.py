@@ -14,14 +14,15 @@ from lpt_fairseq.config.sections import ContinueFrom, Scratch
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.jobs.finetune import Finetune
 from lpt_fairseq.jobs.folder import VALIDATION, JobFolder
+from lpt_fairseq.jobs.runs_model import model_fields
 from lpt_fairseq.jobs.score import Score
 from lpt_fairseq.methods.user_code import load_plugins
 from lpt_fairseq.planning.graph import Graph
 from lpt_fairseq.planning.inputs import Inputs
 from lpt_fairseq.planning.sources import Sources
-from lpt_fairseq.planning.stages import StagePlanner
-from lpt_fairseq.report.records import BASE, MLM, Downstream, MethodRole, Variant
-from lpt_fairseq.runs.plan import Chain, Plan, PlannedResult
+from lpt_fairseq.planning.stages import StagePlanner, fit_head
+from lpt_fairseq.report.records import BASE, OBJECTIVES, Downstream, MethodRole, Variant
+from lpt_fairseq.runs.plan import Chain, Plan, PlannedResult, Start
 from lpt_fairseq.tasks.downstream.command import DEFAULTS as FINETUNE_DEFAULTS
 
 MAX_JOBS = 100_000
@@ -149,17 +150,26 @@ class _SweepPoint:
 
     def chain(self, entry: MethodEntry, plugins: list[str]) -> Chain:
         role, seed = entry.method.role, entry.train["seed"]
-        start = self.inputs.start(self.experiment, seed)
+        start = self._with_fitted_head(self.inputs.start(self.experiment, seed))
         stream = [] if role == "base" else self.experiment.stream
         stages = StagePlanner(self.inputs, entry, self.steps, plugins).stages(start, stream)
         return Chain(entry.name, role, self.variant, seed, start, stages, self.evaluate)
 
+    def _with_fitted_head(self, start: Start) -> Start:
+        """An embedder or a classifier gets its LM head on the first step's text, once for all methods."""
+        if start.original or not start.traits.output:
+            return start
+        model = start.model
+        if start.traits.needs_head:
+            model = fit_head(self.inputs, self.experiment, start, self.steps[self.experiment.stream[0].name])
+        return replace(start, model=model, original=model)
+
     def results(self, chain: Chain) -> Iterator[PlannedResult]:
         # Random weights differ with the seed. Any other starting model is the same for all.
         start_seed = chain.seed if isinstance(self.experiment.start, Scratch) else None
-        yield from self._losses(chain.start.model, BASE, BASE, start_seed)
+        yield from self._losses(chain.start, chain.start.model, BASE, BASE, start_seed)
         for stage in chain.stages:
-            yield from self._losses(stage.model, chain.method, stage.step, chain.seed)
+            yield from self._losses(chain.start, stage.model, chain.method, stage.step, chain.seed)
         for entry in self.downstream:
             if chain.role == "base":
                 yield from self._finetune(entry, chain.start.model, chain.method, BASE, start_seed)
@@ -169,13 +179,18 @@ class _SweepPoint:
                 if stage.step in after:
                     yield from self._finetune(entry, stage.model, chain.method, stage.step, chain.seed)
 
-    def _losses(self, model: str, method: str, after: str, seed: int | None) -> Iterator[PlannedResult]:
+    def _losses(
+        self, start: Start, model: str, method: str, after: str, seed: int | None
+    ) -> Iterator[PlannedResult]:
         # One length for all methods, whatever each trains at, so that their scores compare.
         length = self.experiment.train["tokens_per_sample"]
+        original = None if start.original == model else start.original
         for dataset, data in (self.steps | self.evaluate).items():
-            label = _model_label(method, after)
-            job = self.graph.add(Score(length=length, model=model, data=data), *label, "on", dataset)
-            yield PlannedResult(job, method, self.variant, after, MLM, dataset, seed)
+            job = Score(
+                length=length, model=model, data=data, original=original, **model_fields(start.traits)
+            )
+            name = self.graph.add(job, *_model_label(method, after), "on", dataset)
+            yield PlannedResult(name, method, self.variant, after, start.traits.objective, dataset, seed)
 
     def _finetune(
         self, entry: DownstreamEntry, model: str, method: str, after: str, pretrain_seed: int | None
@@ -191,6 +206,7 @@ class _SweepPoint:
                 seed=seed,
                 model=model,
                 data=self.labelled[entry.name],
+                **model_fields(self.start.traits),
             )
             name = self.graph.add(job, *_model_label(method, after), "on", entry.name, f"seed{seed}")
             yield PlannedResult(
@@ -199,9 +215,11 @@ class _SweepPoint:
 
     def summary(self, lost: list[PlannedResult]) -> Variant:
         """A corpus that any sweep point has lost scores on is marked in all, so that their means compare."""
-        lost_corpora = {result.dataset for result in lost if result.kind == MLM}
+        lost_corpora = {result.dataset for result in lost if result.kind in OBJECTIVES}
         lost_sets = {
-            result.dataset for result in lost if result.kind != MLM and result.variant == self.variant
+            result.dataset
+            for result in lost
+            if result.kind not in OBJECTIVES and result.variant == self.variant
         }
         downstream = [
             Downstream(
@@ -224,6 +242,8 @@ class _SweepPoint:
             evaluate=list(self.evaluate),
             forgotten=[name for name in self.steps | self.evaluate if name in lost_corpora],
             downstream=downstream,
+            objective=self.start.traits.objective,
+            output=self.start.traits.output,
         )
 
 

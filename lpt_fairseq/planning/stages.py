@@ -7,17 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lpt_fairseq.config.experiment import MethodEntry
+from lpt_fairseq.config.experiment import Experiment, MethodEntry
 from lpt_fairseq.config.fairseq_options import TRAIN_DEFAULTS, Options, split_for_key
 from lpt_fairseq.config.schema import whole_if_possible
 from lpt_fairseq.config.sections import StreamStep
-from lpt_fairseq.errors import LptError
+from lpt_fairseq.errors import LptError, blaming
 from lpt_fairseq.jobs.components import component_fields
 from lpt_fairseq.jobs.memory import DEFAULT_POLICY, WriteMemory
+from lpt_fairseq.jobs.runs_model import model_fields
 from lpt_fairseq.jobs.train import Train
 from lpt_fairseq.methods.adaptation import Adaptation
 from lpt_fairseq.methods.adaptations.adapter import StepAdapter
-from lpt_fairseq.methods.component import Component
+from lpt_fairseq.methods.component import Component, TrainingComponent
 from lpt_fairseq.methods.registry import (
     ADAPTATIONS,
     MEMORY_POLICIES,
@@ -26,8 +27,10 @@ from lpt_fairseq.methods.registry import (
     options_of,
     users_options,
 )
-from lpt_fairseq.methods.table import FIRST, PREVIOUS
+from lpt_fairseq.methods.suitability import check_suited
+from lpt_fairseq.methods.table import FIRST, OUTPUT_PROTECTION, PREVIOUS
 from lpt_fairseq.methods.user_code import check_listed
+from lpt_fairseq.models.description import Traits
 from lpt_fairseq.planning.inputs import Inputs
 from lpt_fairseq.runs.plan import Stage, Start
 
@@ -70,7 +73,7 @@ class StagePlanner:
                 teacher = first_model if method.teacher == FIRST and first_model else model
             mixed = stream[:place] if method.joint else []
 
-            trained = self._train(corpus, StepInputs(model, memory, teacher, preserves_model, mixed))
+            trained = self._train(corpus, start, StepInputs(model, memory, teacher, preserves_model, mixed))
             if self._has_memory:  # after the last step too: its shards may be gone when another is added
                 memory = self._memory(corpus, memory, trained)
             first_model = first_model or trained
@@ -109,14 +112,14 @@ class StagePlanner:
                         f"{name} mixes the corpora by their updates. Set {corpus.dotted_path}.updates."
                     )
 
-    def _train(self, corpus: StreamStep, inputs: StepInputs) -> str:
+    def _train(self, corpus: StreamStep, start: Start, inputs: StepInputs) -> str:
         method, replay = self.entry.method, self.entry.replay
         later_steps = method.later_steps if inputs.preserves_model else {}
         options = self.entry.train | later_steps | corpus.train
 
         teacher_sees_nothing = options.get("distill_share") == 0 and not inputs.memory
         terms = self._terms(
-            inputs.preserves_model, has_teacher=bool(inputs.teacher) and not teacher_sees_nothing
+            start, inputs.preserves_model, has_teacher=bool(inputs.teacher) and not teacher_sees_nothing
         )
         distils = any(TERMS[name].needs_teacher for name in terms)
         if not distils:
@@ -124,6 +127,8 @@ class StagePlanner:
 
         adaptations = self._adaptations(options, inputs.preserves_model)
         components = [*(TERMS[name] for name in terms), *adaptations.values()]
+        with blaming(f"methods.{self.entry.name}"):
+            _check_model(components, start.traits, options)
         defaults = TRAIN_DEFAULTS | {"global_batch_size": options["batch_size"]}
         defaults |= {name: option.default for name, option in users_options().items()}
         keyed, bookkeeping = split_for_key(_in_effect(options, components), defaults)
@@ -140,10 +145,12 @@ class StagePlanner:
             data_bin=self.inputs.data_bin(corpus),
             model=inputs.model,
             teacher=inputs.teacher if distils else None,
+            original=start.original if any(TERMS[name].needs_original for name in terms) else None,
             mixed=[self.steps[earlier.name] for earlier in inputs.mixed],
             mixed_updates=[earlier.updates or 0 for earlier in inputs.mixed],
             mixed_bins=[self._mixed_bin(earlier) for earlier in inputs.mixed],
             **self._component_fields(components),
+            **model_fields(start.traits),
         )
         if inputs.memory and replay.share:
             job = replace(job, memory=inputs.memory, replay_share=replay.share)
@@ -151,10 +158,15 @@ class StagePlanner:
             job = replace(job, memory=inputs.memory, replay_every=replay.every)
         return self.inputs.graph.add(job, self.entry.name, corpus.name)
 
-    def _terms(self, preserves_model: bool, has_teacher: bool) -> dict[str, float]:
+    def _terms(self, start: Start, preserves_model: bool, has_teacher: bool) -> dict[str, float]:
         """The weights of the terms that are on in a step."""
+        wanted = self.entry.method.loss_terms
+        if start.traits.output:
+            wanted = OUTPUT_PROTECTION | wanted
         weights: dict[str, float] = {}
-        for name, weight in sorted(self.entry.method.loss_terms.items()):
+        for name, weight in sorted(wanted.items()):
+            if name in self.entry.terms_turned_off:
+                continue
             if TERMS[name].needs_teacher and not has_teacher:
                 continue
             if TERMS[name].idle_in_first_step and not preserves_model:
@@ -201,6 +213,31 @@ class StagePlanner:
     def _mixed_bin(self, corpus: StreamStep) -> dict[str, str] | None:
         data_bin = self.inputs.data_bin(corpus)
         return {"data": data_bin, **corpus.reading} if data_bin else None
+
+
+def fit_head(inputs: Inputs, experiment: Experiment, start: Start, data: str) -> str:
+    """The job that trains a new LM head alone. Sweeps of the rate or the seed share it."""
+    corpus = experiment.stream[0]
+    shared = ("tokens_per_sample", "batch_size", "precision", "cpu")
+    options = {key: value for key, value in experiment.train.items() if key in shared}
+    keyed, _ = split_for_key(options | {"lr": experiment.new_head.lr}, TRAIN_DEFAULTS)
+    job = Train(
+        step=corpus.name,
+        updates=experiment.new_head.updates,
+        options=keyed,
+        adaptations=["new_head"],
+        data=data,
+        data_bin=inputs.data_bin(corpus),
+        model=start.model,
+        **model_fields(start.traits),
+    )
+    return inputs.graph.add(job, "new_head", corpus.name)
+
+
+def _check_model(components: Sequence[type[TrainingComponent]], traits: Traits, options: Options) -> None:
+    check_suited(components, traits, options)
+    if traits.positions and options["tokens_per_sample"] > traits.positions:
+        raise LptError(f"The model takes at most {traits.positions} tokens. Lower train.tokens_per_sample.")
 
 
 def _is_switched_on(adaptation: type[Adaptation], options: Options) -> bool:

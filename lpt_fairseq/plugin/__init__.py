@@ -8,17 +8,19 @@ from fairseq.tasks import register_task
 
 from lpt_fairseq import compat
 from lpt_fairseq.criterions.lifelong_mlm import PRESETS, LifelongCriterionConfig
-from lpt_fairseq.models.roberta.model import LifelongRoberta, LifelongRobertaConfig
+from lpt_fairseq.models.architectures import ARCHITECTURES
 from lpt_fairseq.plugin import downstream  # noqa: F401 - registers the fine-tuning tasks
 from lpt_fairseq.tasks.adamw import LifelongAdamW, LifelongAdamWConfig
 from lpt_fairseq.tasks.command_line import parse_with_plugins
-from lpt_fairseq.tasks.lifelong_mlm import LifelongMLMTask
-from lpt_fairseq.tasks.lifelong_mlm_options import LifelongMLMConfig
+from lpt_fairseq.tasks.lifelong_mlm import LifelongCLMTask, LifelongMLMTask
+from lpt_fairseq.tasks.lifelong_mlm_options import LifelongCLMConfig, LifelongMLMConfig
 
 compat.install()
 compat.wrap(options, "parse_args_and_arch", parse_with_plugins)
 register_task("lifelong_mlm", dataclass=LifelongMLMConfig)(LifelongMLMTask)
-register_model("lifelong_roberta", dataclass=LifelongRobertaConfig)(LifelongRoberta)
+register_task("lifelong_clm", dataclass=LifelongCLMConfig)(LifelongCLMTask)
+for name, (architecture, config) in ARCHITECTURES.items():
+    register_model(name, dataclass=config)(architecture)
 register_optimizer("lifelong_adamw", dataclass=LifelongAdamWConfig)(LifelongAdamW)
 for name, criterion in PRESETS.items():
     register_criterion(name, dataclass=LifelongCriterionConfig)(criterion)

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 
 from lpt_fairseq.report.cost_table import cost_table
 from lpt_fairseq.report.downstream_tables import adaptation_table, retention_table, temporal_table
-from lpt_fairseq.report.mlm_tables import evaluate_table, loss_table, sweep_table, transfer_table
+from lpt_fairseq.report.loss_tables import (
+    drift_table,
+    evaluate_table,
+    loss_table,
+    perplexity_table,
+    sweep_table,
+    transfer_table,
+)
 from lpt_fairseq.report.records import Missing, Records
 from lpt_fairseq.report.scores import Scores
 from lpt_fairseq.report.table import Table
@@ -44,6 +51,8 @@ def _section(scores: Scores, records: Records) -> Section:
     tables = [
         loss_table(scores),
         evaluate_table(scores),
+        perplexity_table(scores),
+        drift_table(scores),
         transfer_table(scores),
         retention_table(scores),
         adaptation_table(scores),

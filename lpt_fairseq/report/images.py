@@ -69,8 +69,8 @@ def write_images(folder: Path, scores: Scores, curves: list[CurvePoint]) -> list
                 plots.training_curves(scores, curves),
                 "training",
                 "Training loss",
-                "The masked-LM term alone, smoothed, across the steps' boundaries. It includes dropout and "
-                "replayed batches. A dashed line is a step that is not done yet.",
+                "The language-model term alone, smoothed, across the steps' boundaries. It includes dropout "
+                "and replayed batches. A dashed line is a step that is not done yet.",
             ),
         ]
         for figure, name, title, caption in figures:

@@ -69,7 +69,7 @@ def training_curves(scores: Scores, points: list[CurvePoint]) -> Figure | None:
             if not curve:
                 continue
             updates, losses = _smoothed(curve)
-            done = scores.mlm_loss(method, step, step) is not None
+            done = scores.loss(method, step, step) is not None
             style = _line_style(scores, method)
             style.update(markevery=[-1], linestyle="-" if done else "--")
             # Replay adds updates, so every curve is stretched to the width of its step.
@@ -117,8 +117,8 @@ def retention_against_adaptation(scores: Scores) -> Figure | None:
         return None
     points: dict[MethodRole, tuple[Estimate, Estimate]] = {}
     for method in scores.continual:
-        x = scores.mlm_measure(method, adaptation, scores.measured_steps)
-        y = scores.mlm_measure(method, retention, scores.measured_steps)
+        x = scores.loss_measure(method, adaptation, scores.measured_steps)
+        y = scores.loss_measure(method, retention, scores.measured_steps)
         if x and y:
             points[method] = x, y
     if not points:
@@ -174,7 +174,7 @@ def _loss_matrices(scores: Scores) -> dict[MethodRole, np.ndarray]:
         scored_after_training = False
         for row, after in enumerate(models):
             for column, corpus in enumerate(corpora):
-                loss = scores.mlm_loss(method, after, corpus)
+                loss = scores.loss(method, after, corpus)
                 if loss is None:
                     continue
                 matrix[row, column] = loss.mean

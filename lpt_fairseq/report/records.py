@@ -21,8 +21,14 @@ from lpt_fairseq.files import read_json, replacing, spreadsheet_cell, write_json
 
 FORMAT = 1
 BASE = "base"  # `after`, for the model that the run started from
-MLM = "mlm"  # the `kind` of a validation set's score
-MLM_LOSS = "mlm_loss"  # its `metric`, in nats per masked token
+MLM, CLM = OBJECTIVES = "mlm", "clm"  # the `kind` of a validation set's scores
+MLM_LOSS, CLM_LOSS = "mlm_loss", "clm_loss"  # their `metric`, in nats per predicted token
+PERPLEXITY = "perplexity"  # of a decoder
+OUTPUT_DRIFT = "output_drift"  # of an embedder or a classifier
+
+
+def loss_metric(objective: str) -> str:
+    return f"{objective}_loss"
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class Result:
     method: str
     variant: str  # the sweep point, less the pretraining seed; "" without a sweep
     after: str  # the step last trained on, or BASE
-    kind: str  # MLM, or the downstream kind
+    kind: str  # one of OBJECTIVES, or the downstream kind
     dataset: str
     metric: str
     pretrain_seed: int | None
@@ -63,7 +69,7 @@ class CurvePoint:
     step: str
     pretrain_seed: int | None
     update: int  # counted from the start of this step
-    mlm_loss: float  # in nats, without the other loss terms
+    mlm_loss: float  # or a decoder's; in nats, without the other loss terms
 
 
 @dataclass(frozen=True)
@@ -98,6 +104,8 @@ class Variant:
     evaluate: list[str] = field(default_factory=list)  # scored, never trained on
     downstream: list[Downstream] = field(default_factory=list)
     forgotten: list[str] = field(default_factory=list)  # corpora deleted before every model was scored
+    objective: str = MLM
+    output: str = ""  # "embeddings" or "scores", for a model that came without an LM head
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from statistics import fmean
 
 from lpt_fairseq.report.estimate import Estimate, Seeds
 from lpt_fairseq.report.measures import Measure, forgetting
-from lpt_fairseq.report.records import BASE, MLM, MLM_LOSS, Downstream, MethodRole, Result, Variant
+from lpt_fairseq.report.records import BASE, CLM, Downstream, MethodRole, Result, Variant, loss_metric
 
 ScoreKey = tuple[str, str, str]  # kind, data set, metric
 
@@ -61,20 +61,29 @@ class Scores:
         models = [self.model_after(step) for step in steps]
         if corpus not in self.variant.forgotten:
             return models
-        scored = {after for _, after, key in self._values if key == (MLM, corpus, MLM_LOSS)}
+        scored = {after for _, after, key in self._values if key == self._key(corpus)}
         return [model for model in models if model in scored]
 
-    def mlm_loss(self, method: MethodRole, after: str, corpus: str) -> Estimate | None:
-        return Estimate.over(self._values_by_seeds(method, after, (MLM, corpus, MLM_LOSS)))
+    @property
+    def loss_name(self) -> str:
+        return "Causal-LM loss" if self.variant.objective == CLM else "Masked-LM loss"
+
+    def _key(self, corpus: str, metric: str | None = None) -> ScoreKey:
+        objective = self.variant.objective
+        return objective, corpus, metric or loss_metric(objective)
+
+    def loss(self, method: MethodRole, after: str, corpus: str, metric: str | None = None) -> Estimate | None:
+        """On a validation set: the language-model loss, or another `metric`."""
+        return Estimate.over(self._values_by_seeds(method, after, self._key(corpus, metric)))
 
     def downstream(self, method: MethodRole, after: str, task: Downstream) -> Estimate | None:
         return Estimate.over(self._values_by_seeds(method, after, (task.kind, task.name, task.metric)))
 
-    def mlm_measure(self, method: MethodRole, measure: Measure, steps: Sequence[str]) -> Estimate | None:
-        """One of `measures`, such as forgetting, of the method's masked-LM losses."""
+    def loss_measure(self, method: MethodRole, measure: Measure, steps: Sequence[str]) -> Estimate | None:
+        """One of `measures`, such as forgetting, of the method's language-model losses."""
 
         def loss(seeds: Seeds, after: str, step: str) -> float:
-            return self._value(method, after, (MLM, step, MLM_LOSS), seeds)
+            return self._value(method, after, self._key(step), seeds)
 
         return self._measure_over_seeds(method, measure, loss, steps)
 

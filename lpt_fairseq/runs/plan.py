@@ -12,6 +12,7 @@ from lpt_fairseq.files import read_json, replacing
 from lpt_fairseq.jobs.base import Job
 from lpt_fairseq.jobs.folder import JobFolder
 from lpt_fairseq.jobs.kinds import job_from_record
+from lpt_fairseq.models.description import Traits
 from lpt_fairseq.report.records import Variant
 
 FORMAT = 1
@@ -36,6 +37,8 @@ class Start:
     evaluate: dict[str, str] = field(default_factory=dict)
     scores: list[EarlierScore] = field(default_factory=list)
     scored_length: int | None = None  # the tokens in an example of those scores
+    traits: Traits = field(default_factory=Traits)
+    original: str | None = None  # for an embedder or a classifier: the model whose output is to be kept
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,7 @@ from lpt_fairseq.jobs.folder import JobFolder, Outcome
 from lpt_fairseq.jobs.logs import loss_curve
 from lpt_fairseq.report.records import (
     BASE,
-    MLM,
-    MLM_LOSS,
+    OBJECTIVES,
     Cost,
     CurvePoint,
     Downstream,
@@ -20,6 +19,7 @@ from lpt_fairseq.report.records import (
     Records,
     Result,
     Summary,
+    loss_metric,
     write_records,
 )
 from lpt_fairseq.runs.plan import Chain, EarlierScore, Plan
@@ -72,9 +72,10 @@ def _inherited_results(plan: Plan) -> Iterator[Result]:
     """Those of `continue_from`, as the past of each method that goes on from there."""
     for chain in plan.chains:
         if chain.role == "continual":
+            objective = chain.start.traits.objective
             for old in chain.start.scores:
-                where = (chain.method, chain.variant, old.after, MLM, old.dataset)
-                yield Result(*where, MLM_LOSS, chain.seed, None, old.value)
+                where = (chain.method, chain.variant, old.after, objective, old.dataset)
+                yield Result(*where, loss_metric(objective), chain.seed, None, old.value)
 
 
 def _results(plan: Plan, done: Done) -> Iterator[Result]:
@@ -112,12 +113,13 @@ def _curves(run: Path, chain: Chain, done: Done) -> Iterator[CurvePoint]:
 
 
 def earlier_scores(run: Path, plan: Plan, chain: Chain) -> list[EarlierScore]:
-    """One chain's MLM losses, for a run that goes on from it."""
+    """One chain's losses, for a run that goes on from it."""
+    metric = loss_metric(chain.start.traits.objective)
     return chain.start.scores + [
-        EarlierScore(score.after, score.dataset, JobFolder(run, score.job).result()["scores"][MLM_LOSS])
+        EarlierScore(score.after, score.dataset, JobFolder(run, score.job).result()["scores"][metric])
         for score in plan.scores
         if (score.method, score.variant, score.pretrain_seed) == (chain.method, chain.variant, chain.seed)
-        and score.kind == MLM
+        and score.kind in OBJECTIVES
         and JobFolder(run, score.job).done
     ]
 
@@ -153,7 +155,9 @@ def find_checkpoint(
 
 def _finetuned(plan: Plan, model: str, step: str, dataset: str, seed: int | None) -> str:
     scores = [
-        score for score in plan.scores if score.kind != MLM and plan.jobs[score.job].starting_model == model
+        score
+        for score in plan.scores
+        if score.kind not in OBJECTIVES and plan.jobs[score.job].starting_model == model
     ]
     for score in scores:
         if score.dataset == dataset and seed in (None, score.finetune_seed):

@@ -43,7 +43,7 @@ class LifelongAdamW(FairseqOptimizer):
         }
 
     def clip_grad_norm(self, max_norm: float, aggregate_norm_fn: Any = None) -> torch.Tensor:
-        gradients = [param.grad.view(-1) for param in self.params if param.grad is not None]
+        gradients = [param.grad.reshape(-1) for param in self.params if param.grad is not None]
         if gradients[0].is_cuda:
             return super().clip_grad_norm(max_norm, aggregate_norm_fn)
         # On a CPU, `dot` is several times as fast as `norm`, and looking at the result costs nothing.

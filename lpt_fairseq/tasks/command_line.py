@@ -5,6 +5,7 @@ import contextlib
 import io
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from fairseq import options, utils
@@ -15,6 +16,7 @@ from lpt_fairseq.errors import LptError, nearest
 from lpt_fairseq.files import USER_DIR
 from lpt_fairseq.methods.registry import all_components, options_of
 from lpt_fairseq.methods.settings import gather_users_flags
+from lpt_fairseq.models.architectures import ARCHITECTURES
 from lpt_fairseq.tasks.lifelong_mlm_options import build_components, check_config
 
 
@@ -52,11 +54,18 @@ def parse_options(argv: Sequence[str]) -> argparse.Namespace:
     return args
 
 
+def option_defaults(argv: Sequence[str]) -> dict[str, Any]:
+    """Of every option that this command line could set. fairseq's parser leaves out the model's."""
+    args = parse_options(argv)
+    _, model_config = ARCHITECTURES[args.arch]
+    return asdict(model_config()) | vars(args)
+
+
 def check_options(argv: Sequence[str]) -> Any:
     """Parse a command line as fairseq-train would, without opening its files, and return the config."""
     args = parse_options(argv)
-    if args.task == "lifelong_mlm":
-        check_config(args)
+    if args.task in ("lifelong_mlm", "lifelong_clm"):
+        check_config(args, objective=args.task.removeprefix("lifelong_"))
         build_components(args)
     if args.criterion in criterion.PRESETS:
         criterion.check_config(args)

@@ -1,11 +1,11 @@
-"""The `lifelong_mlm` task: masked-LM pretraining on one time step, with replay."""
+"""The tasks `lifelong_mlm` and `lifelong_clm`: pretraining on one time step, with replay."""
 
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from fairseq.data.iterators import EpochBatchIterator
 from fairseq.distributed.utils import get_global_rank, get_global_world_size
@@ -14,7 +14,7 @@ from lpt_fairseq.compat import Resumed
 from lpt_fairseq.criterions.lifelong_mlm import LifelongCriterion
 from lpt_fairseq.data.batch import Sample
 from lpt_fairseq.data.loading import MicroBatches, UpdateIterator, ValidationSet
-from lpt_fairseq.data.masked_lm import MaskedLM
+from lpt_fairseq.data.masked_lm import MASK_RATE, MaskedLM
 from lpt_fairseq.data.memory import Memory, check_new_memory
 from lpt_fairseq.data.objectives import Objective
 from lpt_fairseq.data.replay import ReplayMix
@@ -23,8 +23,10 @@ from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.methods.component import StepContext
 from lpt_fairseq.methods.memory_policy import update_memory
+from lpt_fairseq.methods.suitability import check_suited
 from lpt_fairseq.models.backbone import Backbone
 from lpt_fairseq.models.description import Description
+from lpt_fairseq.models.opening import objective_of
 from lpt_fairseq.tasks.base import LifelongTask
 from lpt_fairseq.tasks.hooks import Hooks
 from lpt_fairseq.tasks.lifelong_mlm_options import build_components, check_config, mixed_steps
@@ -35,8 +37,10 @@ FINGERPRINT = "course"  # the name under which checkpoints store it
 
 
 class LifelongMLMTask(LifelongTask):
+    objective_name: ClassVar[str] = "mlm"
+
     def __init__(self, cfg: Any) -> None:
-        check_config(cfg)
+        check_config(cfg, self.objective_name)
         step = open_step(cfg.data, cfg.time_step or None)
         super().__init__(cfg, step.dictionary)
         self.step = replace(step, examples=cfg.examples or step.examples)
@@ -48,23 +52,39 @@ class LifelongMLMTask(LifelongTask):
 
     @cached_property
     def objective(self) -> Objective:
-        return MaskedLM(self.vocabulary, self.cfg.mask_prob)
+        return self._objective(self.cfg.mask_prob)
 
     @cached_property
     def validation_objective(self) -> Objective:
         """The same for every run, so that their losses compare."""
-        return MaskedLM(self.vocabulary)
+        return self._objective(MASK_RATE)
+
+    def _objective(self, mask_rate: float) -> Objective:
+        if self.description is None:  # a stock fairseq model has none
+            return MaskedLM(self.vocabulary, mask_rate)
+        return objective_of(self.description, self.vocabulary, self.length, mask_rate)
 
     # The model
 
     def describe(self, description: Description) -> Description:
         if description.head is not None:
             return replace(description, head=None)
+        objective = description.traits.objective
+        if objective != self.objective_name:
+            kind = "a decoder" if objective == "clm" else "a masked language model"
+            raise LptError(f"This model is {kind}. Train it with --task lifelong_{objective}.")
+        check_suited([type(each) for each in self.adaptations], description.traits, {})
         for adaptation in self.adaptations:
             description = adaptation.describe(description)
+        if description.traits.needs_head:
+            raise LptError(
+                "This model's LM head is new, and its random gradients would damage the body. "
+                "First fit the head in a step of its own, with --adaptations new_head."
+            )
         return description
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        self.dropouts = {name: getattr(cfg, name, None) for name in ("dropout", "attention_dropout")}
         self.model = model = super().build_model(cfg, from_checkpoint)
         if self.length > model.max_positions():
             raise LptError(
@@ -97,6 +117,8 @@ class LifelongMLMTask(LifelongTask):
         if isinstance(criterion, LifelongCriterion):
             criterion.load_teacher(self.model)
             terms = list(criterion.terms.values())
+            components = [type(each) for each in (*terms, *self.adaptations)]
+            check_suited(components, self.model.description.traits, self.dropouts)
         start = Path(self.cfg.finetune_from_model) if self.cfg.finetune_from_model else None
         self.hooks = Hooks(StepContext(self.model, start, self._single_examples), self.adaptations, terms)
         self._check_last_update_is_known(self.hooks)
@@ -205,7 +227,7 @@ class LifelongMLMTask(LifelongTask):
     def _training_data(self) -> MicroBatches:
         cfg = self.cfg
         if not cfg.batch_size or cfg.batch_size < 1:
-            raise LptError("lifelong_mlm counts in examples. Pass --batch-size, not --max-tokens.")
+            raise LptError("This task counts in examples. Pass --batch-size, not --max-tokens.")
         memory = None
         if self.previous_memory is not None:
             memory = Memory.read(self.previous_memory)
@@ -260,3 +282,7 @@ class LifelongMLMTask(LifelongTask):
         return EpochBatchIterator(
             dataset, dataset.collater, batches, num_shards=num_shards, shard_id=shard_id
         )
+
+
+class LifelongCLMTask(LifelongMLMTask):
+    objective_name = "clm"

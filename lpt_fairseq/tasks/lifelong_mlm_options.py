@@ -1,4 +1,4 @@
-"""The options of the `lifelong_mlm` task."""
+"""The options of the tasks `lifelong_mlm` and `lifelong_clm`."""
 
 import json
 from dataclasses import dataclass, replace
@@ -46,11 +46,17 @@ class _TaskConfig(LifelongConfig):
 LifelongMLMConfig = config_with_options(_TaskConfig, [*ADAPTATIONS.built_in(), *MEMORY_POLICIES.built_in()])
 
 
-def check_config(cfg: Any) -> None:
+@dataclass
+class LifelongCLMConfig(LifelongMLMConfig):  # type: ignore[misc, valid-type]
+    mask_prob: float = flag(1.0, "a decoder predicts every token")
+
+
+def check_config(cfg: Any, objective: str = "mlm") -> None:
     rules = [
         (cfg.tokens_per_sample >= 3, "--tokens-per-sample must be at least 3"),
         (cfg.examples in ("", "packed", "document"), "--examples must be packed or document"),
-        (0 < cfg.mask_prob < 1, "--mask-prob must be between 0 and 1"),
+        (objective != "mlm" or 0 < cfg.mask_prob < 1, "--mask-prob must be between 0 and 1"),
+        (objective != "clm" or cfg.mask_prob == 1, "A decoder predicts every token, so leave out mask_prob"),
         (cfg.replay_every >= 1, "--replay-every must be at least 1"),
         (0 <= cfg.replay_share < 1, "--replay-share must be at least 0 and below 1"),
         (cfg.memory_size >= 0, "--memory-size can't be negative"),

@@ -120,12 +120,13 @@ def test_fairseqs_roberta_recipe_gives_the_indices_of_imported_roberta_base(tmp_
     from fairseq.options import get_preprocessing_parser
     from fairseq_cli import preprocess
     from huggingface_hub import hf_hub_download
+    from transformers import AutoTokenizer
 
     from lpt_fairseq.data.tokenizers.huggingface import write_huggingface_tokenizer
-    from lpt_fairseq.models.convert.tokenizer_in import read_tokenizer
 
-    roberta = Path(hf_hub_download("FacebookAI/roberta-base", "tokenizer.json")).parent
-    write_huggingface_tokenizer(tmp_path / "model", *read_tokenizer(roberta), 50265)
+    roberta = AutoTokenizer.from_pretrained("FacebookAI/roberta-base").backend_tokenizer
+    special_ids = {"bos": 0, "pad": 1, "eos": 2, "unk": 3, "mask": 50264}
+    write_huggingface_tokenizer(tmp_path / "model", roberta, special_ids, 50265)
     tokenizer = load_tokenizer(tmp_path / "model")
     lines = [*sentences(5), "It's  5 µm, naïve <mask> 😀 <s>"]
     gpt2 = get_encoder(

@@ -5,7 +5,8 @@ import sentencepiece
 import tokenizers
 
 from lpt_fairseq.data.tokenizers import load_tokenizer
-from lpt_fairseq.data.tokenizers.huggingface import fairseq_order, write_huggingface_tokenizer
+from lpt_fairseq.data.tokenizers.huggingface import write_huggingface_tokenizer
+from lpt_fairseq.data.tokenizers.id_order import fairseq_order
 from lpt_fairseq.data.tokenizers.sentence_piece import (
     SENTENCEPIECE,
     train_sentencepiece,

@@ -10,14 +10,14 @@ from tests.report.runs import loss, methods, paper_run
 
 
 def measured(results, steps, measure):
-    return Scores(Variant("", steps, methods("m")), results).mlm_measure(MethodRole("m"), measure, steps)
+    return Scores(Variant("", steps, methods("m")), results).loss_measure(MethodRole("m"), measure, steps)
 
 
 @pytest.mark.parametrize("method, expected", [("naive", 0.199), ("logit_kd", 0.0525), ("adapter", 0)])
 def test_forgetting_in_the_papers_table_2(method, expected):
     records = paper_run()
     scores = Scores(records.summary.variants[0], records.results)
-    assert scores.mlm_measure(MethodRole(method), measures.forgetting, scores.steps).mean == pytest.approx(
+    assert scores.loss_measure(MethodRole(method), measures.forgetting, scores.steps).mean == pytest.approx(
         expected
     )
 
@@ -64,7 +64,7 @@ def test_each_pretrained_model_counts_once_where_there_are_several():
 def test_the_starting_model_counts_once_however_often_it_is_listed():
     rows = [loss(method, "base", "a", 2.0, seed=None) for method in ("base", "m")]
     scores = Scores(Variant("", ["a"], methods("base")), rows)
-    assert scores.mlm_loss(MethodRole("base", "base"), "a", "a") == Estimate(2.0, None, 1)
+    assert scores.loss(MethodRole("base", "base"), "a", "a") == Estimate(2.0, None, 1)
 
 
 def test_each_seed_is_measured_from_its_own_random_weights():

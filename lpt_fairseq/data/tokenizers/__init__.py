@@ -1,18 +1,17 @@
 """Text to fairseq's indices and back, for Hugging Face, sentencepiece and fastBPE tokenizers.
 
-A tokenizer is a folder with dict.txt and one of: tokenizer.json with special_tokens.json,
-sentencepiece.bpe.model, or bpecodes. With every kind, a `<mask>` or `<s>` in a text stays text.
+A tokenizer is a folder with dict.txt and one of: special_tokens.json with tokenizer.json or
+transformers_tokenizer.zip, sentencepiece.bpe.model, or bpecodes.
+With every kind, a `<mask>` or `<s>` in a text stays text.
 """
 
 from pathlib import Path
 
 from lpt_fairseq.data.tokenizers.base import Tokenizer, without_surrogates
 from lpt_fairseq.data.tokenizers.fast_bpe import FastBpeTokenizer
-from lpt_fairseq.data.tokenizers.huggingface import (
-    HuggingFaceTokenizer,
-    fairseq_order,
-    write_huggingface_tokenizer,
-)
+from lpt_fairseq.data.tokenizers.huggingface import HuggingFaceTokenizer, write_huggingface_tokenizer
+from lpt_fairseq.data.tokenizers.id_order import fairseq_order
+from lpt_fairseq.data.tokenizers.own_class import ARCHIVE, OwnClassTokenizer
 from lpt_fairseq.data.tokenizers.sentence_piece import (
     SENTENCEPIECE,
     SentencePieceTokenizer,
@@ -42,6 +41,8 @@ def has_tokenizer(folder: Path) -> bool:
 
 def load_tokenizer(folder: Path) -> Tokenizer:
     vocabulary = Vocabulary.read(folder / "dict.txt")
+    if (folder / ARCHIVE).is_file():
+        return OwnClassTokenizer(vocabulary, folder)
     if (folder / "special_tokens.json").is_file():
         return HuggingFaceTokenizer(vocabulary, folder)
     if (folder / SENTENCEPIECE).is_file():

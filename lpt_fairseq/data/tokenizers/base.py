@@ -1,4 +1,4 @@
-"""The interface of a tokenizer, and the parts that the three kinds share."""
+"""The interface of a tokenizer, and the parts that the kinds share."""
 
 import re
 from abc import ABC, abstractmethod

@@ -1,5 +1,6 @@
 """One adapter for each time step (section 4.2 of the paper)."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -7,7 +8,7 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.methods.adaptation import Adaptation
 from lpt_fairseq.methods.option import Option
 from lpt_fairseq.methods.registry import register_adaptation
-from lpt_fairseq.models.description import Description
+from lpt_fairseq.models.description import Description, Traits
 
 
 @register_adaptation("adapter")
@@ -20,6 +21,11 @@ class StepAdapter(Adaptation):
         "", "the adapter to train, which is added if it is new; an experiment uses the step's name"
     )
     adapter_reduction = Option(16, "how many times narrower than the model an adapter is", at_least=1)
+
+    @classmethod
+    def check_model(cls, traits: Traits, options: Mapping[str, Any]) -> None:
+        if not traits.own_encoder:
+            raise LptError("Adapters are built into our own encoder, for BERT, RoBERTa and XLM-R. Use lora.")
 
     def describe(self, description: Description) -> Description:
         if not self.adapter:

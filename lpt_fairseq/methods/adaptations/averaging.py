@@ -38,5 +38,7 @@ class Averaging(Adaptation):
         if not (last or is_due):
             return
         for name, weight in step.model.named_parameters():
-            if weight.requires_grad and name in self.start:  # a new adapter has no earlier weights
+            if ".lora_B." in name:  # it starts at 0, and the change to the weight is linear in it
+                weight.mul_(1 - self.average_share)
+            elif weight.requires_grad and name in self.start:  # a new adapter has no earlier weights
                 weight.lerp_(self.start[name].to(weight), self.average_share)

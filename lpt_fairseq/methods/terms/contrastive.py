@@ -1,15 +1,18 @@
 """Contrastive distillation (section 4.4 of the paper): equations 1 and 2."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lpt_fairseq.errors import LptError
 from lpt_fairseq.methods.option import Option
 from lpt_fairseq.methods.passes import Passes
 from lpt_fairseq.methods.registry import register_term
 from lpt_fairseq.methods.term import Term
+from lpt_fairseq.models.description import Traits
 
 
 class ContrastiveTerm(Term):
@@ -29,6 +32,14 @@ class SimCSE(ContrastiveTerm):
     """Equation 1: each example must pick its own second view out of those of the micro-batch."""
 
     needs_teacher = False
+
+    @classmethod
+    def check_model(cls, traits: Traits, options: Mapping[str, Any]) -> None:
+        if not (traits.has_dropout or options.get("dropout") or options.get("attention_dropout")):
+            raise LptError(
+                "simcse tells two views of an example apart by their dropout, and this model has none. "
+                "Set dropout and attention_dropout, such as to 0.1, or give simcse the weight 0."
+            )
 
     def __call__(self, passes: Passes) -> Tensor:
         log_probs = self.similarities(passes.student.sentences, passes.second_view).log_softmax(1)

@@ -21,6 +21,7 @@ class EWC(Term):
     needs_teacher = False
     inherits_state = True
     idle_in_first_step = True
+    anchors_weights = True
 
     ewc_decay = Option(
         1.0, "how much of the earlier steps' Fisher information is kept", at_least=0, at_most=1

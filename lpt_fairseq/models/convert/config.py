@@ -23,31 +23,33 @@ SIZE_KEYS = {
     "heads": "num_attention_heads",
     "positions": "max_position_embeddings",
 }
-# The only values that are supported for these keys, which are also their defaults.
+# The only values that our encoder has for these keys, which are also their defaults.
 PLAIN_ENCODER = {"position_embedding_type": "absolute", "is_decoder": False, "add_cross_attention": False}
-# These describe the file that was imported, or a head that it once had.
-STALE_KEYS = ("_name_or_path", "transformers_version", "torch_dtype", "dtype", "id2label", "label2id")
+# These describe the file that was imported, and a head that it has or once had.
+FILE_KEYS = ("_name_or_path", "transformers_version", "torch_dtype", "dtype")
+LABEL_KEYS = ("id2label", "label2id", "num_labels", "_num_labels", "problem_type")
 
 
-def model_type(config: dict[str, Any], folder: Path) -> str:
-    kind = config.get("model_type", "bert")  # the first BERTs were saved before the key existed
-    if not isinstance(kind, str) or kind not in FAMILIES:
-        raise LptError(f"{folder} holds a {kind!r} model. The supported types are {', '.join(FAMILIES)}.")
-    return kind
+def model_type(config: dict[str, Any]) -> str:
+    return str(config.get("model_type", "bert"))  # the first BERTs were saved before the key existed
+
+
+def family_of(config: dict[str, Any]) -> Family | None:
+    """The family of a model whose layers are those of our encoder."""
+    family = FAMILIES.get(model_type(config))
+    is_plain = all(config.get(key, usual) == usual for key, usual in PLAIN_ENCODER.items())
+    activation = ACTIVATIONS.get(str(config.get("hidden_act", "gelu")))
+    if family and is_plain and activation and _lm_head_supports(family, activation):
+        return family
+    return None
 
 
 def read_sizes(config: dict[str, Any], family: Family, folder: Path) -> Sizes:
     where = folder / "config.json"
-    for key, supported in PLAIN_ENCODER.items():
-        if config.get(key, supported) != supported:
-            raise LptError(f"{where} sets {key} to {config[key]!r}. Only {supported!r} is supported.")
     for key in SIZE_KEYS.values():
         if not isinstance(config.get(key), int) or config[key] < 1:
             raise LptError(f"{where} needs {key}, a positive whole number.")
-    name = config.get("hidden_act", "gelu")
-    activation = ACTIVATIONS.get(str(name))
-    if activation is None or not _lm_head_supports(family, activation):
-        raise LptError(f"{where}: hidden_act {name!r} is not supported for {family.class_prefix} models.")
+    activation = ACTIVATIONS[config.get("hidden_act", "gelu")]
     sizes = {field: config[key] for field, key in SIZE_KEYS.items()}
     pad_id = config.get("pad_token_id", Vocabulary.pad)
     sizes["positions"] -= family.first_position(pad_id)
@@ -61,7 +63,7 @@ def original_config(description: Description, hf_ids: list[int]) -> dict[str, An
     `hf_ids` holds the Hugging Face id at each fairseq index.
     """
     if "config" in description.origin:
-        return {key: value for key, value in description.origin["config"].items() if key not in STALE_KEYS}
+        return without(description.origin["config"], *FILE_KEYS, *LABEL_KEYS)
     sizes, family = description.sizes, FAMILIES["roberta"]
     if not _lm_head_supports(family, sizes.activation):
         raise LptError(f"Hugging Face's RoBERTa can't hold a model whose activation is {sizes.activation}.")
@@ -78,6 +80,10 @@ def original_config(description: Description, hf_ids: list[int]) -> dict[str, An
         "pad_token_id": pad,
         "eos_token_id": eos,
     }
+
+
+def without(config: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in config.items() if key not in keys}
 
 
 def _lm_head_supports(family: Family, activation: str) -> bool:

@@ -24,7 +24,7 @@ def output_folder(folder: Path) -> Iterator[Path]:
     with replacing(folder) as temporary:
         temporary.mkdir(exist_ok=True)
         yield temporary
-        digests = {path.name: file_digest(path) for path in sorted(temporary.iterdir())}
+        digests = {name: file_digest(temporary / name) for name in _files_in(temporary)}
         write_json(temporary / RECEIPT, {"format": FORMAT, "files": digests})
 
 
@@ -35,12 +35,20 @@ def _check_replaceable(folder: Path) -> None:
         raise LptError(f"{folder} is the current folder. Name a new folder inside it.")
     receipt = folder / RECEIPT
     written = read_json(receipt, format=FORMAT)["files"] if receipt.exists() else {}
-    for path in sorted(folder.iterdir()):
-        if path == receipt:
-            continue
-        unchanged = path.name in written and path.is_file() and file_digest(path) == written[path.name]
-        if not unchanged:
+    for name in _files_in(folder):
+        path = folder / name
+        unchanged = name in written and path.is_file() and file_digest(path) == written[name]
+        if path != receipt and not unchanged:
             raise LptError(
-                f"{folder} holds {path.name}, which lpt didn't write or which has changed since. "
+                f"{folder} holds {name}, which lpt didn't write or which has changed since. "
                 "Name a new or empty folder."
             )
+
+
+def _files_in(folder: Path) -> Iterator[str]:
+    """Relative paths, through all subfolders. An empty subfolder and a link count as files."""
+    for path in sorted(folder.iterdir()):
+        if path.is_dir() and not path.is_symlink() and any(path.iterdir()):
+            yield from (f"{path.name}/{name}" for name in _files_in(path))
+        else:
+            yield path.name

@@ -4,7 +4,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from tokenizers import models
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from lpt_fairseq.data.stream import tokenizer_files
 from lpt_fairseq.data.tokenizers import load_tokenizer
@@ -14,7 +14,6 @@ from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import Weights, read_checkpoint
 from lpt_fairseq.models.convert.source import download, read_settings
-from lpt_fairseq.models.convert.tokenizer_in import byte_level_tokenizer
 from lpt_fairseq.models.description import Description
 
 CHECKPOINTS = ("model.pt", "checkpoint_best.pt", "checkpoint_last.pt")
@@ -25,11 +24,7 @@ GPT2 = "openai-community/gpt2"
 
 def read_fairseq(path: Path, scratch: Path) -> tuple[Description, Weights]:
     """The model, with its tokenizer inside its description. `scratch` is an empty folder to work in."""
-    checkpoint = path if path.is_file() else _first_match(path, CHECKPOINTS)
-    if checkpoint is None:
-        raise LptError(
-            f"{path} holds no model: neither Hugging Face's config.json, nor one of {', '.join(CHECKPOINTS)}."
-        )
+    checkpoint = checkpoint_in(path)
     description, weights = read_checkpoint(checkpoint)
     folder = checkpoint.parent
     if "dict.txt" not in description.files:
@@ -45,6 +40,15 @@ def read_fairseq(path: Path, scratch: Path) -> tuple[Description, Weights]:
         _find_tokenizer(folder, scratch, vocabulary)
     load_tokenizer(scratch)  # a damaged tokenizer should fail now, not when a corpus is prepared
     return replace(description, files=tokenizer_files(scratch)), weights
+
+
+def checkpoint_in(path: Path) -> Path:
+    checkpoint = path if path.is_file() else _first_match(path, CHECKPOINTS)
+    if checkpoint is None:
+        raise LptError(
+            f"{path} holds no model: neither Hugging Face's config.json, nor one of {', '.join(CHECKPOINTS)}."
+        )
+    return checkpoint
 
 
 def _find_tokenizer(folder: Path, out: Path, vocabulary: Vocabulary) -> None:
@@ -89,9 +93,11 @@ def _write_gpt2_tokenizer(folder: Path, out: Path, vocabulary: Vocabulary) -> No
     indices = {token_of_symbol.get(symbol, symbol): index for index, symbol in enumerate(vocabulary.symbols)}
     try:
         _, merge_pairs = models.BPE.read_file(str(encoder), str(merges))
-        tokenizer = byte_level_tokenizer(models.BPE(indices, merge_pairs))
+        tokenizer = Tokenizer(models.BPE(indices, merge_pairs))
     except Exception as error:  # `tokenizers` raises nothing narrower
         raise LptError(f"{merges} doesn't fit {encoder}: {error}") from error
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
     special_ids = {
         "bos": Vocabulary.bos,
         "pad": Vocabulary.pad,

@@ -1,85 +1,87 @@
-"""Reading a Hugging Face folder that holds a RoBERTa, XLM-R or BERT masked LM."""
+"""Reading a Hugging Face folder into our own encoder: a RoBERTa, XLM-R or BERT masked LM."""
 
 import shutil
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import safetensors.torch
-import torch
-
-from lpt_fairseq.data.tokenizers.huggingface import fairseq_order, write_huggingface_tokenizer
-from lpt_fairseq.data.vocabulary import Vocabulary
+from lpt_fairseq.data.tokenizers.id_order import fairseq_order
+from lpt_fairseq.data.vocabulary import MASK, Vocabulary
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.files import write_json
 from lpt_fairseq.models.checkpoint import Weights
-from lpt_fairseq.models.convert.config import model_type, read_sizes
-from lpt_fairseq.models.convert.describe import describe
-from lpt_fairseq.models.convert.source import TOKENIZER_FILES, read_settings
-from lpt_fairseq.models.convert.tokenizer_in import read_tokenizer
-from lpt_fairseq.models.convert.weights import FAMILIES, Family, check_complete, to_fairseq
+from lpt_fairseq.models.convert import tokenizer_in
+from lpt_fairseq.models.convert.config import family_of, model_type, read_sizes
+from lpt_fairseq.models.convert.describe import describe, original_files
+from lpt_fairseq.models.convert.source import read_settings, side_files
+from lpt_fairseq.models.convert.weight_files import read_weights
+from lpt_fairseq.models.convert.weights import FAMILIES, Family, check_complete, has_tied_head, to_fairseq
 from lpt_fairseq.models.description import Description
 
 OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
 
+def fits_our_encoder(folder: Path) -> bool:
+    config = read_settings(folder / "config.json")
+    family = family_of(config)
+    return family is not None and has_tied_head(_read_weights(folder, family), family, config)
+
+
 def read_huggingface(folder: Path, scratch: Path) -> tuple[Description, Weights]:
     """The model in fairseq's form. Its dictionary and tokenizer are written into `scratch`."""
     config = read_settings(folder / "config.json")
-    kind = model_type(config, folder)
+    kind = model_type(config)
     family = FAMILIES[kind]
     sizes = read_sizes(config, family, folder)
-    hf_weights = _read_weights(folder, family)
+    hf_weights = {name: tensor.float() for name, tensor in _read_weights(folder, family).items()}
     check_complete(hf_weights, family, config, folder)
 
     embedding_rows = len(hf_weights[family.embedding("word")])
-    hf_ids = _write_tokenizer(folder, scratch, embedding_rows)
+    hf_ids = _write_tokenizer(folder, kind, scratch, embedding_rows)
     pad_id = config.get("pad_token_id", Vocabulary.pad)
     fairseq_weights, spare = to_fairseq(hf_weights, family, sizes.layers, hf_ids, pad_id)
     # What `lpt export` needs to restore the model's original form.
     origin: dict[str, Any] = {
         "config": config | {"model_type": kind},
         "spare": spare,
-        "tokenizer": _tokenizer_files_as_tensors(folder),
+        "tokenizer": original_files(folder),
     }
     return describe(sizes, scratch, origin), fairseq_weights
 
 
-def _tokenizer_files_as_tensors(folder: Path) -> dict[str, torch.Tensor]:
-    files = {}
-    for name in TOKENIZER_FILES:
-        if (folder / name).exists():
-            files[name] = torch.from_numpy(np.fromfile(folder / name, dtype=np.uint8))
-    return files
-
-
-def _write_tokenizer(folder: Path, out: Path, embedding_rows: int) -> list[int]:
+def _write_tokenizer(folder: Path, kind: str, out: Path, embedding_rows: int) -> list[int]:
     """Returns the Hugging Face id at each fairseq index."""
-    if (folder / "bpe.codes").exists() and (folder / "vocab.txt").exists():
-        # BERTweet and its kin keep fairseq's own files, under other names.
-        size = len(Vocabulary.read(folder / "vocab.txt"))
-        if size != embedding_rows:
-            raise LptError(f"{folder}: vocab.txt gives {size} tokens, but the model has {embedding_rows}.")
-        shutil.copyfile(folder / "vocab.txt", out / "dict.txt")
-        shutil.copyfile(folder / "bpe.codes", out / "bpecodes")
-        return list(range(embedding_rows))
-    tokenizer, special_ids = read_tokenizer(folder)
-    size = max(tokenizer.get_vocab().values()) + 1
-    if size > embedding_rows:
-        raise LptError(
-            f"{folder}: the tokenizer has {size} tokens, but the model embeds only {embedding_rows}. "
-            "After adding tokens, call resize_token_embeddings and save the model again."
-        )
-    write_huggingface_tokenizer(out, tokenizer, special_ids, embedding_rows)
-    return list(fairseq_order(special_ids, embedding_rows))
+    # BERTweet and its kin keep fairseq's own files, under other names. Those serve until tokens are added.
+    has_fast_bpe = (folder / "bpe.codes").exists() and (folder / "vocab.txt").exists()
+    if has_fast_bpe:
+        vocabulary = Vocabulary.read(folder / "vocab.txt")
+        if len(vocabulary) == embedding_rows:
+            shutil.copyfile(folder / "vocab.txt", out / "dict.txt")
+            shutil.copyfile(folder / "bpe.codes", out / "bpecodes")
+            return list(range(embedding_rows))
+        folder = _with_mask_listed(folder, vocabulary.mask, out / "listed")
+    tokenizer = tokenizer_in.read_tokenizer(folder, kind)
+    special_ids = tokenizer_in.special_ids_of(tokenizer, "mlm", folder)
+    if len(set(special_ids.values())) < len(special_ids):
+        raise LptError(f"{folder}: the five special tokens must differ, and their ids are {special_ids}.")
+    tokenizer_in.write_tokenizer(tokenizer, special_ids, embedding_rows, folder, out)
+    return fairseq_order(special_ids, embedding_rows)
+
+
+def _with_mask_listed(folder: Path, mask_id: int, copy: Path) -> Path:
+    """If added_tokens.json lacks BERTweet's mask, `transformers` gives it the id of an added token."""
+    copy.mkdir()
+    for name in ("config.json", *side_files(folder)):
+        shutil.copyfile(folder / name, copy / Path(name).name)
+    write_json(copy / "added_tokens.json", {MASK: mask_id} | read_settings(folder / "added_tokens.json"))
+    return copy
 
 
 def _read_weights(folder: Path, family: Family) -> Weights:
     weights = {}
-    for path in _weight_files(folder):
-        for name, tensor in _load(path).items():
-            for old, new in OLD_NAMES.items():
-                name = name.replace(old, new)
-            weights[name] = tensor.float()
+    for name, tensor in read_weights(folder).items():
+        for old, new in OLD_NAMES.items():
+            name = name.replace(old, new)
+        weights[name] = tensor
     # Of two tied tensors, a file may hold either.
     tied = {
         f"{family.lm_head}.bias": f"{family.lm_head}.decoder.bias",
@@ -89,28 +91,3 @@ def _read_weights(folder: Path, family: Family) -> Weights:
         if twin in weights:
             weights.setdefault(name, weights[twin])
     return weights
-
-
-def _weight_files(folder: Path) -> list[Path]:
-    for name in ("model.safetensors", "pytorch_model.bin"):
-        if (folder / name).exists():
-            return [folder / name]
-        weight_map = read_settings(folder / f"{name}.index.json").get("weight_map")
-        if weight_map:  # the model is saved in several files
-            return sorted({folder / Path(file).name for file in weight_map.values()})
-    raise LptError(
-        f"{folder} holds neither model.safetensors nor pytorch_model.bin. Save the model from PyTorch."
-    )
-
-
-def _load(path: Path) -> Weights:
-    try:
-        if path.suffix == ".safetensors":
-            return safetensors.torch.load_file(path)
-        weights = torch.load(path, map_location="cpu", weights_only=True)
-        return {name: value for name, value in weights.items() if isinstance(value, torch.Tensor)}
-    except Exception as error:  # a damaged pickle can raise anything
-        raise LptError(
-            f"Can't read {path} ({type(error).__name__}): it is missing, cut off, a Git LFS pointer, or "
-            "holds code besides tensors, which is never run. Download or save it again."
-        ) from error

@@ -6,7 +6,8 @@ from tempfile import TemporaryDirectory
 from lpt_fairseq.models.checkpoint import Weights, write_model_folder
 from lpt_fairseq.models.convert.destination import output_folder
 from lpt_fairseq.models.convert.from_fairseq import read_fairseq
-from lpt_fairseq.models.convert.from_huggingface import read_huggingface
+from lpt_fairseq.models.convert.from_huggingface import fits_our_encoder, read_huggingface
+from lpt_fairseq.models.convert.from_transformers import read_transformers
 from lpt_fairseq.models.convert.source import locate
 from lpt_fairseq.models.description import Description
 
@@ -21,6 +22,8 @@ def import_model(name_or_path: str | Path, folder: Path) -> Description:
 def read_model(path: Path) -> tuple[Description, Weights]:
     """A Hugging Face folder, a fairseq folder or a checkpoint, in fairseq's form."""
     with TemporaryDirectory() as scratch:
-        if (path / "config.json").exists():
+        if not (path / "config.json").exists():
+            return read_fairseq(path, Path(scratch))
+        if fits_our_encoder(path):
             return read_huggingface(path, Path(scratch))
-        return read_fairseq(path, Path(scratch))
+        return read_transformers(path, Path(scratch))

@@ -13,12 +13,6 @@ from lpt_fairseq.errors import LptError
 NON_PIECE_SCORE = -1e4  # the log-probability of a symbol that is not a piece, such as fairseq's padding words
 
 
-def xlm_roberta_symbols(path: Path) -> list[str]:
-    """XLM-R's symbols by id: fairseq's four special tokens replace sentencepiece's three."""
-    pieces = [piece.piece for piece in _read(path).pieces[3:]]
-    return ["<s>", "<pad>", "</s>", "<unk>", *pieces, "<mask>"]
-
-
 def sentencepiece_tokenizer(path: Path, symbols: Sequence[str]) -> Tokenizer:
     """Splits text as the model at `path` does, and gives each piece its index in `symbols`."""
     model = _read(path)

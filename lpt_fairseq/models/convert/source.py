@@ -7,24 +7,25 @@ from pathlib import Path
 from typing import Any
 
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.transformers_library import trusts_remote_code
 
 logger = logging.getLogger(__name__)
 
 HUB_TIMEOUT = 10  # seconds
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+LANGUAGE_MODEL_CLASS = re.compile(r"\w*(ForMaskedLM|ForCausalLM|LMHeadModel)")
 SAFETENSORS_FILE = re.compile(r"model[-\w]*\.safetensors(\.index\.json)?")
 PICKLED_FILE = re.compile(r"pytorch_model[-\w]*\.bin(\.index\.json)?")
-TOKENIZER_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.txt",
-    "vocab.json",
-    "merges.txt",
-    "sentencepiece.bpe.model",
-    "bpe.codes",
+# The tokenizer, the generation config, chat templates, the licence, and sentence-transformers' modules.
+SIDE_FILE = re.compile(
+    r"[^./][^/]*\.(json|txt|model|codes|tiktoken|jinja)|(LICEN[SC]E|NOTICE)[^/]*"
+    r"|(\d+_\w+|additional_chat_templates)/[^./][^/]*\.(json|jinja|safetensors|bin)"
 )
+# Files of those types that an export must not inherit: they describe other weights, or their training.
+NOT_SIDE_FILE = re.compile(
+    r"(adapter_|data_)?config\.json|.*\.index\.json|trainer_state\.json|.*_results\.json"
+)
+OWN_CODE = re.compile(r"\w+\.py")
 
 
 class HubError(LptError):
@@ -66,9 +67,9 @@ def download(name: str, only: tuple[str, ...] = ()) -> Path:
             ) from error
         logger.warning("The hub didn't serve %s (%s): using the cached copy.", name, cause)
         return folder
-    if not paths:
+    if not (only or "config.json" in wanted):
         raise HubError(f"{name} on the Hugging Face hub holds no model.")
-    return Path(paths[0]).parent
+    return Path(paths[-1]).parent  # the weights come last, and are in no subfolder
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -84,12 +85,24 @@ def read_settings(path: Path) -> dict[str, Any]:
     return settings
 
 
+def side_files(folder: Path) -> list[str]:
+    """The relative paths of what belongs to a model beside its config and its weights."""
+    paths = [path for pattern in ("*", "*/*") for path in folder.glob(pattern) if path.is_file()]
+    return sorted(filter(_is_side_file, (path.relative_to(folder).as_posix() for path in paths)))
+
+
+def _is_side_file(name: str) -> bool:
+    if OWN_CODE.fullmatch(name):
+        return trusts_remote_code()
+    return bool(SIDE_FILE.fullmatch(name)) and not NOT_SIDE_FILE.fullmatch(name)
+
+
 def _model_files(files: list[str]) -> tuple[str, ...]:
     """Which of a repository's files to download.
 
     The weights come last, so that a cache that has them has all the rest.
     """
-    settings = [file for file in files if file in ("config.json", *TOKENIZER_FILES)]
+    settings = [file for file in files if file == "config.json" or _is_side_file(file)]
     weights = [file for file in files if SAFETENSORS_FILE.fullmatch(file)]
     if not weights:
         weights = [file for file in files if PICKLED_FILE.fullmatch(file)]

@@ -1,144 +1,94 @@
-"""A Hugging Face folder's tokenizer, built as `transformers` builds it from whichever files it has."""
+"""A Hugging Face folder's tokenizer, as `AutoTokenizer` builds it."""
 
 import logging
 from pathlib import Path
 from typing import Any
 
-from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
-
-from lpt_fairseq.errors import LptError
-from lpt_fairseq.models.convert.pieces import sentencepiece_tokenizer, xlm_roberta_symbols
-from lpt_fairseq.models.convert.source import read_settings
+from lpt_fairseq.data.tokenizers.huggingface import write_huggingface_tokenizer
+from lpt_fairseq.data.tokenizers.id_order import write_dictionary
+from lpt_fairseq.data.tokenizers.own_class import write_own_class_tokenizer
+from lpt_fairseq.errors import LptError, blaming
+from lpt_fairseq.models.convert.source import read_settings, side_files
+from lpt_fairseq.transformers_library import calling_transformers, trusts_remote_code
 
 logger = logging.getLogger(__name__)
 
-SETTING_OF_ROLE = {
-    "bos": "cls_token",
-    "pad": "pad_token",
-    "eos": "sep_token",
-    "unk": "unk_token",
-    "mask": "mask_token",
-}
-USUAL_TOKENS = {
-    "bos": ("[CLS]", "<s>"),
-    "pad": ("[PAD]", "<pad>"),
-    "eos": ("[SEP]", "</s>"),
-    "unk": ("[UNK]", "<unk>"),
-    "mask": ("[MASK]", "<mask>"),
-}
-ADDED_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+PROBE = "The Größe of 12 µm cells,  don't\nsplit: 東京大学で研究する @user https://example.com 🙂"
 
 
-def read_tokenizer(folder: Path) -> tuple[Tokenizer, dict[str, int]]:
-    """The tokenizer with its added tokens, and the ids of bos, pad, eos, unk and mask."""
-    settings = read_settings(folder / "special_tokens_map.json")
-    settings |= read_settings(folder / "tokenizer_config.json")
-    try:
-        tokenizer = _build(folder, settings)
-    except LptError:
-        raise
-    except Exception as error:  # `tokenizers` raises nothing narrower
-        raise LptError(f"The tokenizer in {folder} is damaged: {error}") from error
-    _apply_settings(tokenizer, settings)
-    _add_tokens(tokenizer, folder, settings)
-    special_ids = {role: _special_id(tokenizer, role, settings, folder) for role in USUAL_TOKENS}
-    already_added = tokenizer.get_added_tokens_decoder()
-    missing_ids = [token_id for token_id in special_ids.values() if token_id not in already_added]
-    tokenizer.add_special_tokens([tokenizer.id_to_token(token_id) for token_id in missing_ids])
-    return tokenizer, special_ids
-
-
-def byte_level_tokenizer(model: models.BPE) -> Tokenizer:
-    """GPT-2's and RoBERTa's kind of tokenizer."""
-    tokenizer = Tokenizer(model)
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
+def read_tokenizer(folder: Path, model_type: str) -> Any:
+    class_name = read_settings(folder / "tokenizer_config.json").get("tokenizer_class") or "tokenizer"
+    if not any(
+        any(folder.glob(pattern)) for pattern in ("tokenizer.json", "*vocab*", "*.model", "*.tiktoken")
+    ):
+        # `transformers` 5 would make one that knows no word.
+        raise LptError(f"{folder} holds no tokenizer. Save the tokenizer beside the model.")
+    with calling_transformers(f"the {class_name} in {folder}") as library:
+        options = {"trust_remote_code": trusts_remote_code()}
+        if "model_type" not in read_settings(folder / "config.json"):
+            options["config"] = library.AutoConfig.for_model(model_type)
+        tokenizer = library.AutoTokenizer.from_pretrained(folder, **options)
+        tokenizer.encode(PROBE)
+    _warn_of_lost_case(tokenizer, folder)
     return tokenizer
 
 
-def _build(folder: Path, settings: dict[str, Any]) -> Tokenizer:
-    if (folder / "tokenizer.json").exists():
-        return Tokenizer.from_file(str(folder / "tokenizer.json"))
-    if (folder / "vocab.json").exists() and (folder / "merges.txt").exists():
-        model = models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt"))
-        return byte_level_tokenizer(model)
-    if (folder / "vocab.txt").exists():
-        return _wordpiece(folder / "vocab.txt", settings)
-    model_file = folder / "sentencepiece.bpe.model"
-    if model_file.exists():
-        return sentencepiece_tokenizer(model_file, xlm_roberta_symbols(model_file))
-    raise LptError(
-        f"{folder} holds no tokenizer. It needs tokenizer.json, vocab.txt, vocab.json with "
-        "merges.txt, or sentencepiece.bpe.model: save the tokenizer beside the model."
-    )
+def frame_of(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """The ids that the tokenizer puts before a text, and after it."""
+    bare, framed = tokenizer.encode("a b", add_special_tokens=False), tokenizer.encode("a b")
+    start = next(place for place in range(len(framed)) if framed[place : place + len(bare)] == bare)
+    return framed[:start], framed[start + len(bare) :]
 
 
-def _wordpiece(path: Path, settings: dict[str, Any]) -> Tokenizer:
-    tokens = path.read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
-    capitalised = sum(token.istitle() for token in tokens)
-    if "do_lower_case" not in settings and capitalised > len(tokens) / 20:
-        logger.warning(
-            "%s looks cased, but text will be lower-cased, as transformers does by default. To keep "
-            'the case, put {"do_lower_case": false} in a tokenizer_config.json beside it.',
-            path,
+def special_ids_of(tokenizer: Any, objective: str, folder: Path) -> dict[str, int]:
+    """The id for each of fairseq's roles. The end token stands in for those that a decoder lacks."""
+    before, after = frame_of(tokenizer)
+    if len(before) > 1 or len(after) > 1:
+        raise LptError(
+            f"The tokenizer in {folder} puts several tokens at one end of a text. Only one can be."
         )
-    vocabulary = {token: token_id for token_id, token in enumerate(tokens)}
-    unknown = _token_text(settings.get("unk_token")) or "[UNK]"
-    tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token=unknown))
-    tokenizer.normalizer = normalizers.BertNormalizer()
-    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    tokenizer.decoder = decoders.WordPiece()
-    return tokenizer
-
-
-def _apply_settings(tokenizer: Tokenizer, settings: dict[str, Any]) -> None:
-    """Where tokenizer_config.json and tokenizer.json disagree, the former wins."""
-    normalizer = tokenizer.normalizer
-    if isinstance(normalizer, normalizers.BertNormalizer):
-        normalizer.lowercase = settings.get("do_lower_case", normalizer.lowercase)
-        normalizer.strip_accents = settings.get("strip_accents", normalizer.strip_accents)
-        normalizer.handle_chinese_chars = settings.get(
-            "tokenize_chinese_chars", normalizer.handle_chinese_chars
-        )
-    pre_tokenizer = tokenizer.pre_tokenizer
-    if isinstance(pre_tokenizer, pre_tokenizers.ByteLevel):
-        pre_tokenizer.add_prefix_space = settings.get("add_prefix_space", pre_tokenizer.add_prefix_space)
-
-
-def _add_tokens(tokenizer: Tokenizer, folder: Path, settings: dict[str, Any]) -> None:
-    """Add the tokens that added_tokens.json and the settings list, and check that each gets its id."""
-    listed = {}
-    for text, token_id in read_settings(folder / "added_tokens.json").items():
-        listed[token_id] = AddedToken(text)
-    for token_id, entry in settings.get("added_tokens_decoder", {}).items():
-        flags = {flag: entry[flag] for flag in ADDED_TOKEN_FLAGS if flag in entry}
-        listed[int(token_id)] = AddedToken(entry["content"], **flags)
-
-    already_added = tokenizer.get_added_tokens_decoder()
-    for token_id, token in sorted(listed.items()):
-        if token_id not in already_added:
-            tokenizer.add_tokens([token])
-        actual_id = tokenizer.token_to_id(token.content)
-        if actual_id != token_id:
+    is_masked = objective == "mlm"
+    candidates = {
+        "bos": [*before, tokenizer.cls_token_id, tokenizer.bos_token_id],
+        "pad": [tokenizer.pad_token_id],
+        "eos": [*after, tokenizer.sep_token_id if is_masked else None, tokenizer.eos_token_id],
+        "unk": [tokenizer.unk_token_id],
+        "mask": [tokenizer.mask_token_id if is_masked else None],
+    }
+    found = {}
+    for role, ids in candidates.items():
+        known = [each for each in ids if each is not None]
+        if known:
+            found[role] = known[0]
+    for role in ("eos", "mask") if is_masked else ("eos",):
+        if role not in found:
             raise LptError(
-                f"{folder}: the added token {token.content!r} should have id {token_id}, but the "
-                f"vocabulary gives it {actual_id}. Save the tokenizer again."
+                f"The tokenizer in {folder} has no {role}_token. Name it in tokenizer_config.json."
             )
+    return dict.fromkeys(("bos", "pad", "eos", "unk"), found["eos"]) | found
 
 
-def _special_id(tokenizer: Tokenizer, role: str, settings: dict[str, Any], folder: Path) -> int:
-    named = _token_text(settings.get(SETTING_OF_ROLE[role]))
-    candidates = (named,) if named else USUAL_TOKENS[role]
-    for token in candidates:
-        token_id = tokenizer.token_to_id(token)
-        if token_id is not None:
-            return int(token_id)
-    raise LptError(
-        f"The tokenizer in {folder} has no {' or '.join(candidates)}. "
-        f"Name its {SETTING_OF_ROLE[role]} in tokenizer_config.json."
-    )
+def write_tokenizer(tokenizer: Any, special_ids: dict[str, int], rows: int, folder: Path, out: Path) -> None:
+    """As tokenizer.json if that alone gives the same ids: it is faster, and needs no `transformers`."""
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    ids = tokenizer.encode(PROBE, add_special_tokens=False)
+    with blaming(str(folder)):
+        if backend is not None and backend.encode(PROBE, add_special_tokens=False).ids == ids:
+            write_huggingface_tokenizer(out, backend, special_ids, rows)
+        else:
+            write_dictionary(out, tokenizer.get_vocab(), special_ids, rows)
+            names = [name for name in ("config.json", *side_files(folder)) if "/" not in name]
+            write_own_class_tokenizer(out, [folder / name for name in names])
 
 
-def _token_text(token: str | dict[str, Any] | None) -> str | None:
-    """The settings give a token either as its text, or as an object with its text and flags."""
-    return token["content"] if isinstance(token, dict) else token
+def _warn_of_lost_case(tokenizer: Any, folder: Path) -> None:
+    is_chosen = "do_lower_case" in read_settings(folder / "tokenizer_config.json")
+    if is_chosen or not getattr(tokenizer, "do_lower_case", False):
+        return
+    tokens = tokenizer.get_vocab()
+    if sum(token.istitle() for token in tokens) > len(tokens) / 20:
+        logger.warning(
+            "The vocabulary in %s looks cased, but text will be lower-cased, as transformers does by "
+            'default. To keep the case, put {"do_lower_case": false} in tokenizer_config.json.',
+            folder,
+        )

@@ -6,26 +6,29 @@ from typing import Any
 
 from tokenizers import AddedToken, Tokenizer, processors
 
-from lpt_fairseq.data.tokenizers.huggingface import fairseq_order
+from lpt_fairseq.data.tokenizers.id_order import IdOrder
+from lpt_fairseq.data.tokenizers.own_class import ARCHIVE
 from lpt_fairseq.data.vocabulary import Vocabulary
-from lpt_fairseq.files import read_json, write_json
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.files import write_json
 from lpt_fairseq.models.convert.pieces import sentencepiece_tokenizer
 from lpt_fairseq.models.description import Description
 
 
 def huggingface_ids(tokenizer_folder: Path, size: int) -> list[int]:
     """The Hugging Face id at each fairseq index."""
-    special_tokens = tokenizer_folder / "special_tokens.json"
-    if special_tokens.exists():
-        return list(fairseq_order(read_json(special_tokens), size))
+    if (tokenizer_folder / "special_tokens.json").exists():
+        return IdOrder(tokenizer_folder, size).hf_ids
     return list(range(size))
 
 
 def write_tokenizer(description: Description, tokenizer_folder: Path, out: Path) -> None:
     """An imported tokenizer goes out as it came in. Any other is converted from `tokenizer_folder`."""
     if "tokenizer" in description.origin:
-        for name, content in description.origin["tokenizer"].items():
-            (out / Path(name).name).write_bytes(content.numpy().tobytes())
+        write_original_files(description, out)
+        return
+    if (tokenizer_folder / ARCHIVE).exists():
+        shutil.unpack_archive(tokenizer_folder / ARCHIVE, out)  # its config.json is replaced later
         return
 
     settings: dict[str, Any] = {"model_max_length": description.sizes.positions}
@@ -36,6 +39,15 @@ def write_tokenizer(description: Description, tokenizer_folder: Path, out: Path)
     else:
         settings |= _write_fast_tokenizer(tokenizer_folder, out)
     write_json(out / "tokenizer_config.json", settings)
+
+
+def write_original_files(description: Description, out: Path) -> None:
+    for name, content in description.original_files.items():
+        path = out / name
+        if out.resolve() not in path.resolve().parents:
+            raise LptError(f"The checkpoint would write {name!r} outside the export. Use another copy.")
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content)
 
 
 def _write_fast_tokenizer(tokenizer_folder: Path, out: Path) -> dict[str, Any]:

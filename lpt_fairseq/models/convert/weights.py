@@ -148,15 +148,21 @@ def to_huggingface(
     return hf_weights
 
 
+def has_tied_head(hf_weights: Weights, family: Family, config: dict[str, Any]) -> bool:
+    """Whether these are the weights of a masked LM whose last product uses the token embeddings."""
+    word = family.embedding("word")
+    needed = [word, f"{family.lm_dense}.weight", f"{family.lm_norm}.weight", f"{family.lm_head}.bias"]
+    if any(name not in hf_weights for name in needed):
+        return False
+    output_embedding = hf_weights.get(f"{family.lm_head}.decoder.weight")
+    if output_embedding is None:
+        return bool(config.get("tie_word_embeddings", True))
+    return torch.equal(output_embedding, hf_weights[word])
+
+
 def check_complete(hf_weights: Weights, family: Family, config: dict[str, Any], where: Path) -> None:
-    """Refuses weights that aren't those of the config's masked LM, with tied embeddings."""
+    """Refuses weights that aren't those of the config's model."""
     layers, width = config["num_hidden_layers"], config["hidden_size"]
-    head = [f"{family.lm_dense}.weight", f"{family.lm_norm}.weight", f"{family.lm_head}.bias"]
-    if any(name not in hf_weights for name in head):
-        raise LptError(
-            f"{where} has no masked-LM head, so pretraining would start from a random one. "
-            f"Use the model as it was pretrained, saved from {family.class_prefix}ForMaskedLM."
-        )
     embeddings = [family.embedding(kind) for kind in ("word", "position", "token_type")]
     for name in [*embeddings, *family.names(layers).values()]:
         if name not in hf_weights:
@@ -174,16 +180,6 @@ def check_complete(hf_weights: Weights, family: Family, config: dict[str, Any], 
         found = tuple(hf_weights[name].shape)
         if found != shape:
             raise LptError(f"{where}: {name} has shape {found}, where config.json implies {shape}.")
-
-    output_embedding = hf_weights.get(f"{family.lm_head}.decoder.weight")
-    if output_embedding is None:
-        tied = config.get("tie_word_embeddings", True)
-    else:
-        tied = torch.equal(output_embedding, word_embedding)
-    if not tied:
-        raise LptError(
-            f"{where} doesn't tie its LM head to its token embeddings. Only tied models are supported."
-        )
 
 
 def pretrained_pooler(description: Description) -> Weights:

@@ -1,36 +1,20 @@
-"""The `lifelong_roberta` architecture: the encoder, and the adapters and head that a description names."""
+"""Our own backbone: the encoder, and the adapters and head that a description names."""
 
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
-from fairseq.dataclass import FairseqDataclass
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.flags import flag
 from lpt_fairseq.models.backbone import Backbone, Projection
 from lpt_fairseq.models.checkpoint import Weights, current_names
 from lpt_fairseq.models.description import Description
 from lpt_fairseq.models.roberta.adapters import Adapter, Fusion
 from lpt_fairseq.models.roberta.encoder import ACTIVATIONS, Dropouts, Grid, SentenceEncoder, initialise
 from lpt_fairseq.models.roberta.heads import LabelHead, LMHead
-
-
-@dataclass
-class LifelongRobertaConfig(FairseqDataclass):
-    dropout: float = flag(0.1, "dropout on hidden states")
-    attention_dropout: float = flag(0.1, "dropout on attention weights")
-    pooler_dropout: float = flag(0.1, "dropout in a downstream head")
-    compile_layers: bool = flag(False, "compile the layers with torch.compile")
-    # A starting checkpoint sets these. From scratch, 0 means roberta-base's.
-    encoder_layers: int = flag(0, "from scratch: the number of layers")
-    encoder_embed_dim: int = flag(0, "from scratch: the width")
-    encoder_ffn_embed_dim: int = flag(0, "from scratch: the width inside the feed-forward blocks")
-    encoder_attention_heads: int = flag(0, "from scratch: the number of attention heads")
-    max_positions: int = flag(0, "from scratch: the longest input")
-    activation_fn: str = flag("", "from scratch: gelu, gelu_accurate or relu")
 
 
 class LifelongRoberta(Backbone):
@@ -70,19 +54,6 @@ class LifelongRoberta(Backbone):
         if description.fused:
             self.adapters.requires_grad_(False)
 
-    @classmethod
-    def build_model(cls, cfg: LifelongRobertaConfig, task: Any) -> "LifelongRoberta":
-        if not hasattr(task, "description_for"):
-            raise LptError("--arch lifelong_roberta needs one of our tasks, such as --task lifelong_mlm.")
-        description, from_scratch = task.description_for(cfg)
-        dropouts = Dropouts(cfg.dropout, cfg.attention_dropout, cfg.pooler_dropout)
-        if not all(0 <= rate < 1 for rate in vars(dropouts).values()):
-            raise LptError(f"Dropout rates must be at least 0 and below 1, not {dropouts}.")
-        model = cls(description, dropouts, blank=not from_scratch)
-        if cfg.compile_layers:
-            model.compile_layers()
-        return model
-
     @property
     def lm_head(self) -> LMHead:
         return self.encoder.lm_head
@@ -100,10 +71,14 @@ class LifelongRoberta(Backbone):
     def projection(self) -> Projection:
         return Projection(self.lm_head.weight, self.lm_head.bias)
 
-    def compile_layers(self, **options: Any) -> None:
-        """All layers share one compiled graph, and it takes any batch size and length."""
+    @property
+    def label_projection(self) -> nn.Linear:
+        assert self.head is not None
+        return self.head.out_proj
+
+    def recompute_layers(self) -> None:
         for layer in self.layers:
-            layer.compile(dynamic=True, **options)
+            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
 
     def use_adapter(self, step: str) -> None:
         steps = self.description.adapters
@@ -132,6 +107,10 @@ class LifelongRoberta(Backbone):
 
     def head_transform(self, features: Tensor) -> Tensor:
         return self.lm_head.transform(features)
+
+    def label_logits(self, src_tokens: Tensor, real: Tensor, read: Tensor) -> Tensor:
+        assert self.head is not None
+        return self.head(self.features(src_tokens, real, read))
 
     def _adapt(self, depth: int, x: Tensor) -> Tensor:
         if self.fusion:

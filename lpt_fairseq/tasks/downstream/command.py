@@ -33,12 +33,13 @@ def finetune_argv(
     metric: str | None = None,
     seed: int = 1,
     options: Mapping[str, Any] | None = None,
+    arch: str = "lifelong_roberta",
 ) -> list[str]:
     """Keeps only the weights of the epoch that is best on dev. `options` are fairseq's, by their names."""
     fixed = {
         "user_dir": USER_DIR,
         "task": f"lifelong_{kind}",
-        "arch": "lifelong_roberta",
+        "arch": arch,
         "criterion": "lifelong_downstream",
         "finetune_from_model": checkpoint / "model.pt" if checkpoint.is_dir() else checkpoint,
         "seed": seed,

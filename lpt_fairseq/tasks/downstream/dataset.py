@@ -69,7 +69,7 @@ class LabelledDataset(FairseqDataset):
         return [indices[start : start + size] for start in range(0, len(indices), size)]
 
     def inputs(self, indices: Sequence[int]) -> dict[str, torch.Tensor]:
-        """The arguments of the model's `features`."""
+        """The arguments of the model's `label_logits`."""
         windows = [self.windows[index] for index in indices]
         batch = pad([window.tokens for window in windows])
         length = batch["src_tokens"].size(1)

@@ -26,12 +26,15 @@ def finetune(
     seed: int = 1,
     options: Mapping[str, Any] | None = None,
     keep_weights: bool = False,
+    arch: str = "lifelong_roberta",
 ) -> dict[str, Any]:
     """Writes out/predictions.csv and, on request, the model folder out/model.
 
     Returns the chosen `epoch`, and its `dev` and `test` scores by metric.
     """
-    argv = finetune_argv(data, checkpoint, out, kind=kind, metric=metric, seed=seed, options=options)
+    argv = finetune_argv(
+        data, checkpoint, out, kind=kind, metric=metric, seed=seed, options=options, arch=arch
+    )
     save_dir = out / CHECKPOINTS
     best = save_dir / "checkpoint_best.pt"
     remove(save_dir)  # an interrupted job starts again

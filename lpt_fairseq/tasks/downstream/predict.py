@@ -42,13 +42,12 @@ class Predictor:
     @torch.no_grad()
     def outputs(self, examples: Sequence[Example]) -> list[list]:
         """For each example, the indices of its labels or, for multilabel, each label's logit."""
-        assert self.model.head is not None
         dataset = LabelledDataset("test", examples, self.head, self.tokenizer)
         by_window: dict[int, list] = {}
         for batch in dataset.sorted_batches(BATCH_SIZE):
             indices = batch.tolist()
             inputs = {name: tensor.to(self.device) for name, tensor in dataset.inputs(indices).items()}
-            logits = self.model.head(self.model.features(**inputs))  # [positions read, labels]
+            logits = self.model.label_logits(**inputs)  # [positions read, labels]
             by_window |= dataset.window_outputs(indices, logits)
         return dataset.example_outputs(by_window)
 

@@ -20,9 +20,10 @@ from lpt_fairseq.criterions.downstream import DownstreamCriterion
 from lpt_fairseq.data.tokenizers.base import Tokenizer
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.flags import flag
+from lpt_fairseq.models.architectures import ARCHITECTURES
+from lpt_fairseq.models.backbone import Backbone
 from lpt_fairseq.models.convert.weights import pretrained_pooler
 from lpt_fairseq.models.description import Description, Head
-from lpt_fairseq.models.roberta.model import LifelongRoberta
 from lpt_fairseq.tasks.base import LifelongConfig, LifelongTask
 from lpt_fairseq.tasks.downstream.command import SHORTEST_INPUT
 from lpt_fairseq.tasks.downstream.dataset import LabelledDataset, tokenizer_of
@@ -57,20 +58,21 @@ class DownstreamTask(LifelongTask):
         head = Head(self.kind, self.data.labels, {"tokens_per_sample": length})
         return replace(description, head=head, fused=bool(description.adapters))
 
-    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> LifelongRoberta:
-        if getattr(cfg, "_name", None) != "lifelong_roberta":
-            raise LptError(f"--task lifelong_{self.kind} needs --arch lifelong_roberta.")
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Backbone:
+        if getattr(cfg, "_name", None) not in ARCHITECTURES:
+            raise LptError(f"--task lifelong_{self.kind} needs --arch lifelong_roberta or lifelong_model.")
         model = super().build_model(cfg, from_checkpoint)
         if not from_checkpoint:
-            self._init_head(model.head, model.description)
+            self._init_head(model)
         return model
 
     @torch.no_grad()
-    def _init_head(self, head: Any, description: Description) -> None:
-        pooler = pretrained_pooler(description)
-        if pooler and self.kind != "tagging":
-            head.dense.load_state_dict(pooler)  # as `transformers` does for BERT
-        if self.kind == "multilabel":
+    def _init_head(self, model: Any) -> None:
+        if model.description.published is None and self.kind != "tagging":
+            pooler = pretrained_pooler(model.description)
+            if pooler:
+                model.head.dense.load_state_dict(pooler)  # as `transformers` does for BERT
+        if self.kind == "multilabel" and model.label_projection.bias is not None:
             # Start each label's bias at its log-odds in the training set. Most labels are absent from
             # most examples, and with a zero bias the encoder's first updates would only learn that.
             train = self.data.splits["train"]
@@ -78,7 +80,7 @@ class DownstreamTask(LifelongTask):
             for example in train:
                 counts.update(example.labels)
             frequencies = torch.tensor([counts[label] / (len(train) + 1) for label in self.data.labels])
-            head.out_proj.bias.copy_(frequencies.logit())
+            model.label_projection.bias.copy_(frequencies.logit())
 
     def before_loading(self, criterion: Any, resumed: Resumed | None) -> None:
         if not isinstance(criterion, DownstreamCriterion):

@@ -13,7 +13,7 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import read_checkpoint
 from lpt_fairseq.models.convert.exporting import export_model
 from lpt_fairseq.models.convert.importing import import_model
-from tests.models.convert.samples import TEXTS, WRITERS, edit_config, logit_difference, save_model
+from tests.models.convert.samples import SHAPE, TEXTS, WRITERS, edit_config, logit_difference, save_model
 
 MANY_SCRIPTS = [*TEXTS, "Größe: 5 µm, 東京 🙂"]
 
@@ -116,34 +116,82 @@ def test_a_pickle_that_holds_code_is_refused_and_not_run(folders, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("settings", "message"),
+    ("settings", "is_ours"),
     [
-        ({"auto": transformers.AutoModel}, "no masked-LM head"),
-        ({"auto": transformers.AutoModelForSequenceClassification}, "no masked-LM head"),
-        ({"tie_word_embeddings": False}, "Only tied"),
-        ({"vocab_size": 50}, "resize_token_embeddings"),
-        ({"hidden_act": "silu"}, "hidden_act"),
+        ({}, True),
+        ({"auto": transformers.AutoModel}, False),
+        ({"auto": transformers.AutoModelForSequenceClassification}, False),
+        ({"tie_word_embeddings": False}, False),
+        ({"hidden_act": "silu"}, False),
     ],
 )
-def test_a_model_that_would_come_out_wrong_is_refused(folders, settings, message):
+def test_a_bert_that_our_encoder_cannot_hold_is_left_to_transformers(folders, settings, is_ours):
+    save_model(folders[0], "bert", **settings)
+    assert import_model(*folders[:2]).traits.own_encoder == is_ours
+
+
+def test_more_tokens_than_embeddings_are_refused(folders):
     original, ours, _ = folders
-    save_model(original, "bert", **settings)
-    with pytest.raises(LptError, match=message):
+    save_model(original, "bert", vocab_size=50)
+    with pytest.raises(LptError, match="resize_token_embeddings"):
         import_model(original, ours)
     assert not ours.exists()
+
+
+def test_an_export_has_no_stale_label_count_and_keeps_an_untied_copy_of_the_embeddings(folders):
+    original, ours, exported = folders
+    model = save_model(original, "bert", tie_word_embeddings=False)
+    model.get_output_embeddings().weight.data = model.get_input_embeddings().weight.data.clone()
+    model.get_output_embeddings().bias.data = model.cls.predictions.bias.data.clone()
+    model.save_pretrained(original)
+    edit_config(original, num_labels=2)
+    assert_round_trip(*folders)
+    assert read_checkpoint(ours)[0].traits.own_encoder
+    assert "num_labels" not in json.loads((exported / "config.json").read_text())
+
+
+def test_a_cased_tokenizer_json_is_lower_cased_where_transformers_does_so(folders):
+    original = folders[0]
+    save_model(original, "bert")
+    transformers.AutoTokenizer.from_pretrained(original, do_lower_case=False).save_pretrained(original)
+    (original / "tokenizer_config.json").unlink()
+    assert_round_trip(*folders)
+
+
+def test_a_tokenizer_class_of_its_own_is_used(folders):
+    original, ours, _ = folders
+    save_model(original, "bert")
+    settings = {"tokenizer_class": "BertJapaneseTokenizer", "subword_tokenizer_type": "character"}
+    (original / "tokenizer_config.json").write_text(json.dumps(settings))
+    assert_round_trip(*folders)
+    assert len(load_tokenizer(ours).encode(["the"])[0]) == 3  # WordPiece has one token for it
+
+
+@pytest.mark.parametrize("added", [{"lockdown": 9}, {"<mask>": 8, "lockdown": 9}])
+def test_bertweet_keeps_an_added_token(folders, added):
+    original, ours, _ = folders
+    config = transformers.RobertaConfig(vocab_size=10, **SHAPE)
+    transformers.RobertaForMaskedLM(config).save_pretrained(original)
+    (original / "vocab.txt").write_text("a 9\nb 8\nab 7\na@@ 6\n")
+    (original / "bpe.codes").write_text("a b</w> 7\n")
+    (original / "added_tokens.json").write_text(json.dumps(added))
+    (original / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "BertweetTokenizer"}))
+    import_model(original, ours)
+    tokenizer = load_tokenizer(ours)
+    assert tokenizer.encode(["ab lockdown aab"])[0].tolist() == [6, 9, 7, 6]
+    assert tokenizer.vocabulary.mask == 8
 
 
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda folder: edit_config(folder, model_type="gpt2"), "'gpt2' model"),
-        (lambda folder: edit_config(folder, position_embedding_type="relative_key"), "relative_key"),
+        (lambda folder: edit_config(folder, model_type="gpt2"), "weights of the model's body"),
         (lambda folder: edit_config(folder, num_hidden_layers=1), "more layers"),
         (lambda folder: edit_config(folder, num_hidden_layers=3), "lacks the weight"),
         (lambda folder: edit_config(folder, max_position_embeddings=512), "config.json implies"),
         (lambda folder: (folder / "config.json").write_text("{"), "not valid JSON"),
         (lambda folder: (folder / "vocab.txt").unlink(), "no tokenizer"),
-        (lambda folder: (folder / "tokenizer.json").write_text("{}"), "damaged"),
+        (lambda folder: (folder / "tokenizer.json").write_text("{}"), "can't use the tokenizer"),
         (lambda folder: os.truncate(folder / "model.safetensors", 100), "cut off"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The tables of masked-LM loss: the paper's Table 2, and what follows from it."""
+"""The tables of language-model loss: the paper's Table 2, and what follows from it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from functools import partial
 
 from lpt_fairseq.report import measures
 from lpt_fairseq.report.headings import Headings
-from lpt_fairseq.report.records import BASE, MethodRole
+from lpt_fairseq.report.records import BASE, CLM, OUTPUT_DRIFT, PERPLEXITY, MethodRole
 from lpt_fairseq.report.scores import Scores
 from lpt_fairseq.report.table import Cell, Column, Entry, Table, comparison_column
 
@@ -27,6 +27,7 @@ def loss_table(scores: Scores) -> Table:
                     entries.append(_loss_entry(scores, method, after, step))
             columns.append(_loss_column(step, headings.after(after), entries))
 
+    token = "predicted" if scores.variant.objective == CLM else "masked"
     notes = headings.notes() + _deletion_notes(scores, scores.steps)
     if len(scores.measured_steps) > 1 and scores.continual:
         columns.append(_forgetting_column(scores))
@@ -34,8 +35,8 @@ def loss_table(scores: Scores) -> Table:
     if scores.model_after(scores.steps[0]) == BASE:
         notes.append("For the steps of the earlier run, it is counted from the start of this one.")
     return Table(
-        "Masked-LM loss (the paper's Table 2)",
-        "Nats per masked token on each step's validation set; lower is better.",
+        f"{scores.loss_name} (the paper's Table 2)",
+        f"Nats per {token} token on each step's validation set; lower is better.",
         [method.name for method in scores.methods],
         columns,
         notes,
@@ -54,11 +55,45 @@ def evaluate_table(scores: Scores) -> Table | None:
         return None
     return Table(
         "Corpora that were never trained on",
-        "Masked-LM loss in nats; lower is better.",
+        f"{scores.loss_name} in nats; lower is better.",
         [method.name for method in scores.methods],
         columns,
         headings.notes() + _deletion_notes(scores, scores.variant.evaluate),
     )
+
+
+def perplexity_table(scores: Scores) -> Table | None:
+    if scores.variant.objective != CLM:
+        return None
+    columns = _last_model_columns(scores, scores.methods, PERPLEXITY, digits=1)
+    caption = "Of each method's last model, on each validation set; lower is better."
+    return Table("Perplexity", caption, [method.name for method in scores.methods], columns)
+
+
+def drift_table(scores: Scores) -> Table | None:
+    methods = [method for method in scores.methods if method.role != "base"]
+    if not (scores.variant.output and methods):
+        return None
+    notes = (
+        ["For embeddings, a drift d is a cosine of 1 - d²/2."]
+        if scores.variant.output == "embeddings"
+        else []
+    )
+    return Table(
+        f"Drift of the {scores.variant.output}",
+        "The last model's distance from the published one, as a share of the output's size; 0 is no change.",
+        [method.name for method in methods],
+        _last_model_columns(scores, methods, OUTPUT_DRIFT, DIGITS),
+        notes,
+    )
+
+
+def _last_model_columns(scores: Scores, methods: list[MethodRole], metric: str, digits: int) -> list[Column]:
+    columns = []
+    for corpus in [*scores.steps, *scores.variant.evaluate]:
+        entries = [_loss_entry(scores, method, scores.steps[-1], corpus, metric) for method in methods]
+        columns.append(comparison_column("", corpus, entries, digits=digits, higher_is_better=False))
+    return columns
 
 
 def transfer_table(scores: Scores) -> Table | None:
@@ -97,7 +132,7 @@ def sweep_table(sweep: list[Scores]) -> Table | None:
         return None
     return Table(
         "All sweep points",
-        "Masked-LM loss in nats; lower is better.",
+        f"{sweep[0].loss_name} in nats; lower is better.",
         [f"{method.name}, {scores.variant.name}" for scores, method in rows],
         _final_model_columns(rows),
         notes,
@@ -146,10 +181,12 @@ def _loss_column(group: str, label: str, entries: list[Entry | Cell]) -> Column:
     return comparison_column(group, label, entries, digits=DIGITS, higher_is_better=False)
 
 
-def _loss_entry(scores: Scores, method: MethodRole, after: str, corpus: str) -> Entry | Cell:
+def _loss_entry(
+    scores: Scores, method: MethodRole, after: str, corpus: str, metric: str | None = None
+) -> Entry | Cell:
     if method.role == "task_specific" and after not in scores.variant.steps:
         return Cell()
-    loss = scores.mlm_loss(method, after, corpus)
+    loss = scores.loss(method, after, corpus, metric)
     if loss is None and corpus in scores.variant.forgotten:
         return Cell()
     return Entry(loss, competes=method.role == "continual")
@@ -158,4 +195,4 @@ def _loss_entry(scores: Scores, method: MethodRole, after: str, corpus: str) -> 
 def _measure_entry(
     scores: Scores, method: MethodRole, measure: measures.Measure, steps: list[str]
 ) -> Entry | Cell:
-    return Entry(scores.mlm_measure(method, measure, steps), competes=True)
+    return Entry(scores.loss_measure(method, measure, steps), competes=True)

@@ -1,0 +1,38 @@
+"""The causal objective: predict each token from those before it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lpt_fairseq.data.batch import rectangle
+from lpt_fairseq.data.objectives import Objective
+from lpt_fairseq.data.vocabulary import Vocabulary
+
+
+class CausalLM(Objective):
+    """Of an example's frame, only what the model would meet in use is kept.
+
+    `<s>` stays if the model's tokenizer adds it. `</s>` stays where a document ends, and is dropped from an
+    example of the full `length`, which was merely cut there.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, length: int, adds_bos: bool) -> None:
+        super().__init__(vocabulary)
+        self.length = length
+        self.adds_bos = adds_bos
+
+    def sentence_columns(self, inputs: np.ndarray) -> np.ndarray:
+        return (inputs != Vocabulary.pad).sum(1) - 1  # only the last token has seen all the others
+
+    def inputs_and_targets(
+        self, examples: Sequence[np.ndarray], keys: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        inputs = rectangle([self._unframed(example) for example in examples])
+        targets = np.full_like(inputs, Vocabulary.pad)
+        targets[:, :-1] = inputs[:, 1:]
+        return inputs, targets
+
+    def _unframed(self, example: np.ndarray) -> np.ndarray:
+        if len(example) >= self.length:
+            example = example[:-1]
+        return example if self.adds_bos else example[1:]

@@ -1,0 +1,172 @@
+"""Loading a folder with `transformers` as a language model, with a new head if it has none."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.models.checkpoint import Weights
+from lpt_fairseq.models.convert.source import LANGUAGE_MODEL_CLASS, read_settings
+from lpt_fairseq.models.convert.weight_files import read_weights
+from lpt_fairseq.models.huggingface.building import LANGUAGE_MODELS, dropout_keys
+from lpt_fairseq.models.huggingface.model import layers_of
+from lpt_fairseq.models.huggingface.own_output import POOLINGS
+from lpt_fairseq.transformers_library import calling_transformers, trusts_remote_code
+
+NO_LIMIT = 1 << 20  # tokens, for a model without a table of positions
+MAX_NAMES = 5  # in a message
+
+
+@dataclass
+class Loaded:
+    objective: str
+    language_model: Any
+    spare: Weights  # the folder's weights that the language model has no place for
+    new_weights: list[str] = field(default_factory=list)  # those of the language model that the folder lacks
+    own_class: str = ""  # as in `Published`
+    pooling: str = ""
+
+
+def read_config(folder: Path) -> Any:
+    settings = read_settings(folder / "config.json")
+    with calling_transformers(str(folder / "config.json")) as library:
+        if "model_type" not in settings:  # the first BERTs were saved before the key existed
+            return library.AutoConfig.for_model("bert", **settings)
+        return library.AutoConfig.from_pretrained(folder, trust_remote_code=trusts_remote_code())
+
+
+def objective_for(config: Any, folder: Path) -> str:
+    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING
+
+    own_code = getattr(config, "auto_map", None) or {}
+    can_mask = type(config) in MODEL_FOR_MASKED_LM_MAPPING or LANGUAGE_MODELS["mlm"] in own_code
+    can_continue = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or LANGUAGE_MODELS["clm"] in own_code
+    if getattr(config, "is_encoder_decoder", False):
+        raise LptError(
+            f"{folder} holds an encoder-decoder ({config.model_type}), which is neither a masked nor a "
+            "causal language model. Choose an encoder or a decoder."
+        )
+    if can_mask and not (can_continue and getattr(config, "is_decoder", False)):
+        return "mlm"
+    if can_continue:
+        return "clm"
+    raise LptError(
+        f"{folder} holds a {config.model_type!r} model, for which transformers has no masked or causal "
+        "language-model head. Choose a text encoder or a decoder."
+    )
+
+
+def has_dropout(config: Any) -> bool:
+    settings = config.to_dict()
+    return any(settings[key] for key, place in dropout_keys(settings).items() if place != "head")
+
+
+def longest_input(model: Any) -> int:
+    rows = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    if not rows or rows < 0:
+        return NO_LIMIT
+    for part in model.modules():
+        is_table = isinstance(part, nn.Embedding) and part is not model.get_input_embeddings()
+        if is_table and part.num_embeddings == rows and part.padding_idx is not None:
+            return rows - part.padding_idx - 1  # as in RoBERTa, positions count from the padding id
+    return rows
+
+
+def load_published(folder: Path) -> Loaded:
+    config = read_config(folder)
+    objective = objective_for(config, folder)
+    in_files = read_weights(folder)  # first, since its errors name the cause
+    model, missing, unused = _load(LANGUAGE_MODELS[objective], folder)
+    _check_body(model, missing, unused, in_files, folder)
+
+    in_body = {id(weight) for weight in model.base_model.parameters()}
+    new_weights = [name for name, weight in model.named_parameters() if id(weight) not in in_body]
+    if not missing.intersection(new_weights):
+        new_weights = []
+    declared = (config.architectures or [""])[0]
+    is_embedder = (folder / "modules.json").exists()
+    is_declared_otherwise = declared and not LANGUAGE_MODEL_CLASS.fullmatch(declared)
+    # A decoder's head may be its embeddings and nothing else. Then only the config tells that it had none.
+    has_head_of_its_own = any(id(weight) not in in_body for weight in model.parameters())
+    if not (new_weights or is_embedder or (is_declared_otherwise and not has_head_of_its_own)):
+        spare = {name: in_files[name].float() for name in sorted(unused) if name in in_files}
+        return Loaded(objective, model, spare)
+
+    own_class, own = _own_model(declared, folder)
+    shared = {
+        id(weight)
+        for name, weight in own.base_model.state_dict(keep_vars=True).items()
+        if name in model.base_model.state_dict()
+    }
+    spare = {
+        name: weight.detach()
+        for name, weight in own.state_dict(keep_vars=True).items()
+        if id(weight) not in shared
+    }
+    pooling = _pooling(folder, objective) if own_class == "AutoModel" else ""
+    return Loaded(objective, model, spare, new_weights, own_class, pooling)
+
+
+def _load(class_name: str, folder: Path) -> tuple[Any, set[str], set[str]]:
+    """The model, the weights that the folder lacks, and those of the folder that weren't used."""
+    with calling_transformers(f"the model in {folder}") as library, torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)  # a new head is the same at each import
+        options = {"trust_remote_code": trusts_remote_code()} if class_name.startswith("Auto") else {}
+        model, report = getattr(library, class_name).from_pretrained(
+            folder,
+            config=read_config(folder),
+            dtype=torch.float32,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # so that we can name them
+            **options,
+        )
+    for mismatch in report["mismatched_keys"]:
+        name = mismatch if isinstance(mismatch, str) else mismatch[0]
+        raise LptError(f"{folder}: {name} has another shape than config.json implies. Save the model again.")
+    return model.eval(), set(report["missing_keys"]), set(report["unexpected_keys"])
+
+
+def _check_body(model: Any, missing: set[str], unused: set[str], in_files: Weights, folder: Path) -> None:
+    """Only the head may be new."""
+    lacking = sorted(name for name in missing if name.startswith(model.base_model_prefix + "."))
+    if lacking:
+        raise LptError(
+            f"{folder} lacks {len(lacking)} weights of the model's body, such as {_some(lacking)}. It has "
+            f"{_some(sorted(unused or in_files))}. Correct its config.json, or save the model again."
+        )
+    layers = layers_of(model.base_model)
+    for name, part in model.base_model.named_modules():
+        if part is layers and any(f"{name}.{len(layers)}." in each for each in unused):
+            raise LptError(f"{folder} has more layers than the {len(layers)} that its config.json states.")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:MAX_NAMES]) + (", ..." if len(names) > MAX_NAMES else "")
+
+
+def _own_model(declared: str, folder: Path) -> tuple[str, Any]:
+    """The class that the config declares, if the folder has a head for it, and otherwise the bare body."""
+    import transformers
+
+    own_code = read_settings(folder / "config.json").get("auto_map") or {}
+    auto_classes = [name for name, target in own_code.items() if str(target).endswith(f".{declared}")]
+    class_name = auto_classes[0] if auto_classes and trusts_remote_code() else declared
+    if hasattr(transformers, class_name) and not LANGUAGE_MODEL_CLASS.fullmatch(declared):
+        model, missing, _ = _load(class_name, folder)
+        if model.base_model is not model and not missing:
+            return class_name, model
+    return "AutoModel", _load("AutoModel", folder)[0]
+
+
+def _pooling(folder: Path, objective: str) -> str:
+    """As sentence-transformers' settings give it, in their older form or the newer."""
+    for path in sorted(folder.glob("*_Pooling/config.json")):
+        settings = read_settings(path)
+        chosen = [key.removeprefix("pooling_mode_") for key, value in settings.items() if value is True]
+        for mode in POOLINGS:
+            if settings.get("pooling_mode") == mode or any(name.startswith(mode) for name in chosen):
+                return mode
+    return "mean" if objective == "mlm" else "lasttoken"

@@ -1,0 +1,62 @@
+"""A model's traits before it is imported. Its config alone tells them, unless it may lack its LM head.
+
+Planning calls this, so fairseq and `transformers` are imported only where they are needed.
+"""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from lpt_fairseq.models.convert.source import LANGUAGE_MODEL_CLASS, HubError, download, locate, read_settings
+from lpt_fairseq.models.description import Traits
+
+OUR_CLASS = re.compile(r"(Bert|Roberta|XLMRoberta)For(MaskedLM|PreTraining)")
+EMBEDDER_FILE = "modules.json"  # sentence-transformers'. Its config may name a head that is long gone
+
+
+def hub_traits(name: str) -> Traits:
+    """Without the hub they can't be known. The run then stops later, when it fetches the model."""
+    try:
+        folder = download(name, only=("config.json",))
+        with suppress(HubError):
+            download(name, only=(EMBEDDER_FILE,))
+        return _from_config(folder) or _from_weights(locate(name))
+    except HubError:
+        return Traits()
+
+
+def local_traits(path: Path) -> Traits:
+    """Of a Hugging Face folder, a fairseq folder or a checkpoint."""
+    if (path / "config.json").exists():
+        return _from_config(path) or _from_weights(path)
+    from lpt_fairseq.models.checkpoint import read_checkpoint
+    from lpt_fairseq.models.convert.from_fairseq import checkpoint_in
+
+    return read_checkpoint(checkpoint_in(path))[0].traits
+
+
+def _from_config(folder: Path) -> Traits | None:
+    declared = str((read_settings(folder / "config.json").get("architectures") or [""])[0])
+    if (folder / EMBEDDER_FILE).exists():
+        return None
+    if OUR_CLASS.fullmatch(declared):
+        return Traits()
+    if not LANGUAGE_MODEL_CLASS.fullmatch(declared):
+        return None
+    from lpt_fairseq.models.convert.loading import has_dropout, objective_for, read_config
+
+    config = read_config(folder)
+    positions = getattr(config, "max_position_embeddings", 0)
+    return Traits(
+        objective_for(config, folder),
+        own_encoder=False,
+        has_dropout=has_dropout(config),
+        positions=positions if positions and positions > 0 else None,
+    )
+
+
+def _from_weights(folder: Path) -> Traits:
+    from lpt_fairseq.models.convert.from_huggingface import fits_our_encoder
+    from lpt_fairseq.models.convert.importing import read_model
+
+    return Traits() if fits_our_encoder(folder) else read_model(folder)[0].traits

@@ -1,0 +1,1 @@
+"""The backbone of every model that `transformers` runs. Nothing here knows any one architecture."""

@@ -1,0 +1,100 @@
+"""Making `transformers`' modules from a description, without the model's folder."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+
+from lpt_fairseq.models.description import Description, Head
+from lpt_fairseq.transformers_library import calling_transformers, trusts_remote_code
+
+LANGUAGE_MODELS = {"mlm": "AutoModelForMaskedLM", "clm": "AutoModelForCausalLM"}
+
+
+def build_module(
+    description: Description, class_name: str, settings: Mapping[str, Any], *, blank: bool
+) -> Any:
+    """A model of this class, in fp32. `settings` change its config, and `blank` weights are undefined."""
+    with (
+        calling_transformers(f"this model as {class_name}") as library,
+        _config(library, description) as config,
+    ):
+        for key, value in settings.items():
+            setattr(config, key, value)
+        model_class = getattr(library, class_name)
+        with _without_drawing(library) if blank else nullcontext():
+            if class_name.startswith("Auto"):
+                trust = trusts_remote_code()
+                module = model_class.from_config(config, dtype=torch.float32, trust_remote_code=trust)
+            else:
+                module = model_class._from_config(config, dtype=torch.float32)
+        module.tie_weights()
+    return module
+
+
+@contextmanager
+def _config(library: Any, description: Description) -> Iterator[Any]:
+    """Read from a folder, because a model's own code is looked for beside its config."""
+    with TemporaryDirectory() as scratch:
+        (Path(scratch) / "config.json").write_text(json.dumps(description.origin["config"]))
+        for name, content in description.original_files.items():
+            if name.endswith(".py"):
+                (Path(scratch) / Path(name).name).write_bytes(content)
+        yield library.AutoConfig.from_pretrained(scratch, trust_remote_code=trusts_remote_code())
+
+
+def _without_drawing(library: Any) -> AbstractContextManager:
+    """Drawing weights that a checkpoint will replace takes seconds."""
+    if library.__version__.startswith("4."):
+        from transformers.modeling_utils import no_init_weights
+    else:
+        from transformers.initialization import no_init_weights
+    return no_init_weights()
+
+
+def dropout_keys(config: Mapping[str, Any]) -> dict[str, str]:
+    """A config's dropout rates, each with its place: "hidden", "attention" or "head"."""
+    places = {}
+    for key, value in config.items():
+        if not re.search("dropout|pdrop", key) or type(value) not in (int, float, type(None)):
+            continue
+        if re.search("classif|summary|cls|pooler|qa_", key):
+            places[key] = "head"
+        elif value is not None:
+            places[key] = "attention" if re.search("attention|attn", key) else "hidden"
+    return places
+
+
+def classifier_class(head: Head) -> str:
+    return (
+        "AutoModelForTokenClassification" if head.kind == "tagging" else "AutoModelForSequenceClassification"
+    )
+
+
+def label_settings(head: Head) -> dict[str, Any]:
+    """What a config says of a downstream head."""
+    settings: dict[str, Any] = {
+        "id2label": dict(enumerate(head.labels)),
+        "label2id": {label: index for index, label in enumerate(head.labels)},
+    }
+    if head.kind == "multilabel":
+        settings["problem_type"] = "multi_label_classification"
+    return settings
+
+
+def own_model(description: Description, language_model: Any) -> Any:
+    """A model that came without an LM head, in its own class again, around the language model's body."""
+    assert description.published is not None
+    with torch.random.fork_rng(devices=[]):
+        model = build_module(description, description.published.own_class, {}, blank=True)
+    model.load_state_dict(description.origin["spare"], strict=False)
+    model.requires_grad_(False).eval()
+    body = language_model.base_model
+    for name, part in [*body.named_children(), *body.named_parameters(recurse=False)]:
+        setattr(model.base_model, name, part)
+    return model.to(language_model.device, language_model.dtype)

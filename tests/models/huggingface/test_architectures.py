@@ -1,0 +1,203 @@
+"""Tiny random models of many architectures, against `transformers` itself."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from lpt_fairseq.cli import main
+from lpt_fairseq.criterions.vocabulary_loss import vocabulary_loss
+from lpt_fairseq.data.tokenizers import load_tokenizer
+from lpt_fairseq.data.vocabulary import Vocabulary
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.methods.passes import Passes
+from lpt_fairseq.models.convert.exporting import export_model
+from lpt_fairseq.models.convert.importing import import_model
+from lpt_fairseq.models.opening import load_model, objective_of
+from tests.models.convert.samples import TEXTS, edit_config
+from tests.published import DECODERS, ENCODERS, OWN_HEADS, language_model, save_published
+from tests.toy import weights
+
+
+def batch_of(folder, model, texts=TEXTS):
+    examples = [
+        np.array([Vocabulary.bos, *ids, Vocabulary.eos]) for ids in load_tokenizer(folder).encode(texts)
+    ]
+    objective = objective_of(
+        model.description, Vocabulary.read(folder / "dict.txt"), length=64, mask_rate=0.4
+    )
+    return objective.batch(examples, np.arange(len(examples), dtype=np.uint64))
+
+
+def their_inputs(folder, model, batch):
+    """Made by their tokenizer. Only the masks are taken from our batch."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    rows = [tokenizer.encode(text) for text in TEXTS]
+    if model.published.objective == "clm":
+        rows = [[*row, tokenizer.eos_token_id] for row in rows]
+    labels = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), True, -100)
+    ids, real = labels.clamp(min=0), labels != -100
+    if model.published.objective == "mlm":
+        chosen = batch.target != Vocabulary.pad
+        ids = torch.where(chosen | ~real, model.hf_ids[batch.tokens], ids)
+        labels = labels.where(chosen, -100)
+    return {"input_ids": ids, "attention_mask": real.long(), "labels": labels}
+
+
+def train_one(toy, folder, out, *more, start=None):
+    """A few updates by fairseq-train, on the sample texts."""
+    stream = folder.with_name("stream")
+    if not stream.exists():
+        corpus = folder.with_name("a.txt")
+        corpus.write_text("".join(f"{number} {text}\n" for number in range(30) for text in TEXTS))
+        assert (
+            main(
+                [
+                    "prepare",
+                    str(corpus),
+                    "--stream",
+                    str(stream),
+                    "--step",
+                    "a",
+                    "--model",
+                    str(folder),
+                    "--workers",
+                    "1",
+                ]
+            )
+            == 0
+        )
+    task = f"lifelong_{load_model(folder).description.traits.objective}"
+    options = ("--task", task, "--criterion", task, "--arch", "lifelong_model", "--max-update", 3)
+    return toy.train(out, *options, *more, data=stream, start=start or folder / "model.pt")
+
+
+@pytest.mark.parametrize("kind", [*ENCODERS, *DECODERS])
+def test_loss_and_gradients_are_transformers_own_and_the_model_trains_and_exports(toy, tmp_path, kind):
+    original = save_published(tmp_path / "original", kind)
+    description = import_model(tmp_path / "original", tmp_path / "ours")
+    assert description.published.own_head == (kind in OWN_HEADS)
+
+    model = load_model(tmp_path / "ours")
+    batch = batch_of(tmp_path / "ours", model)
+    loss = vocabulary_loss(Passes(batch, model))[0] / batch.target_count
+    inputs = their_inputs(tmp_path / "original", model, batch)
+    expected = original(**inputs).loss
+    torch.testing.assert_close(loss, expected)
+    loss.backward()
+    expected.backward()
+    ours = {name: weight.grad for name, weight in model.module.named_parameters()}
+    torch.testing.assert_close(ours, {name: weight.grad for name, weight in original.named_parameters()})
+
+    teacher = ("--teacher", tmp_path / "ours/model.pt", "--loss-terms", "logit_kd,rep_kd")
+    trained = train_one(toy, tmp_path / "ours", tmp_path / "trained", *teacher)
+    assert export_model(trained, tmp_path / "out") == type(original).__name__
+    exported, report = language_model(kind).from_pretrained(tmp_path / "out", output_loading_info=True)
+    assert not (report["missing_keys"] or report["unexpected_keys"])
+    after = vocabulary_loss(Passes(batch, load_model(trained)))[0] / batch.target_count
+    torch.testing.assert_close(exported(**inputs).loss, after)
+    assert after < loss
+
+
+@pytest.mark.parametrize("kind", ["bert", "gpt2"])
+def test_gradient_checkpointing_changes_no_weight(toy, tmp_path, kind):
+    save_published(tmp_path / "original", kind, tie_word_embeddings=True)  # so BERT is on our own encoder
+    import_model(tmp_path / "original", tmp_path / "ours")
+    plain = train_one(toy, tmp_path / "ours", tmp_path / "plain")
+    recomputed = train_one(toy, tmp_path / "ours", tmp_path / "recomputed", "--gradient-checkpointing")
+    torch.testing.assert_close(weights(recomputed), weights(plain), atol=1e-6, rtol=0)
+
+
+def test_a_decoder_predicts_an_end_only_where_a_document_ends():
+    from lpt_fairseq.data.causal_lm import CausalLM
+    from tests.toy import VOCABULARY
+
+    cut, ended = np.array([0, 5, 2, 6, 7, 2]), np.array([0, 8, 9, 2])
+    batch = CausalLM(VOCABULARY, length=6, adds_bos=False).batch([cut, ended], np.zeros(2))
+    assert batch.tokens.tolist() == [[5, 2, 6, 7], [8, 9, 2, 1]]
+    assert batch.target.tolist() == [[2, 6, 7, 1], [9, 2, 1, 1]]
+    assert batch.sentences.tolist() == [3, 6]
+
+
+def test_export_keeps_the_other_files_and_on_request_the_dtype(tmp_path):
+    original, out = tmp_path / "original", tmp_path / "out"
+    save_published(original, "llama").to(torch.bfloat16).save_pretrained(original)
+    (original / "chat_template.jinja").write_text("{{ messages[0].content }}!")
+    (original / "generation_config.json").write_text(json.dumps({"temperature": 0.3, "do_sample": False}))
+    import_model(original, tmp_path / "ours")
+    for dtype, expected in [("float32", torch.float32), ("published", torch.bfloat16)]:
+        export_model(tmp_path / "ours", out, dtype)
+        assert transformers.AutoModelForCausalLM.from_pretrained(out, dtype="auto").dtype == expected
+    for path in original.iterdir():
+        if path.name != "config.json":
+            assert (out / path.name).read_bytes() == path.read_bytes(), path.name
+
+
+def test_a_missing_weight_of_the_body_stops_the_import_and_shows_the_names_found(tmp_path):
+    import safetensors.torch
+
+    save_published(tmp_path / "original", "distilbert")
+    path = tmp_path / "original/model.safetensors"
+    renamed = {f"wrapper.{name}": weight for name, weight in safetensors.torch.load_file(path).items()}
+    safetensors.torch.save_file(renamed, path, metadata={"format": "pt"})
+    with pytest.raises(LptError, match=r"lacks \d+ weights of the model's body.*It has wrapper\."):
+        import_model(tmp_path / "original", tmp_path / "ours")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model_type": "t5", "is_encoder_decoder": True}, "an encoder-decoder"),
+        ({"model_type": "vit"}, "no masked or causal"),
+        ({"model_type": "unheard_of"}, "unheard_of"),
+        ({"num_hidden_layers": 1, "layer_types": None}, "more layers"),
+        ({"intermediate_size": 8}, "another shape"),
+    ],
+)
+def test_a_refusal_names_its_cause(tmp_path, settings, message):
+    save_published(tmp_path / "original", "llama")
+    edit_config(tmp_path / "original", **settings)
+    with pytest.raises(LptError, match=message):
+        import_model(tmp_path / "original", tmp_path / "ours")
+
+
+def test_a_decoder_that_sees_later_tokens_is_refused(tmp_path, monkeypatch):
+    from transformers.models.gpt2.modeling_gpt2 import GPT2MLP
+
+    save_published(tmp_path / "original", "gpt2")
+    monkeypatch.setattr(GPT2MLP, "forward", lambda _, states: states.mean(1, keepdim=True).expand_as(states))
+    with pytest.raises(LptError, match="sees later tokens"):
+        import_model(tmp_path / "original", tmp_path / "ours")
+
+
+OWN_CODE = """
+import pathlib
+from transformers import GPT2Config, GPT2LMHeadModel
+pathlib.Path({mark!r}).touch()
+class OwnConfig(GPT2Config):
+    model_type = "own"
+class OwnLMHeadModel(GPT2LMHeadModel):
+    config_class = OwnConfig
+"""
+
+
+def test_a_models_own_code_runs_only_when_the_user_asks(tmp_path, monkeypatch):
+    original, mark = tmp_path / "original", tmp_path / "ran"
+    monkeypatch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules"))
+    save_published(original, "gpt2")
+    (original / "own.py").write_text(OWN_CODE.format(mark=str(mark)))
+    classes = {"AutoConfig": "own.OwnConfig", "AutoModelForCausalLM": "own.OwnLMHeadModel"}
+    edit_config(original, model_type="own", architectures=["OwnLMHeadModel"], auto_map=classes)
+    with pytest.raises(LptError, match="LPT_TRUST_REMOTE_CODE=1"):
+        import_model(original, tmp_path / "ours")
+    assert not mark.exists()
+
+    monkeypatch.setenv("LPT_TRUST_REMOTE_CODE", "1")
+    import_model(original, tmp_path / "ours")
+    assert export_model(tmp_path / "ours", tmp_path / "out") == "OwnLMHeadModel"
+    assert (tmp_path / "out/own.py").exists()
+    monkeypatch.delenv("LPT_TRUST_REMOTE_CODE")
+    with pytest.raises(LptError, match="LPT_TRUST_REMOTE_CODE=1"):  # the checkpoint can't vouch for itself
+        load_model(tmp_path / "ours")
