@@ -47,6 +47,7 @@ def commands(args, work: Path) -> dict[str, list]:
 
     step, start = open_step(work / "stream"), work / "start.pt"
     description, weights = read_checkpoint(work / "model")
+    objective = description.traits.objective
     sizes = replace(description.sizes, norm_eps=1e-5)  # so that stock fairseq takes a BERT too
     write_checkpoint(start, replace(description, sizes=sizes), weights)
     (work / "bin").mkdir()
@@ -69,10 +70,10 @@ def commands(args, work: Path) -> dict[str, list]:
         stock += ["--" + option.replace("_", "-"), getattr(sizes, size)]
 
     ours = [Path(sys.executable).with_name("fairseq-train"), work / "stream", *common, "--user-dir", USER_DIR]
-    ours += ["--task", "lifelong_mlm", "--arch", "lifelong_roberta", "--optimizer", "lifelong_adamw"]
+    ours += ["--task", f"lifelong_{objective}", "--arch", "lifelong_model", "--optimizer", "lifelong_adamw"]
     ours += ["--teacher", start, *["--compile-layers"] * args.compile]
-    plain = [sys.executable, Path(__file__).with_name("transformers_step.py"), args.model, work / "stream"]
-    plain += [args.batch_size, updates, args.device]
+    plain = [sys.executable, Path(__file__).with_name("transformers_step.py"), args.model, objective]
+    plain += [work / "stream", args.batch_size, updates, args.device]
     return {
         "stock": stock,
         **{criterion: [*ours, "--criterion", criterion] for criterion in OURS},
@@ -142,6 +143,8 @@ def flops_per_token(model: Path, length: float, teacher: bool) -> float:
 
 
 def main() -> None:
+    from lpt_fairseq.models.checkpoint import read_checkpoint
+
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model", help="a hub name or a Hugging Face folder")
     parser.add_argument("corpus")
@@ -154,7 +157,6 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=CONTENDERS[1:], default=CONTENDERS[1:])
     args = parser.parse_args()
 
-    results = {name: Timings() for name in ("stock", *args.only)}
     with tempfile.TemporaryDirectory() as folder:
         work, lpt = Path(folder), [sys.executable, "-m", "lpt_fairseq"]
         subprocess.run([*lpt, "import", args.model, work / "model"], check=True)
@@ -162,19 +164,23 @@ def main() -> None:
         prepare += ["--model", work / "model"]
         subprocess.run([*lpt, *prepare, *(["--clean", args.clean] if args.clean else [])], check=True)
         command = commands(args, work)
+        # Stock fairseq has RoBERTa alone, and only there do we know the products that an update needs.
+        is_roberta = read_checkpoint(work / "model")[0].traits.own_encoder
+        baseline = "stock" if is_roberta else "transformers"
+        results = {name: Timings() for name in (baseline, *args.only)}
         for _ in range(args.rounds):
             for name, timings in results.items():
                 measure(command[name], timings)
 
         peak, loader = peak_flops(args.device), loader_speed(work / "stream")
-        table = Table("", "tokens/s", "quartiles", "x stock", "peak host GB", "of floor", box=None)
+        table = Table("", "tokens/s", "quartiles", f"x {baseline}", "peak host GB", "of floor", box=None)
         for name, timings in results.items():
             low, median, high = statistics.quantiles(timings.speeds)
-            ratio = median / statistics.median(results["stock"].speeds)
+            ratio = median / statistics.median(results[baseline].speeds)
             length = statistics.mean(timings.tokens) / args.batch_size
             share = median * flops_per_token(work / "model", length, "_kd" in name) / peak
             cells = f"{median:,.0f}", f"{low:,.0f}-{high:,.0f}", f"{ratio:.2f}", f"{timings.peak_gb:.2f}"
-            table.add_row(name, *cells, f"{share:.0%}")
+            table.add_row(name, *cells, f"{share:.0%}" if is_roberta else "")
     Console(width=100).print(table, f"Matrix products peak at {peak / 1e9:,.0f} GFLOP/s.")
     print(f"One process of our loader gives {loader:,.0f} tokens a second.")
 

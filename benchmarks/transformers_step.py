@@ -5,34 +5,42 @@ import sys
 
 import torch
 import torch.nn.functional as F
-from transformers import AutoModelForMaskedLM
+from transformers import AutoModelForCausalLM, AutoModelForMaskedLM
 
+from lpt_fairseq.data.causal_lm import CausalLM
 from lpt_fairseq.data.loading import MicroBatches
 from lpt_fairseq.data.masked_lm import MaskedLM
 from lpt_fairseq.data.replay import ReplayMix
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.data.vocabulary import Vocabulary
 
-name, stream, batch_size, updates, device, *distill = sys.argv[1:]
+name, objective_name, stream, batch_size, updates, device, *distill = sys.argv[1:]
+is_causal = objective_name == "clm"
 step = open_step(stream)
-# The ids are in fairseq's order, which for BERT is not the model's. That changes the loss, not the time.
-mix = ReplayMix(step, None, length=128, every=0, seed=1)
-batches = MicroBatches(mix, MaskedLM(Vocabulary.read(step.dictionary), 0.15), int(batch_size), 1)
-model = AutoModelForMaskedLM.from_pretrained(name).to(device).train()
-teacher = AutoModelForMaskedLM.from_pretrained(name).to(device).eval() if distill else None
+vocabulary = Vocabulary.read(step.dictionary)
+objective = CausalLM(vocabulary, 128, adds_bos=False) if is_causal else MaskedLM(vocabulary)
+batches = MicroBatches(ReplayMix(step, None, length=128, every=0, seed=1), objective, int(batch_size), 1)
+
+auto = AutoModelForCausalLM if is_causal else AutoModelForMaskedLM
+model = auto.from_pretrained(name, dtype=torch.float32).to(device).train()
+teacher = auto.from_pretrained(name, dtype=torch.float32).to(device).eval() if distill else None
 optimizer = torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.98), 1e-6, fused=True)
 
 for update in range(int(updates)):
     batch = batches[update]
-    tokens, target = batch["net_input"]["src_tokens"].to(device), batch["target"].to(device)
-    masked = target != Vocabulary.pad
+    indices, target = batch["net_input"]["src_tokens"].to(device), batch["target"].to(device)
+    real, predicted = indices != Vocabulary.pad, target != Vocabulary.pad
+    # These are in fairseq's order, and not the model's. That changes the loss, not the time.
+    tokens, target = (each % model.config.vocab_size for each in (indices, target))
+    labels = tokens.where(real, -100) if is_causal else target.where(predicted, -100)
     with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
-        output = model(tokens, attention_mask=tokens != Vocabulary.pad, labels=target.where(masked, -100))
+        output = model(tokens, attention_mask=real, labels=labels)
         loss = output.loss
         if teacher is not None:
             with torch.no_grad():
-                taught = teacher(tokens, attention_mask=tokens != Vocabulary.pad).logits[masked].softmax(-1)
-            loss = loss + F.kl_div(output.logits[masked].log_softmax(-1), taught, reduction="batchmean")
+                teacher_probs = teacher(tokens, attention_mask=real).logits[predicted].softmax(-1)
+            log_probs = output.logits[predicted].log_softmax(-1)
+            loss = loss + F.kl_div(log_probs, teacher_probs, reduction="batchmean")
     loss.backward()
     torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
     optimizer.step()

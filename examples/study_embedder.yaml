@@ -6,7 +6,7 @@
 model: sentence-transformers/all-MiniLM-L6-v2
 
 stream:
-  - {name: physics, files: ["${oc.env:LPT_DATA}/fields/physics.jsonl.gz"], updates: 100, holdout: 0.1}
+  - {name: physics, files: ["${oc.env:LPT_DATA}/fields/physics.jsonl.gz"], updates: 60, holdout: 0.1}
 
 train: {tokens_per_sample: 128, batch_size: 16, lr: 1e-4, warmup_updates: 10, output_kd_examples: 8}
 new_head: {updates: 100}

@@ -16,6 +16,5 @@ methods:
   - naive
   - er
   - {name: logit_kd, loss_terms: {logit_kd: 0.5}}
-  - recommended
 
 local: {workers: 2}

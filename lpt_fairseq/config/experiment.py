@@ -12,6 +12,7 @@ from lpt_fairseq.config.sections import (
     DownstreamSection,
     MethodSection,
     NewHead,
+    ProtectedText,
     Replay,
     Scratch,
     StreamStep,
@@ -57,6 +58,7 @@ class Experiment:
     start: str | Scratch | ContinueFrom
     stream: list[StreamStep]
     evaluate: list[Corpus]
+    protect: str | ProtectedText | None
     methods: list[MethodEntry]
     train: Options
     new_head: NewHead
@@ -75,6 +77,7 @@ def read_experiment(values: dict[str, Any]) -> Experiment:
         start=start,
         stream=file.stream,
         evaluate=file.evaluate,
+        protect=file.protect,
         methods=[_method(entry, train, file.replay) for entry in file.methods],
         train=train,
         new_head=file.new_head,
@@ -93,6 +96,7 @@ def _method(entry: MethodSection, train: Options, replay: Replay) -> MethodEntry
         row,
         loss_terms=validated(dict[str, Amount], entry.weights, f"{where}.loss_terms"),
         adaptations=list(dict.fromkeys([*row.adaptations, *entry.adaptations])),
+        replay=row.replay or (row.replay_on_request and "size" in entry.replay.model_fields_set),
         teacher=row.teacher if entry.teacher is None else entry.teacher,
         later_steps=later_steps | entry.later_steps,
     )

@@ -163,6 +163,25 @@ class StreamStep(Corpus):
         return self.given(["lr", "warmup_updates"])
 
 
+class ProtectedText(Corpus):
+    """`protect` as a mapping: a sample of the text that the starting model should stay good at."""
+
+    name: Name = "protect"
+
+    @property
+    def dotted_path(self) -> str:
+        return "protect"
+
+
+GENERATE = "generate"  # `protect`, for a decoder that is to write the sample itself
+
+
+def _text_or_generate(value: Any) -> str | ProtectedText:
+    if value == GENERATE:
+        return GENERATE
+    return ProtectedText.model_validate(value if isinstance(value, dict) else {"files": value})
+
+
 class Replay(Section):
     size: CountOrZero = 100_000
     every: Count = 10
@@ -231,9 +250,15 @@ class MethodSection(Section):
         has_settings = self.model_fields_set - {"name", "method"}
         if (self.name == BASE) != (self.row.role == "base") or (self.name == BASE and has_settings):
             problems.append(f"{HERE}: `{BASE}` is the starting model. It has no other name, and no settings.")
-        if "replay" in self.model_fields_set and not self.row.replay:
+        if "replay" in self.model_fields_set and not (self.row.replay or self.row.replay_on_request):
             replaying = ", ".join(name for name, row in METHODS.items() if row.replay)
             problems.append(f"{HERE}.replay has no effect on this method. Start from one of {replaying}.")
+        if (
+            self.row.replay_on_request
+            and self.replay.model_fields_set
+            and "size" not in self.replay.model_fields_set
+        ):
+            problems.append(f"{HERE} keeps no memory unless you set {HERE}.replay.size.")
         if self.teacher is not None and not any(TERMS[term].needs_teacher for term in self.weights):
             problems.append(
                 f"{HERE}.teacher has no effect without a loss term that distils, such as logit_kd."
@@ -323,6 +348,7 @@ class ExperimentFile(Section):
     continue_from: ContinueFrom | None = None
     stream: ListOf[StreamStep] = Field([], validate_default=True)
     evaluate: ListOf[Corpus] = []
+    protect: Annotated[str | ProtectedText, PlainValidator(_text_or_generate)] | None = None
     methods: ListOf[MethodSection] = Field([], validate_default=True)
     train: TrainOptions = {}
     replay: Replay = Replay()
@@ -353,6 +379,8 @@ class ExperimentFile(Section):
             "methods": self.methods,
             "downstream": self.downstream,
         }
+        if isinstance(self.protect, ProtectedText):
+            lists["stream and evaluate"].append(self.protect)
         for where, entries in lists.items():
             for name, count in Counter(entry.name for entry in entries).items():
                 if count > 1:

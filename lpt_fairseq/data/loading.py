@@ -1,5 +1,7 @@
 """The training and validation data in the forms that fairseq's trainer takes."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -44,6 +46,15 @@ class MicroBatches(FairseqDataset):
         batch = self.objective.batch(drawn.examples, drawn.mask_keys)
         batch = replace(batch, from_memory=drawn.from_memory, memory=memory, nth_update=drawn.nth_update)
         return batch.as_sample()
+
+
+def batches_of(
+    step: Step, objective: Objective, length: int, count: int, size: int = 1, *, seed: int
+) -> Iterator[Sample]:
+    """The first `count` examples that training on a step with this seed meets, `size` at a time."""
+    mix = ReplayMix(step, None, length=length, every=0, seed=seed)
+    batches = MicroBatches(mix, objective, min(size, count), per_update=1)
+    return (batches[number] for number in range(math.ceil(count / size)))
 
 
 class UpdateIterator(EpochBatchIterating):

@@ -12,6 +12,7 @@ from lpt_fairseq.jobs.inherit import Inherit
 from lpt_fairseq.jobs.labelled import MakeHashtagSet, ReadLabelledSet
 from lpt_fairseq.jobs.memory import WriteMemory
 from lpt_fairseq.jobs.prepare import Prepare
+from lpt_fairseq.jobs.protect import Protect
 from lpt_fairseq.jobs.score import Score
 from lpt_fairseq.jobs.starting import ImportModel, MakeTokenizer, NewModel
 from lpt_fairseq.jobs.train import Train
@@ -19,7 +20,7 @@ from lpt_fairseq.jobs.train import Train
 _CLASSES: list[type[Job]] = [
     *(ImportModel, MakeTokenizer, NewModel, Inherit),
     *(Prepare, ReadLabelledSet, MakeHashtagSet, WriteMemory),
-    *(Train, Score, Finetune),
+    *(Protect, Train, Score, Finetune),
 ]
 KINDS = {each.kind: each for each in _CLASSES}
 

@@ -201,13 +201,16 @@ class Train(FairseqJob, UsesComponents):
 
     def _terms_without_a_state(self, jobs: JobSet) -> list[str]:
         """In a continued run's first step: those that need a state which the earlier run didn't gather."""
-        from lpt_fairseq.methods.registry import TERMS
+        from lpt_fairseq.methods.registry import ADAPTATIONS, TERMS
 
         start = jobs.jobs[self.model]
         if not (isinstance(start, Inherit) and start.original.done):
             return []
-        gathered = start.original.record()["settings"].get("loss_terms", {})
-        return [name for name in self.loss_terms if TERMS[name].idle_in_first_step and name not in gathered]
+        settings = start.original.record()["settings"]
+        gathered = [*settings.get("loss_terms", {}), *settings.get("adaptations", [])]
+        needing = [name for name in self.loss_terms if TERMS[name].idle_in_first_step]
+        needing += [name for name in self.adaptations if ADAPTATIONS[name].takes_protect]
+        return [name for name in needing if name not in gathered]
 
     # Its size
 

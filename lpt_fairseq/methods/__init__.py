@@ -9,6 +9,6 @@ A method is a row of `table`. It combines three kinds of component, each of whic
 Importing this package registers ours, in the same way as a user's plug-in registers its own.
 """
 
-from lpt_fairseq.methods.adaptations import adapter, averaging, lora, new_head  # noqa: F401
+from lpt_fairseq.methods.adaptations import adapter, averaging, laplace, lora, new_head  # noqa: F401
 from lpt_fairseq.methods.memory import uniform  # noqa: F401
 from lpt_fairseq.methods.terms import contrastive, ewc, logit_kd, output_kd, rep_kd, seed_kd  # noqa: F401

@@ -19,6 +19,7 @@ class Adaptation(TrainingComponent):
 
     switch: ClassVar[str] = ""  # one of its options; setting that turns it on without naming it
     needs_earlier_step: ClassVar[bool] = False  # so an experiment leaves it out of a first step
+    takes_protect: ClassVar[bool] = False  # it can measure what to keep of a starting model: see `protect`
 
     def describe(self, description: Description) -> Description:
         """The model to build, given the one that the step starts from."""
@@ -33,3 +34,7 @@ class Adaptation(TrainingComponent):
         The weight's own is that of the mean loss, over all ranks.
         """
         return ()
+
+    def protect(self, step: StepContext) -> None:
+        """Add to `state` what is to be kept of the model on this text, without training on it."""
+        raise NotImplementedError

@@ -16,6 +16,8 @@ from lpt_fairseq.models.description import Traits
 if TYPE_CHECKING:
     from lpt_fairseq.models.backbone import Backbone
 
+BATCH_TOKENS = 1024
+
 
 class Component:
     version: ClassVar[int] = 1  # raise it when the results change, and finished jobs are done again
@@ -43,8 +45,13 @@ class StepContext:
 
     model: Backbone
     start: Path | None  # the checkpoint that the step began from
-    examples: Callable[[int], Iterator[dict[str, Any]]]  # so many of the step's own, one in each sample
+    examples: Callable[..., Iterator[dict[str, Any]]]  # examples(count): the step's own, one in each sample
     updates: int = 0  # done so far
+    length: int = 128  # of an example, at most
+
+    def batches(self, count: int) -> Iterator[dict[str, Any]]:
+        """The same examples, a few in each sample."""
+        return self.examples(count, size=max(1, BATCH_TOKENS // self.length))
 
     def starting_weights(self) -> dict[str, Tensor]:
         """The weights in `start` by name, on the CPU. A step from random weights has none."""

@@ -22,6 +22,8 @@ class Method:
     later_steps: dict[str, Any] = field(default_factory=dict)  # `train` keys for steps that have a past
     adaptations: Sequence[str] = ()
     memory_policy: str | None = None  # in place of the experiment's `replay.policy`
+    replay_on_request: bool = False  # it has a memory only if its own entry sets `replay.size`
+    later_rate: float = 1  # times `train.lr`, in steps that have a past
 
 
 METHODS = {
@@ -48,6 +50,9 @@ METHODS = {
 _RESERVED = frozenset(METHODS)  # a plug-in may be older than the rows below, and keeps its name
 
 METHODS["lora"] = Method(adaptations=["lora"])
+METHODS["laplace"] = Method(
+    adaptations=["laplace"], later_rate=4, replay_on_request=True, replay_share=0.0625
+)
 
 # Added to every method for an embedder or a classifier, unless its entry sets another weight.
 OUTPUT_PROTECTION: dict[str, float] = {"output_kd": 10}

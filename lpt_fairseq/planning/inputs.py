@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lpt_fairseq.config.experiment import DownstreamEntry, Experiment
-from lpt_fairseq.config.sections import ContinueFrom, Corpus, Scratch, StreamStep
+from lpt_fairseq.config.sections import ContinueFrom, Corpus, ProtectedText, Scratch, StreamStep
 from lpt_fairseq.corpora.labelled.source import LabelledSource
 from lpt_fairseq.corpora.source import expand
 from lpt_fairseq.errors import LptError, Problems, blaming
@@ -61,7 +61,8 @@ class Inputs:
         if isinstance(experiment.start, str):
             with problems.noting():
                 self.model(experiment.start, "model")
-        for corpus in [*experiment.stream, *experiment.evaluate]:
+        protected = [experiment.protect] if isinstance(experiment.protect, Corpus) else []
+        for corpus in [*experiment.stream, *experiment.evaluate, *protected]:
             with problems.noting():
                 self._find_corpus(corpus)
         for entry in experiment.downstream:
@@ -138,7 +139,7 @@ class Inputs:
         job = Prepare(
             step=corpus.name,
             reading=corpus.reading,
-            validation_only=not isinstance(corpus, StreamStep),
+            validation_only=not isinstance(corpus, StreamStep | ProtectedText),
             tokenizer=tokenizer,
             **found.job_fields(),
         )

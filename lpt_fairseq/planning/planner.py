@@ -16,6 +16,7 @@ from lpt_fairseq.jobs.finetune import Finetune
 from lpt_fairseq.jobs.folder import VALIDATION, JobFolder
 from lpt_fairseq.jobs.runs_model import model_fields
 from lpt_fairseq.jobs.score import Score
+from lpt_fairseq.methods.registry import ADAPTATIONS
 from lpt_fairseq.methods.user_code import load_plugins
 from lpt_fairseq.planning.graph import Graph
 from lpt_fairseq.planning.inputs import Inputs
@@ -113,6 +114,7 @@ class _SweepPoint:
         inputs.check_files(experiment)
         self.start = start = inputs.start(experiment, experiment.train["seed"])
         self._check_names_are_new()
+        self._check_protect_is_used()
 
         # The job that prepares each step, each corpus that is only scored, and each labelled set, by name.
         self.steps = dict(start.steps)
@@ -140,6 +142,11 @@ class _SweepPoint:
                 f"{reused[0].dotted_path}: the run in continue_from has used this name. Choose another."
             )
 
+    def _check_protect_is_used(self) -> None:
+        names = [name for entry in self.experiment.methods for name in entry.method.adaptations]
+        if self.experiment.protect and not any(ADAPTATIONS[name].takes_protect for name in names):
+            raise LptError("protect has no effect on these methods. Add laplace to them, or remove it.")
+
     def _limited_to_its_steps(self, entry: DownstreamEntry) -> DownstreamEntry:
         """After `lpt forget` a hashtag set can't be made again, so it serves only the steps that it had."""
         if entry.path is not None or not entry.after:
@@ -152,7 +159,9 @@ class _SweepPoint:
         role, seed = entry.method.role, entry.train["seed"]
         start = self._with_fitted_head(self.inputs.start(self.experiment, seed))
         stream = [] if role == "base" else self.experiment.stream
-        stages = StagePlanner(self.inputs, entry, self.steps, plugins).stages(start, stream)
+        stages = StagePlanner(self.inputs, entry, self.steps, plugins, self.experiment.protect).stages(
+            start, stream
+        )
         return Chain(entry.name, role, self.variant, seed, start, stages, self.evaluate)
 
     def _with_fitted_head(self, start: Start) -> Start:

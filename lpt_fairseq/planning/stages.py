@@ -10,10 +10,11 @@ from typing import Any
 from lpt_fairseq.config.experiment import Experiment, MethodEntry
 from lpt_fairseq.config.fairseq_options import TRAIN_DEFAULTS, Options, split_for_key
 from lpt_fairseq.config.schema import whole_if_possible
-from lpt_fairseq.config.sections import StreamStep
+from lpt_fairseq.config.sections import ProtectedText, StreamStep
 from lpt_fairseq.errors import LptError, blaming
 from lpt_fairseq.jobs.components import component_fields
 from lpt_fairseq.jobs.memory import DEFAULT_POLICY, WriteMemory
+from lpt_fairseq.jobs.protect import Protect
 from lpt_fairseq.jobs.runs_model import model_fields
 from lpt_fairseq.jobs.train import Train
 from lpt_fairseq.methods.adaptation import Adaptation
@@ -54,6 +55,7 @@ class StagePlanner:
     entry: MethodEntry
     steps: dict[str, str]  # the job that prepares each, by name
     plugins: list[str]
+    protect: str | ProtectedText | None
 
     def stages(self, start: Start, stream: list[StreamStep]) -> list[Stage]:
         self._check(start, stream)
@@ -62,12 +64,13 @@ class StagePlanner:
         if method.teacher not in (PREVIOUS, FIRST):
             outside_teacher = self.inputs.model(method.teacher, f"methods.{entry.name}.teacher")
 
-        model, first_model = start.model, start.first
+        protected = self._protected(start) if stream else None
+        model, first_model = protected or start.model, start.first
         memory = start.memory if self._has_memory else None
         stages: list[Stage] = []
         for place, corpus in enumerate(stream):
             has_past = not self._starts_afresh and bool(start.steps or stages)
-            preserves_model = has_past or entry.protect_first_step
+            preserves_model = has_past or entry.protect_first_step or protected is not None
             teacher = outside_teacher
             if teacher is None and preserves_model:
                 teacher = first_model if method.teacher == FIRST and first_model else model
@@ -92,6 +95,27 @@ class StagePlanner:
     def _has_memory(self) -> bool:
         return self.entry.method.replay and self.entry.replay.size > 0
 
+    def _protected(self, start: Start) -> str | None:
+        """The job that gives the starting model the states of the method's adaptations, from `protect`."""
+        names = [name for name in self.entry.method.adaptations if ADAPTATIONS[name].takes_protect]
+        if not (names and self.protect):
+            return None
+        adaptations = [ADAPTATIONS[name] for name in names]
+        job = Protect(
+            adaptations=names,
+            options=_own_options(adaptations, self.entry.train),
+            length=self.entry.train["tokens_per_sample"],
+            model=start.model,
+            **self._component_fields(adaptations),
+            **model_fields(start.traits),
+        )
+        if isinstance(self.protect, ProtectedText):
+            data = self.inputs.corpus(self.protect, start.tokenizer)
+            job = replace(job, data=data, data_bin=self.inputs.data_bin(self.protect))
+        elif start.traits.objective != "clm":
+            raise LptError("protect: only a decoder can generate its own sample. Name files of general text.")
+        return self.inputs.graph.add(job)
+
     def _check(self, start: Start, stream: list[StreamStep]) -> None:
         name, method = self.entry.name, self.entry.method
         if method.teacher == FIRST and start.steps and not start.first:
@@ -115,6 +139,8 @@ class StagePlanner:
     def _train(self, corpus: StreamStep, start: Start, inputs: StepInputs) -> str:
         method, replay = self.entry.method, self.entry.replay
         later_steps = method.later_steps if inputs.preserves_model else {}
+        if inputs.preserves_model and method.later_rate != 1:
+            later_steps = {"lr": self.entry.train["lr"] * method.later_rate} | later_steps
         options = self.entry.train | later_steps | corpus.train
 
         teacher_sees_nothing = options.get("distill_share") == 0 and not inputs.memory
@@ -186,17 +212,12 @@ class StagePlanner:
     def _memory(self, corpus: StreamStep, previous: str | None, trained: str) -> str:
         train, replay = self.entry.train, self.entry.replay
         policy = MEMORY_POLICIES[replay.policy]
-        options = {}
-        for name, option in policy.declared_options().items():
-            value = train.get(name, False)
-            if value is not False and value != option.default:
-                options[name] = type(option.default)(value)
         job = WriteMemory(
             size=replay.size,
             length=train["tokens_per_sample"],
             seed=train["seed"],
             policy=None if replay.policy == DEFAULT_POLICY else replay.policy,
-            options=options,
+            options=_own_options([policy], train),
             data=self.steps[corpus.name],
             data_bin=self.inputs.data_bin(corpus),
             memory=previous,
@@ -238,6 +259,16 @@ def _check_model(components: Sequence[type[TrainingComponent]], traits: Traits, 
     check_suited(components, traits, options)
     if traits.positions and options["tokens_per_sample"] > traits.positions:
         raise LptError(f"The model takes at most {traits.positions} tokens. Lower train.tokens_per_sample.")
+
+
+def _own_options(components: Sequence[type[Component]], train: Options) -> Options:
+    """The options of these components that differ from their defaults, in their own types."""
+    options = {}
+    for name, option in options_of(components).items():
+        value = train.get(name, False)
+        if value is not False and value != option.default:
+            options[name] = type(option.default)(value)
+    return options
 
 
 def _is_switched_on(adaptation: type[Adaptation], options: Options) -> bool:

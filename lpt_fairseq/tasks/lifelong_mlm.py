@@ -1,9 +1,8 @@
 """The tasks `lifelong_mlm` and `lifelong_clm`: pretraining on one time step, with replay."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,8 +11,7 @@ from fairseq.distributed.utils import get_global_rank, get_global_world_size
 
 from lpt_fairseq.compat import Resumed
 from lpt_fairseq.criterions.lifelong_mlm import LifelongCriterion
-from lpt_fairseq.data.batch import Sample
-from lpt_fairseq.data.loading import MicroBatches, UpdateIterator, ValidationSet
+from lpt_fairseq.data.loading import MicroBatches, UpdateIterator, ValidationSet, batches_of
 from lpt_fairseq.data.masked_lm import MASK_RATE, MaskedLM
 from lpt_fairseq.data.memory import Memory, check_new_memory
 from lpt_fairseq.data.objectives import Objective
@@ -120,7 +118,10 @@ class LifelongMLMTask(LifelongTask):
             components = [type(each) for each in (*terms, *self.adaptations)]
             check_suited(components, self.model.description.traits, self.dropouts)
         start = Path(self.cfg.finetune_from_model) if self.cfg.finetune_from_model else None
-        self.hooks = Hooks(StepContext(self.model, start, self._single_examples), self.adaptations, terms)
+        examples = partial(batches_of, self.step, self.objective, self.length, seed=self.cfg.seed)
+        self.hooks = Hooks(
+            StepContext(self.model, start, examples, length=self.length), self.adaptations, terms
+        )
         self._check_last_update_is_known(self.hooks)
 
         if self._writes_memory:
@@ -255,11 +256,6 @@ class LifelongMLMTask(LifelongTask):
             )
         per_update = cfg.update_freq[0] * get_global_world_size()
         return MicroBatches(mix, self.objective, cfg.batch_size, per_update)
-
-    def _single_examples(self, count: int) -> Iterator[Sample]:
-        mix = ReplayMix(self.step, None, length=self.length, every=0, seed=self.cfg.seed)
-        singles = MicroBatches(mix, self.objective, size=1, per_update=1)
-        return (singles[number] for number in range(count))
 
     def has_sharded_data(self, split: str) -> bool:
         return False  # the dataset moves from shard to shard by itself

@@ -1,0 +1,53 @@
+"""The job that measures what a method must keep of the starting model."""
+
+from argparse import Namespace
+from dataclasses import dataclass
+from typing import Any
+
+from lpt_fairseq.jobs.base import Job, JobSet, Phase, extra, input_job, setting
+from lpt_fairseq.jobs.components import UsesComponents
+from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here
+from lpt_fairseq.jobs.outputs import check_weights
+from lpt_fairseq.jobs.prepare import training_step
+from lpt_fairseq.jobs.runs_model import RunsModel
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protect(RunsModel, UsesComponents):
+    """Its output is the same model, with the adaptations' states."""
+
+    kind = "protect"
+    phase = Phase.PRETRAINING
+    slurm_group = "score"
+    modules = ("lpt_fairseq.tasks.protecting",)
+
+    adaptations: list[str] = setting()
+    options: dict[str, Any] = setting({})  # theirs
+    length: int = setting()
+    model: str = input_job()
+    data: str | None = input_job(None)  # or else the model writes the text
+    data_bin: str | None = extra(None)
+
+    @property
+    def text_inputs(self) -> list[str]:
+        return [self.data] if self.data else []
+
+    @property
+    def starting_model(self) -> str:
+        return self.model
+
+    def check_output(self, folder: JobFolder, reader: Job) -> None:
+        check_weights(folder, reader)
+
+    def kept_bytes(self, jobs: JobSet) -> int:
+        return 2 * jobs.model_bytes(self)
+
+    def work(self, folder: JobFolder) -> Outcome:
+        from lpt_fairseq.methods.registry import ADAPTATIONS
+        from lpt_fairseq.tasks.protecting import protect
+
+        self.load_plugins()
+        adaptations = [ADAPTATIONS[name](Namespace(**self.options)) for name in self.adaptations]
+        text = training_step(self.data, self.data_bin) if self.data else None
+        protect(folder_here(self.model).weights, adaptations, text, self.length, folder.model)
+        return {}

@@ -1,0 +1,202 @@
+"""The curvature of the loss around a model's weights, as two Kronecker factors for each linear map.
+
+With x a map's input (and a 1 for its bias) and g the gradient of the summed loss at its output:
+
+    A = the mean of x xᵀ over its rows        G = the sum of g gᵀ over its rows / the number of targets
+
+Moving the weight by D then raises the loss per target by about trace(Dᵀ G D A) / 2. A factor is a matrix,
+or a vector that stands for a diagonal one.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lpt_fairseq.methods.passes import Passes
+from lpt_fairseq.models.linear_maps import is_transposed, linear_maps
+
+if TYPE_CHECKING:
+    from lpt_fairseq.models.backbone import Backbone
+
+PROJECTION = "projection"  # the name of the map that gives the logits
+WIDEST_MATRIX = 16_384  # beyond that, a factor is diagonal
+
+
+class Factors(NamedTuple):
+    inputs: Tensor  # A
+    outputs: Tensor  # G
+
+
+@dataclass(frozen=True)
+class Map:
+    weight: Tensor
+    bias: Tensor | None
+    is_transposed: bool  # the weight is [inputs, outputs], as an embedding's is
+    module: nn.Module | None = None
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        return [self.weight] if self.bias is None else [self.weight, self.bias]
+
+    def matrix(self) -> Tensor:
+        """The weight, with the bias as that of one more input."""
+        if self.bias is None:
+            return self.weight.detach()
+        axis = 0 if self.is_transposed else 1
+        return torch.cat([self.weight, self.bias.unsqueeze(axis)], axis).detach()
+
+    def split(self, matrix: Tensor) -> list[Tensor]:
+        """Undoes `matrix`."""
+        if self.bias is None:
+            return [matrix]
+        return [matrix[:-1], matrix[-1]] if self.is_transposed else [matrix[:, :-1], matrix[:, -1]]
+
+    def pull(self, change: Tensor, factors: Factors) -> Tensor:
+        """G D A, the gradient of trace(Dᵀ G D A) / 2, in the layout of `matrix`."""
+        left, right = factors if self.is_transposed else reversed(factors)
+        pulled = change @ right if right.dim() == 2 else change * right
+        return left @ pulled if left.dim() == 2 else pulled.mul_(left[:, None])
+
+
+def maps_of(model: Backbone) -> dict[str, Map]:
+    """An embedding is the map of one-hot inputs. A tied one is there again as the projection."""
+    maps = {}
+    for name, module in model.named_modules():
+        if isinstance(module, nn.Embedding):
+            maps[name] = Map(module.weight, None, True, module)
+    projection = model.projection
+    for name, linear in linear_maps(model).items():
+        if projection is None or linear.weight is not projection.weight:
+            maps[name] = Map(linear.weight, linear.bias, is_transposed(linear), linear)
+    if projection is not None:
+        maps[PROJECTION] = Map(projection.weight, projection.bias, False)
+    return maps
+
+
+# Measuring
+
+
+class _Sums:
+    def __init__(self) -> None:
+        self.inputs: Any = 0
+        self.outputs: Any = 0
+        self.rows = 0
+
+    def add(self, each: Map, inputs: Tensor, of_outputs: Tensor) -> None:
+        """`inputs` are [rows, width], or an embedding's ids."""
+        self.rows += len(inputs)
+        self.outputs += of_outputs
+        if not inputs.is_floating_point():
+            self.inputs += torch.bincount(inputs, minlength=len(each.weight))
+        elif each.bias is None:
+            self.inputs += _second_moment(inputs)
+        else:
+            self.inputs += _second_moment(F.pad(inputs, (0, 1), value=1))
+
+
+def _second_moment(rows: Tensor) -> Tensor:
+    rows = rows.float()
+    return rows.T @ rows if rows.shape[1] <= WIDEST_MATRIX else rows.square().sum(0)
+
+
+def measure_factors(model: Backbone, samples: Iterable[Any]) -> dict[str, Factors]:
+    """Of the maps that are trained, without dropout and with the real targets."""
+    model.eval()
+    maps = {name: each for name, each in maps_of(model).items() if each.weight.requires_grad}
+    sums = {name: _Sums() for name in maps}
+    targets = 0
+    for sample in samples:
+        passes = Passes(sample, model)
+        with torch.compiler.set_stance("force_eager"), _recording(maps) as calls:
+            logits = passes.student.logits
+        loss = F.cross_entropy(logits, passes.targets, reduction="sum")
+        gradients = torch.autograd.grad(loss, [call.output for call in calls], materialize_grads=True)
+        targets += passes.masked_tokens
+
+        for call, gradient in zip(calls, gradients, strict=True):
+            gradient = gradient.flatten(0, -2)  # [rows, outputs]
+            matters = gradient.any(1)  # not at padding, nor where the last layer's output isn't read
+            inputs = call.input.flatten(0, -2) if call.input.is_floating_point() else call.input.flatten()
+            sums[call.name].add(maps[call.name], inputs[matters], _second_moment(gradient[matters]))
+        if PROJECTION in maps:
+            probs = logits.detach().softmax(-1)
+            variances = probs.sum(0) - probs.square_().sum(0)  # each word's p (1 - p)
+            sums[PROJECTION].add(maps[PROJECTION], passes.student.before_logits.detach(), variances)
+    return {
+        name: Factors(each.inputs / each.rows, each.outputs / targets)
+        for name, each in sums.items()
+        if each.rows
+    }
+
+
+class _Call(NamedTuple):
+    name: str
+    input: Tensor
+    output: Tensor
+
+
+@contextmanager
+def _recording(maps: dict[str, Map]) -> Iterator[list[_Call]]:
+    calls: list[_Call] = []
+
+    def record(name: str, arguments: tuple, output: Tensor) -> Tensor:
+        # A subclass may take other arguments. It gets no factors, like any weight that is in no map.
+        if arguments and _is_row_by_row(arguments[0], output):
+            calls.append(_Call(name, arguments[0].detach(), output))
+        return output.clone()  # what follows may work in place
+
+    hooks = [
+        each.module.register_forward_hook(
+            lambda _, arguments, output, name=name: record(name, arguments, output)
+        )
+        for name, each in maps.items()
+        if each.module is not None
+    ]
+    try:
+        yield calls
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def _is_row_by_row(inputs: Tensor, output: Tensor) -> bool:
+    rows = inputs.shape[:-1] if inputs.is_floating_point() else inputs.shape
+    return rows == output.shape[:-1]
+
+
+# Storing
+
+
+def pack(factor: Tensor) -> Tensor:
+    """A matrix takes a quarter of the bytes, as the triangle of its Cholesky root in bf16.
+
+    Rounding the matrix itself could give it negative eigenvalues, along which the pull would push.
+    """
+    if factor.dim() == 1:
+        return factor.float()
+    matrix = factor.double()
+    matrix.diagonal().mul_(1 + 1e-4).add_(1e-30)  # it may be singular, and has been summed in fp32
+    root = torch.linalg.cholesky(matrix)[_triangle(len(matrix), matrix.device)]
+    return root.bfloat16().view(torch.uint8)  # as bytes, or fairseq would save it in fp32
+
+
+def unpack(stored: Tensor) -> Tensor:
+    if stored.is_floating_point():
+        return stored
+    stored = stored.view(torch.bfloat16)
+    size = math.isqrt(2 * len(stored))
+    root = stored.new_zeros(size, size, dtype=torch.float32)
+    root[_triangle(size, stored.device)] = stored.float()
+    return root @ root.T
+
+
+def _triangle(size: int, device: torch.device) -> Tensor:
+    return torch.ones(size, size, dtype=torch.bool, device=device).tril()

@@ -1,0 +1,230 @@
+"""`laplace`: its factors and its pull against independent computations, and whole runs."""
+
+import shutil
+from argparse import Namespace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import lpt_fairseq as lpt
+from lpt_fairseq.data.batch import Batch
+from lpt_fairseq.methods.adaptations.laplace import Laplace, stored_factors, with_step
+from lpt_fairseq.methods.component import StepContext
+from lpt_fairseq.methods.curvature import Factors, maps_of, measure_factors, pack, unpack
+from lpt_fairseq.methods.passes import Passes
+from lpt_fairseq.models.backbone import Backbone
+from lpt_fairseq.models.checkpoint import read_checkpoint
+from lpt_fairseq.models.convert.importing import import_model
+from lpt_fairseq.models.opening import load_model
+from tests.experiment.workshop import folder_of, jobs_of, losses, plan_of, write_experiment
+from tests.published import save_published
+from tests.toy import random_sample, same_weights, student_of, weights
+
+STATE = "adaptation laplace"
+
+
+class OneLayer(Backbone):
+    """Logits are a linear map of a fixed vector for each token."""
+
+    projection = None
+
+    def __init__(self):
+        super().__init__()
+        self.inputs, self.map = torch.randn(5, 3), nn.Linear(3, 5)
+
+    def features(self, src_tokens, real, read):
+        return self.inputs[src_tokens.flatten()[read]]
+
+    def head_transform(self, features):
+        return self.map(features)
+
+
+def test_the_factors_give_the_exact_fisher_where_it_is_a_kronecker_product():
+    """It is, when every input meets every target and the prediction doesn't depend on the input."""
+    torch.manual_seed(0)
+    model = OneLayer()
+    model.map.weight.data.zero_()
+    pairs = torch.cartesian_prod(torch.tensor([0, 2, 3, 4]), torch.tensor([0, 2, 2, 4]))
+    positions = torch.arange(len(pairs))
+    batch = Batch(pairs[None, :, 0], positions, positions[:1], pairs[None, :, 1], positions, len(pairs))
+
+    gradients = []
+    for token, target in pairs:
+        loss = F.cross_entropy(model.map(model.inputs[token]), target)
+        by_weight, by_bias = torch.autograd.grad(loss, [model.map.weight, model.map.bias])
+        gradients.append(torch.cat([by_weight, by_bias[:, None]], 1).flatten())
+    fisher = torch.stack([each.outer(each) for each in gradients]).mean(0)
+    factors = measure_factors(model, [batch])["map"]
+    torch.testing.assert_close(torch.kron(factors.outputs, factors.inputs), fisher)
+
+
+def test_padding_and_batching_leave_no_trace_in_the_factors(toy):
+    model, batch = student_of(toy), Batch.from_sample(random_sample(0, [12, 3, 7]))
+    singles = []
+    for tokens, target in zip(batch.tokens, batch.target, strict=True):
+        real, slots = (tokens != 1).nonzero()[:, 0], (target != 1).nonzero()[:, 0]
+        singles.append(Batch(tokens[None, real], real, real[:1], target[None, real], slots, len(slots)))
+    together = measure_factors(model, [batch])
+    torch.testing.assert_close(together, measure_factors(model, singles), atol=1e-5, rtol=1e-4)
+
+    counts = torch.bincount(batch.tokens.flatten()[batch.real], minlength=model.description.vocabulary_size)
+    torch.testing.assert_close(
+        together["encoder.sentence_encoder.embed_tokens"].inputs, counts / counts.sum()
+    )
+    probs = Passes(batch, model).student.logits.softmax(-1)
+    torch.testing.assert_close(together["projection"].outputs, (probs * (1 - probs)).mean(0))
+
+
+@pytest.mark.parametrize("kind", ["ours", "gpt2", "gemma2"])
+def test_the_pull_is_the_gradient_of_the_written_penalty(toy, tmp_path, kind):
+    checkpoint = toy.model
+    if kind != "ours":
+        save_published(tmp_path / "original", kind)
+        import_model(tmp_path / "original", tmp_path / "model")
+        checkpoint = tmp_path / "model/model.pt"
+    model, start = load_model(checkpoint), load_model(checkpoint)
+    laplace = Laplace(Namespace(laplace_weight=3.0))
+    for seed in range(2):
+        laplace.state = with_step(laplace.state, measure_factors(model, [random_sample(seed, [12, 9])]))
+    step = StepContext(model, checkpoint, examples=None)
+    laplace.before_training(step)
+    assert not any(
+        weight.requires_grad for name, weight in model.named_parameters() if "norm" in name or "ln_" in name
+    )
+    for weight in model.parameters():
+        weight.data += 0.1 * torch.randn_like(weight)
+
+    penalty = 0
+    for name, factors in stored_factors(laplace.state).items():
+        now, before = maps_of(model)[name], maps_of(start)[name]
+        change = now.weight - before.weight.detach()
+        change = change.T if now.is_transposed else change
+        if now.bias is not None:
+            change = torch.cat([change, (now.bias - before.bias.detach())[:, None]], 1)
+        a, g = (each if each.dim() == 2 else each.diag() for each in factors)
+        penalty = penalty + 3 * 2 / 2 * torch.trace(change.T @ g @ change @ a)
+    penalty.backward()
+
+    pulls = {}
+    with torch.no_grad():
+        for weight, gradient in laplace.penalty_gradients(step):
+            pulls[weight] = pulls.get(weight, 0) + gradient
+    assert set(pulls) == {weight for weight in model.parameters() if weight.requires_grad}
+    for weight, pull in pulls.items():
+        torch.testing.assert_close(pull, weight.grad, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_stored_factor_is_close_and_never_pushes_even_if_it_is_singular(seed):
+    rng = np.random.default_rng(seed)
+    rows = torch.from_numpy(rng.normal(size=(rng.integers(1, 60), 40)) * rng.lognormal(0, 3, 40)).float()
+    rows[:, 0] = 0
+    factor = rows.T @ rows
+    stored = pack(factor)
+    assert stored.nbytes <= factor.nbytes * 0.26
+    scale = factor.diagonal().sqrt().clamp(min=1e-10)
+    restored = unpack(stored) / scale.outer(scale)
+    assert (restored - factor / scale.outer(scale)).abs().max() < 0.01
+    assert torch.linalg.eigvalsh(restored.double()).min() > -1e-5
+
+
+def test_the_factors_are_the_mean_over_the_steps():
+    state = {}
+    for value in (1.0, 2.0, 6.0):
+        state = with_step(state, {"map": Factors(torch.full((2,), value), value * torch.eye(2))})
+    torch.testing.assert_close(
+        stored_factors(state)["map"], (torch.full((2,), 3.0), 3 * torch.eye(2)), atol=0.03, rtol=0
+    )
+
+
+def test_a_resumed_step_ends_with_the_same_weights_and_factors_and_a_later_format_is_refused(toy, tmp_path):
+    options = ("--adaptations", "laplace", "--laplace-examples", 8, "--save-interval-updates", 2)
+    first = toy.train(tmp_path / "first", *options)
+    assert same_weights(first, toy.train(tmp_path / "plain"))
+    whole = toy.train(tmp_path / "whole", *options, step="b", start=first)
+
+    (tmp_path / "resumed").mkdir()
+    shutil.copy(tmp_path / "whole/checkpoint_1_4.pt", tmp_path / "resumed/checkpoint_last.pt")
+    resumed = toy.train(tmp_path / "resumed", *options, step="b", start=first)
+    assert same_weights(resumed, whole)
+    states = [read_checkpoint(path)[0].term_states[STATE] for path in (resumed, whole)]
+    torch.testing.assert_close(*states, atol=0, rtol=0)
+    assert states[0]["steps"] == 2
+
+    content = torch.load(first, weights_only=False)
+    content["task_state"]["description"]["term_states"][STATE]["format"] += 1
+    torch.save(content, tmp_path / "later.pt")
+    with pytest.raises(lpt.LptError, match="has format 2"):
+        toy.train(tmp_path / "refused", *options, step="b", start=tmp_path / "later.pt")
+
+
+@pytest.fixture
+def file(tmp_path):
+    return write_experiment(tmp_path)
+
+
+def test_it_raises_the_rate_in_later_steps_and_has_a_memory_only_on_request(file):
+    plan = plan_of(file, "methods=[laplace]")  # the file has a `replay` section
+    assert [job.options["lr"] for job in jobs_of(plan, "train")] == [1e-2, 4e-2]
+    assert not jobs_of(plan, "memory")
+    assert plan_of(file, "methods=[{name: laplace, replay: {size: 0}}]").jobs == plan.jobs
+    entry = "methods=[{name: laplace, replay: {size: 4}, later_steps: {lr: 0.02}}]"
+    last = jobs_of(plan_of(file, entry), "train")[-1]
+    assert last.memory and last.options["lr"] == 0.02
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["protect=d.txt"], "no effect on these methods"),
+        (["protect=generate", "methods=[laplace]"], "only a decoder"),
+        (["protect=absent.txt", "methods=[laplace]"], "protect: .*absent.txt"),
+        (["methods=[{name: laplace, replay: {every: 2}}]"], "unless you set"),
+        (["methods=[{name: laplace, adaptations: [lora]}]"], "Choose one of the two"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(file, settings, message):
+    with pytest.raises(lpt.LptError, match=message):
+        plan_of(file, *settings)
+
+
+def test_it_forgets_less_with_no_text_and_goes_on_after_forget_on_two_ranks_with_protect(file):
+    methods = "methods=[laplace, {name: free, method: laplace, later_steps: {laplace_weight: 0}}]"
+    run = lpt.run(file, file.parent / "run", [methods, "stream.a.updates=40", "stream.b.updates=20"])
+    loss = losses(run.folder)
+    assert loss["laplace", "", "b", "a"] < loss["free", "", "b", "a"]
+    run.forget("a")
+
+    later = {
+        "continue_from": {"run": str(run.folder), "method": "laplace"},
+        "stream": [{"name": "c", "files": [str(file.parent / "c.txt")], "updates": 2}],
+        "protect": str(file.parent / "d.txt"),
+        "methods": ["laplace"],
+        "train": {"tokens_per_sample": 16, "batch_size": 4},
+        "local": {"ranks": 2},
+    }
+    folder = lpt.run(later, file.parent / "later").folder
+    protected, trained = folder_of(folder, "protect").model, folder_of(folder, "train laplace c").model
+    torch.testing.assert_close(weights(protected), weights(folder_of(run.folder, "train laplace b").model))
+    assert [read_checkpoint(each)[0].term_states[STATE]["steps"] for each in (protected, trained)] == [3, 4]
+
+
+def test_a_decoder_is_protected_on_text_that_it_draws_from_its_own_distribution(tmp_path):
+    from lpt_fairseq.tasks.protecting import protect
+
+    original = save_published(tmp_path / "original", "gpt2", initializer_range=0.5)
+    import_model(tmp_path / "original", tmp_path / "model")
+    model = load_model(tmp_path / "model")
+    torch.manual_seed(0)
+    ids = model.hf_ids[torch.from_numpy(np.stack(model.sample(600, length=6)))][:, :-1]
+    log_probs = original(ids).logits[:, :-1].log_softmax(-1)
+    surprise = -log_probs.gather(2, ids[:, 1:, None]).mean()
+    entropy = -(log_probs.exp() * log_probs).sum(-1).mean()
+    assert surprise.item() == pytest.approx(entropy.item(), abs=0.1)
+
+    protect(tmp_path / "model/model.pt", [Laplace(Namespace(laplace_examples=4))], None, 8, tmp_path / "out")
+    factors = stored_factors(read_checkpoint(tmp_path / "out")[0].term_states[STATE])
+    assert factors.keys() == maps_of(model).keys()
