@@ -27,6 +27,7 @@ def write_corpora(data):
     for field in ("biomedical", "computer_science", "materials_science"):
         for path in (f"papers/{field}.jsonl.gz", f"papers_sample/{field}.jsonl"):
             write_rows(data / path, [{"text": f"On {field}."}])
+    write_rows(data / "fields/physics.jsonl.gz", [{"text": "On physics."}])
     write_rows(data / "wikipedia.jsonl", [{"text": "On everything."}])
     for year in (2014, 2016, 2018, 2020):
         tweet = {

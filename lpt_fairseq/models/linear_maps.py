@@ -1,9 +1,11 @@
 """Finding a model's linear maps, which come in two classes."""
 
+from typing import Any
+
 from torch import nn
 
 
-def linear_maps(module: nn.Module) -> dict[str, nn.Module]:
+def linear_maps(module: nn.Module) -> dict[str, Any]:
     """By name."""
     return {
         name: part

@@ -12,6 +12,7 @@ from lpt_fairseq.jobs.base import JobSet, key_of
 from lpt_fairseq.jobs.folder import JobFolder
 from lpt_fairseq.jobs.inherit import Inherit
 from lpt_fairseq.jobs.score import Score
+from lpt_fairseq.jobs.train import Train
 from lpt_fairseq.planning.graph import Graph
 from lpt_fairseq.planning.sources import Sources
 from lpt_fairseq.report.records import OBJECTIVES
@@ -129,4 +130,5 @@ def _left_by(run: Path, plan: Plan, chain: Chain, last: Stage) -> Start:
         scored_length=JobSet(run, plan.jobs).get(scoring.job, Score).length,
         traits=chain.start.traits,
         original=chain.start.original,
+        adaptations=JobSet(run, plan.jobs).get(last.model, Train).adaptations,
     )

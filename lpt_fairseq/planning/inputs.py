@@ -21,7 +21,7 @@ from lpt_fairseq.jobs.prepare import Prepare
 from lpt_fairseq.jobs.starting import ImportModel, MakeTokenizer, NewModel
 from lpt_fairseq.jobs.users_files import stamp
 from lpt_fairseq.models.convert.source import HUB_NAME, side_files
-from lpt_fairseq.models.convert.traits import local_traits
+from lpt_fairseq.models.convert.traits import is_for_our_encoder
 from lpt_fairseq.models.description import Traits
 from lpt_fairseq.planning.continuing import Continuation
 from lpt_fairseq.planning.graph import Graph
@@ -128,7 +128,7 @@ class Inputs:
         files = sorted(file for file in path.iterdir() if file.is_file() and _MODEL_FILE.fullmatch(file.name))
         # The first release didn't count these, and its keys stand for the models that it took.
         others = [path / name for name in side_files(path) if path / name not in files]
-        if others and (path / "config.json").exists() and not local_traits(path).own_encoder:
+        if others and (path / "config.json").exists() and not is_for_our_encoder(path):
             files += others
         return files
 

@@ -43,9 +43,8 @@ class StepInputs:
     model: str
     memory: str | None
     teacher: str | None
-    preserves_model: (
-        bool  # whether there is an earlier step to keep, or the user asks to keep the starting model
-    )
+    preserves_model: bool  # there is an earlier step to keep, or the user asks to keep the starting model
+    rate_factor: float  # times `train.lr`
     mixed: list[StreamStep]  # the earlier corpora, for joint training
 
 
@@ -76,7 +75,12 @@ class StagePlanner:
                 teacher = first_model if method.teacher == FIRST and first_model else model
             mixed = stream[:place] if method.joint else []
 
-            trained = self._train(corpus, start, StepInputs(model, memory, teacher, preserves_model, mixed))
+            # A higher rate is safe only once the method's adaptations have measured what to keep.
+            has_states = protected or model != start.model or set(self._protecting) <= set(start.adaptations)
+            rate_factor = method.later_rate if preserves_model and has_states else 1
+
+            inputs = StepInputs(model, memory, teacher, preserves_model, rate_factor, mixed)
+            trained = self._train(corpus, start, inputs)
             if self._has_memory:  # after the last step too: its shards may be gone when another is added
                 memory = self._memory(corpus, memory, trained)
             first_model = first_model or trained
@@ -95,9 +99,14 @@ class StagePlanner:
     def _has_memory(self) -> bool:
         return self.entry.method.replay and self.entry.replay.size > 0
 
+    @property
+    def _protecting(self) -> list[str]:
+        """The method's adaptations that measure what to keep of a model."""
+        return [name for name in self.entry.method.adaptations if ADAPTATIONS[name].takes_protect]
+
     def _protected(self, start: Start) -> str | None:
         """The job that gives the starting model the states of the method's adaptations, from `protect`."""
-        names = [name for name in self.entry.method.adaptations if ADAPTATIONS[name].takes_protect]
+        names = self._protecting
         if not (names and self.protect):
             return None
         adaptations = [ADAPTATIONS[name] for name in names]
@@ -139,9 +148,8 @@ class StagePlanner:
     def _train(self, corpus: StreamStep, start: Start, inputs: StepInputs) -> str:
         method, replay = self.entry.method, self.entry.replay
         later_steps = method.later_steps if inputs.preserves_model else {}
-        if inputs.preserves_model and method.later_rate != 1:
-            later_steps = {"lr": self.entry.train["lr"] * method.later_rate} | later_steps
-        options = self.entry.train | later_steps | corpus.train
+        rate = {"lr": self.entry.train["lr"] * inputs.rate_factor}
+        options = self.entry.train | rate | later_steps | corpus.train
 
         teacher_sees_nothing = options.get("distill_share") == 0 and not inputs.memory
         terms = self._terms(

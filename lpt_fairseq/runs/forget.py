@@ -121,6 +121,7 @@ def _forget_in_memories(run: Path, jobs: list[Job], step: str) -> int:
 
 def _remains(jobs: list[Job], corpora: list[Job], keep: Collection[str]) -> Iterator[str]:
     yield "its scores, and the models, which may have learnt some of the text by heart"
+    yield "in models that were trained with laplace, its curvature and how often each of its tokens occurred"
     yield "a 64-bit hash of each document, which keeps validation text out of later steps"
     if MEMORY in keep:
         yield "its examples in the memories"

@@ -39,6 +39,7 @@ class Start:
     scored_length: int | None = None  # the tokens in an example of those scores
     traits: Traits = field(default_factory=Traits)
     original: str | None = None  # for an embedder or a classifier: the model whose output is to be kept
+    adaptations: list[str] = field(default_factory=list)  # those that `model` was last trained with
 
 
 @dataclass(frozen=True)

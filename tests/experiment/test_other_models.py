@@ -110,6 +110,12 @@ def test_what_has_no_meaning_for_a_model_is_refused_before_any_work(file, kind, 
     assert not (file.parent / "run").exists()
 
 
+@pytest.mark.parametrize(("tied", "arch"), [(True, "lifelong_roberta"), (False, "lifelong_model")])
+def test_planning_knows_which_berts_our_encoder_holds(file, tied, arch):
+    save_published(file.parent / "own", "bert", tie_word_embeddings=tied)
+    assert {job.arch for job in jobs_of(plan_of(file, "model=own"), "train")} == {arch}
+
+
 def test_a_models_own_dropout_is_no_other_job_and_another_rate_is(file):
     save_published(file.parent / "own", "modernbert")
     plain, dropping = plan_of(file, "model=own"), plan_of(file, "model=own", "train.dropout=0.1")

@@ -22,6 +22,7 @@ from tests.release.inputs import lpt, write_experiment, write_inputs
 PINS = Path(__file__).with_name("pins")
 BUILD = "pip" if any(metadata.distributions(name="fairseq-fixed")) else "conda"
 KEYS, CURVES = PINS / "job_keys.json", PINS / f"loss_curves_{BUILD}.json"
+PLANNED_BY_THE_HUB = ("study_embedder", "study_pythia")  # their models' kinds decide their jobs
 TRAINING_METHODS = [name for name in METHODS if name != "base"]
 
 
@@ -33,10 +34,10 @@ def job_keys(example, run):
     return {kind: f"{len(of_kind)} {digest(sorted(of_kind))[:16]}" for kind, of_kind in names.items()}
 
 
-def loss_curves(folder):
+def loss_curves(folder, methods=TRAINING_METHODS):
     """Each method's training loss at every update of three steps, then its last loss on each corpus."""
     write_inputs(folder)
-    experiment = write_experiment(folder / "all.yaml", "abc", methods=TRAINING_METHODS)
+    experiment = write_experiment(folder / "all.yaml", "abc", methods=methods)
     lpt("run", experiment, "--out", folder / "run")
     curves = defaultdict(list)
     with (folder / "run/curves.csv").open() as file:
@@ -49,7 +50,13 @@ def loss_curves(folder):
     return curves
 
 
-@pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "example",
+    [
+        pytest.param(path, id=path.name, marks=[pytest.mark.hub] * (path.stem in PLANNED_BY_THE_HUB))
+        for path in sorted(EXAMPLES.glob("*.yaml"))
+    ],
+)
 def test_an_examples_jobs_keep_their_keys(example, tmp_path, monkeypatch):
     write_example_data(tmp_path, compressed=False)
     monkeypatch.setenv("LPT_DATA", str(tmp_path))
@@ -77,4 +84,6 @@ if __name__ == "__main__":
         os.environ |= {"LPT_DATA": data, "OMP_NUM_THREADS": "1"}
         write_example_data(Path(data), compressed=False)
         pin(KEYS, {example.name: job_keys(example, Path(work)) for example in EXAMPLES.glob("*.yaml")})
-        pin(CURVES, loss_curves(Path(work)))
+        new_methods = [name for name in TRAINING_METHODS if name not in json.loads(CURVES.read_text())]
+        if new_methods:
+            pin(CURVES, loss_curves(Path(work), new_methods))

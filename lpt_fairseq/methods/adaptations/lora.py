@@ -10,7 +10,7 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.methods.adaptation import Adaptation
@@ -78,7 +78,7 @@ def _save_merged(module: Any, weights: dict[str, Tensor], prefix: str, _: Any) -
     weights[prefix + "weight"] = _merged(module)
 
 
-def _load_merged(module: nn.Module, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
+def _load_merged(module: Any, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
     """The factors stay, and the base becomes whatever then gives the loaded weight."""
     loaded = {name: weights.pop(prefix + name) for name in module.base_layer.state_dict()}
     merged = loaded["weight"].to(module.base_layer.weight)

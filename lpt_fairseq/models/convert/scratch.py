@@ -4,7 +4,10 @@ from pathlib import Path
 
 import torch
 
+from lpt_fairseq.data.stream import tokenizer_files
 from lpt_fairseq.data.tokenizers import load_tokenizer
+from lpt_fairseq.data.tokenizers.id_order import IdOrder
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import write_model_folder
 from lpt_fairseq.models.convert.describe import describe
@@ -19,6 +22,10 @@ def new_model(folder: Path, sizes: Sizes, tokenizer_folder: Path, seed: int) -> 
     if sizes.width % sizes.heads:
         raise LptError(f"The model's width, {sizes.width}, must be a multiple of its {sizes.heads} heads.")
     load_tokenizer(tokenizer_folder)  # refuses a folder that has none
+    if "special_tokens.json" in tokenizer_files(tokenizer_folder):
+        size = len(Vocabulary.read(tokenizer_folder / "dict.txt"))
+        if len(set(IdOrder(tokenizer_folder, size).hf_ids)) < size:
+            raise LptError("A new model is a masked LM, and needs such a model's tokenizer, not a decoder's.")
     description = describe(sizes, tokenizer_folder, origin={})
     with output_folder(folder) as partial, torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)

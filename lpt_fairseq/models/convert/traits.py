@@ -11,6 +11,14 @@ from lpt_fairseq.models.convert.source import LANGUAGE_MODEL_CLASS, HubError, do
 from lpt_fairseq.models.description import Traits
 
 OUR_CLASS = re.compile(r"(Bert|Roberta|XLMRoberta)For(MaskedLM|PreTraining)")
+OUR_TYPES = ("bert", "roberta", "xlm-roberta")
+USUAL_SETTINGS = {
+    "hidden_act": "gelu",
+    "tie_word_embeddings": True,
+    "position_embedding_type": "absolute",
+    "is_decoder": False,
+    "add_cross_attention": False,
+}
 EMBEDDER_FILE = "modules.json"  # sentence-transformers'. Its config may name a head that is long gone
 
 
@@ -35,12 +43,23 @@ def local_traits(path: Path) -> Traits:
     return read_checkpoint(checkpoint_in(path))[0].traits
 
 
+def is_for_our_encoder(folder: Path) -> bool:
+    if read_settings(folder / "config.json").get("model_type", "bert") not in OUR_TYPES:
+        return False
+    from lpt_fairseq.models.convert.from_huggingface import fits_our_encoder
+
+    return fits_our_encoder(folder)
+
+
 def _from_config(folder: Path) -> Traits | None:
-    declared = str((read_settings(folder / "config.json").get("architectures") or [""])[0])
+    """None where only the weights can tell."""
+    settings = read_settings(folder / "config.json")
+    declared = str((settings.get("architectures") or [""])[0])
     if (folder / EMBEDDER_FILE).exists():
         return None
-    if OUR_CLASS.fullmatch(declared):
-        return Traits()
+    if settings.get("model_type", "bert") in OUR_TYPES:
+        is_usual = all(settings.get(key, usual) == usual for key, usual in USUAL_SETTINGS.items())
+        return Traits() if is_usual and OUR_CLASS.fullmatch(declared) else None
     if not LANGUAGE_MODEL_CLASS.fullmatch(declared):
         return None
     from lpt_fairseq.models.convert.loading import has_dropout, objective_for, read_config
@@ -56,7 +75,6 @@ def _from_config(folder: Path) -> Traits | None:
 
 
 def _from_weights(folder: Path) -> Traits:
-    from lpt_fairseq.models.convert.from_huggingface import fits_our_encoder
     from lpt_fairseq.models.convert.importing import read_model
 
-    return Traits() if fits_our_encoder(folder) else read_model(folder)[0].traits
+    return Traits() if is_for_our_encoder(folder) else read_model(folder)[0].traits

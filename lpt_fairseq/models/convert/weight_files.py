@@ -10,7 +10,7 @@ from lpt_fairseq.models.convert.source import read_settings
 
 
 def read_weights(folder: Path) -> dict[str, torch.Tensor]:
-    weights = {}
+    weights: dict[str, torch.Tensor] = {}
     for path in _weight_files(folder):
         weights |= _load(path)
     return weights
