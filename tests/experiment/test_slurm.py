@@ -15,6 +15,7 @@ from lpt_fairseq.runs.results import find_checkpoint
 from lpt_fairseq.runs.status import current_states
 from tests.experiment.cluster import ask, running_cluster, why_not
 from tests.experiment.workshop import REFERENCE, folder_of, losses, markers, results, wait_until
+from tests.published import save_published
 from tests.toy import same_weights
 
 pytestmark = pytest.mark.slurm
@@ -60,6 +61,18 @@ def test_a_whole_graph_with_a_sweep_gives_the_local_scores(reference, file):
     assert results(run) == results(reference)
     assert id_of(run, "score naive b on a") == id_of(run, "train naive b")
     assert squeue.log_of(run, id_of(run, "train naive b")).read_text().startswith("0: ")  # srun's --label
+
+
+def test_a_decoder_is_protected_and_trained_on_two_ranks_with_the_local_scores(file):
+    save_published(file.parent / "decoder", "gpt_neox")
+    stream = "stream=[{name: a, files: [a.txt], updates: 4}]"
+    settings = ["model=decoder", stream, "methods=[laplace]", "protect=generate", "train.laplace_examples=4"]
+    submit(file.parent / "run", *settings, "slurm.train.nodes=2", wait=True)
+    run_experiment(file, file.parent / "local", settings)
+    on_slurm, local = (
+        [float(row["value"]) for row in results(file.parent / run)] for run in ("run", "local")
+    )
+    assert on_slurm == pytest.approx(local, rel=1e-3)
 
 
 def test_the_graph_goes_in_with_its_dependencies_and_resources_and_can_be_cancelled(file, capsys):
