@@ -6,6 +6,7 @@ Each function imports its work when it is called, so `import lpt_fairseq` takes 
 from __future__ import annotations
 
 import json
+import logging
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,17 +23,23 @@ PathLike = str | os.PathLike[str]
 
 
 @contextmanager
-def _as_lpt_error() -> Iterator[None]:
-    """A folder that can't be written is the user's to mend, like any other bad input."""
+def _public_call() -> Iterator[None]:
+    """Raises only LptError for bad input, and leaves the caller's logging as it was."""
+    # Importing fairseq turns on debug messages for the whole process, unless there is a handler already.
+    root, stand_in = logging.getLogger(), logging.StreamHandler()
+    if not root.handlers:
+        root.addHandler(stand_in)
     try:
         yield
     except BrokenPipeError:
         raise
-    except OSError as error:
+    except OSError as error:  # a folder that can't be written is the user's to mend
         raise LptError(str(error)) from error
+    finally:
+        root.removeHandler(stand_in)
 
 
-@_as_lpt_error()
+@_public_call()
 def run(
     experiment: PathLike | Mapping[str, Any],
     out: PathLike,
@@ -80,21 +87,21 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
 
-    @_as_lpt_error()
+    @_public_call()
     def results(self) -> list[dict[str, Any]]:
         """The rows of results.csv, for the jobs that are done by now."""
         from lpt_fairseq.runs.results import gather
 
         return [asdict(result) for result in gather(self.folder).results]
 
-    @_as_lpt_error()
+    @_public_call()
     def status(self) -> Status:
         """The state of each job. Print it, or read its `complete`, `counts`, `jobs` and `warnings`."""
         from lpt_fairseq.runs.status import Status
 
         return Status.of(self.folder)
 
-    @_as_lpt_error()
+    @_public_call()
     def report(self) -> Path:
         """Write the report for the jobs that are done by now, and return its page."""
         from lpt_fairseq.report.write import write_report
@@ -103,7 +110,7 @@ class Run:
         collect(self.folder)
         return write_report(self.folder)
 
-    @_as_lpt_error()
+    @_public_call()
     def export(
         self, folder: PathLike, *, dtype: str = "float32", adapter: bool = False, **choice: Any
     ) -> str:
@@ -113,7 +120,7 @@ class Run:
 
         return export_model(checkpoint, Path(folder).expanduser(), dtype, adapter)
 
-    @_as_lpt_error()
+    @_public_call()
     def predict(
         self, file: PathLike, *, text_field: str | None = None, **choice: Any
     ) -> list[dict[str, Any]]:
@@ -123,14 +130,14 @@ class Run:
 
         return list(predicted_rows(Predictor(checkpoint), Path(file).expanduser(), text_field))
 
-    @_as_lpt_error()
+    @_public_call()
     def forget(self, step: str, keep: Collection[str] = ()) -> str:
         """Delete a step's text, and say what remains. `keep` may hold "memory" and "validation"."""
         from lpt_fairseq.runs.forget import forget
 
         return forget(self.folder, str(step), [keep] if isinstance(keep, str) else keep)
 
-    @_as_lpt_error()
+    @_public_call()
     def cancel(self) -> str:
         """Stop all that works on the run, and say what that was."""
         from lpt_fairseq.execution.launch import cancel_run

@@ -21,6 +21,8 @@ def test_a_script_with_no_main_guard_runs_a_dictionary_once_and_shows_its_progre
         "import lpt_fairseq as lpt\n"
         "print('begins')\n"
         f"run = lpt.run({experiment!r}, out='run', overrides={{'train.lr': 3e-5}})\n"
+        "run.export('updated')\n"  # imports fairseq
+        "import logging; assert logging.root.level == logging.WARNING and not logging.root.handlers\n"
         "print(run.status().complete, len(run.results()), run.results()[-1]['after'])\n"
     )
     done = subprocess.run([sys.executable, "script.py"], cwd=file.parent, capture_output=True, text=True)
