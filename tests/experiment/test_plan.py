@@ -43,6 +43,8 @@ def test_methods_share_their_first_step_unless_it_differs(file):
         "seed_kd",
         "seed_logit_kd",
         "ewc",
+        "lora",
+        "laplace",
     }
     assert jobs["logit_kd"][1] == jobs["logit_kd_first"][1]
 
@@ -70,6 +72,8 @@ def test_each_method_is_wired_as_the_paper_says(file):
         "seed_logit_kd": (2, 2, True, ["logit_kd", "seed_kd", "simcse"]),
         "ewc": (2, None, False, ["ewc"]),
         "joint": (0, None, False, []),
+        "lora": (2, None, False, []),
+        "laplace": (2, None, False, []),
         "recommended": (2, 2, True, ["logit_kd"]),
     }
     assert jobs["base"] == []
