@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from lpt_fairseq.models.backbone import Backbone
+from lpt_fairseq.models.linear_maps import linear_maps
 from lpt_fairseq.models.opening import load_model
 
 
@@ -22,8 +23,13 @@ class Teacher:
             like = next(student.parameters())
             self.model.to(like.device, like.dtype)
             if torch.is_autocast_enabled(like.device.type):
-                for module in self.model.layers.modules():
-                    if isinstance(module, nn.Linear):  # what autocast would convert at every call
-                        module.to(torch.get_autocast_dtype(like.device.type))
+                self._convert_linear_maps(torch.get_autocast_dtype(like.device.type))
             self._placed = True
         return self.model
+
+    def _convert_linear_maps(self, dtype: torch.dtype) -> None:
+        """Autocast would convert them at every call. A weight that is tied to an embedding stays."""
+        embedded = {id(part.weight) for part in self.model.modules() if isinstance(part, nn.Embedding)}
+        for linear in linear_maps(self.model).values():
+            if id(linear.weight) not in embedded:
+                linear.to(dtype)

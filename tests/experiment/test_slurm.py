@@ -130,20 +130,22 @@ def test_a_refused_job_is_explained(file):
 def test_a_failure_cancels_its_dependants_and_a_rerun_completes(moved, reference):
     for label in ("train logit_kd b", "train logit_kd c", "score naive c on a"):
         shutil.rmtree(folder_of(moved, label).path)
-    shard = folder_of(moved, "memory a").memory / "step0.bin"
-    whole = shard.read_bytes()
-    shard.write_bytes(whole[:-2])
+    record = folder_of(moved, "memory a").memory / "memory.json"  # a fault that only the job itself finds
+    whole = record.read_bytes()
+    record.write_bytes(whole.replace(b'"dictionary": "', b'"dictionary": "0'))
     submit(moved, *REFERENCE)
     wait_until(lambda: not squeue.live_ids(moved), "the queue to empty")
     now = states(moved)
-    assert now["train logit_kd b"].state == "failed" and "cut short" in now["train logit_kd b"].detail
-    assert "cut short" in now["train logit_kd b"].log.read_text()
+    assert (
+        now["train logit_kd b"].state == "failed" and "another dictionary" in now["train logit_kd b"].detail
+    )
+    assert "another dictionary" in now["train logit_kd b"].log.read_text()
     assert now["train logit_kd c"].state == "cancelled"
     assert squeue.read_queue(moved)[id_of(moved, "train logit_kd c")].state == "CANCELLED"
     assert now["score naive c on a"].state == "done"
     assert "train logit_kd b" in (moved / "summary.json").read_text()  # the report ran, and names the gap
 
-    shard.write_bytes(whole)
+    record.write_bytes(whole)
     before = markers(moved)
     submit(moved, *REFERENCE, wait=True)
     assert len(markers(moved).items() - before.items()) == 2

@@ -84,7 +84,12 @@ def test_tweets_small_plans_both_hashtag_tables(dry_run):
     assert count(dry_run("tweets_small.yaml"), "finetune") == 5 * (2 * (4 + 2) + 4)  # from_2014 has 4 seeds
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("study_*.yaml")))
+OF_OTHER_MODELS = {"study_embedder.yaml", "study_pythia.yaml"}
+
+
+@pytest.mark.parametrize(
+    "name", sorted({path.name for path in EXAMPLES.glob("study_*.yaml")} - OF_OTHER_MODELS)
+)
 def test_each_part_of_the_study_plans_the_recipe(dry_run, name):
     shares = [
         (options.get("--replay-share"), options.get("--average-share")) for options in dry_run(name).values()

@@ -41,7 +41,9 @@ def export_model(checkpoint: Path, hf_dir: Path, dtype: str = "float32", adapter
                 config = write_transformers(model, getattr(torch, dtype), out)
             else:
                 config = write_huggingface(description, weights, getattr(torch, dtype), out)
-            write_json(out / "config.json", config | {"torch_dtype": dtype})  # versions 4 and 5 read that key
+            if dtype != "float32":
+                config["torch_dtype"] = dtype  # the key that both versions of `transformers` read
+            write_json(out / "config.json", config)
             class_name = config["architectures"][0]
         for path in out.glob("*.safetensors"):
             shutil.copymode(next(out.glob("*config.json")), path)  # safetensors ignores the umask
