@@ -9,7 +9,7 @@ from torch import nn
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import Weights
-from lpt_fairseq.models.convert.source import LANGUAGE_MODEL_CLASS, read_settings
+from lpt_fairseq.models.convert.source import EMBEDDER_FILE, LANGUAGE_MODEL_CLASS, read_settings
 from lpt_fairseq.models.convert.weight_files import read_weights
 from lpt_fairseq.models.huggingface.building import LANGUAGE_MODELS, dropout_keys
 from lpt_fairseq.models.huggingface.model import layers_of
@@ -83,31 +83,25 @@ def load_published(folder: Path) -> Loaded:
     _check_body(model, missing, unused, in_files, folder)
 
     in_body = {id(weight) for weight in model.base_model.parameters()}
-    new_weights = [name for name, weight in model.named_parameters() if id(weight) not in in_body]
-    if not missing.intersection(new_weights):
-        new_weights = []
+    head_weights = [name for name, weight in model.named_parameters() if id(weight) not in in_body]
+    new_weights = head_weights if missing.intersection(head_weights) else []
     declared = (config.architectures or [""])[0]
-    is_embedder = (folder / "modules.json").exists()
-    is_declared_otherwise = declared and not LANGUAGE_MODEL_CLASS.fullmatch(declared)
     # A decoder's head may be its embeddings and nothing else. Then only the config tells that it had none.
-    has_head_of_its_own = any(id(weight) not in in_body for weight in model.parameters())
-    if not (new_weights or is_embedder or (is_declared_otherwise and not has_head_of_its_own)):
+    declares_other_use = not head_weights and declared and not LANGUAGE_MODEL_CLASS.fullmatch(declared)
+    if not (new_weights or declares_other_use or (folder / EMBEDDER_FILE).exists()):
         spare = {name: in_files[name].float() for name in sorted(unused) if name in in_files}
         return Loaded(objective, model, spare)
 
     own_class, own = _own_model(declared, folder)
-    shared = {
-        id(weight)
-        for name, weight in own.base_model.state_dict(keep_vars=True).items()
-        if name in model.base_model.state_dict()
-    }
-    spare = {
-        name: weight.detach()
-        for name, weight in own.state_dict(keep_vars=True).items()
-        if id(weight) not in shared
-    }
     pooling = _pooling(folder, objective) if own_class == "AutoModel" else ""
-    return Loaded(objective, model, spare, new_weights, own_class, pooling)
+    return Loaded(objective, model, _weights_beyond(own, model.base_model), new_weights, own_class, pooling)
+
+
+def _weights_beyond(own: Any, body: nn.Module) -> Weights:
+    """Those of a model that the language model's body doesn't have: its own head, and any pooler."""
+    prefix = "" if own.base_model is own else f"{own.base_model_prefix}."
+    shared = {prefix + name for name in body.state_dict()}
+    return {name: weight for name, weight in own.state_dict().items() if name not in shared}
 
 
 def _load(class_name: str, folder: Path) -> tuple[Any, set[str], set[str]]:

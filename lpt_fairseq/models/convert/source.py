@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 HUB_TIMEOUT = 10  # seconds
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 LANGUAGE_MODEL_CLASS = re.compile(r"\w*(ForMaskedLM|ForCausalLM|LMHeadModel)")
+EMBEDDER_FILE = "modules.json"  # sentence-transformers'. Its config may name a head that is long gone
 SAFETENSORS_FILE = re.compile(r"model[-\w]*\.safetensors(\.index\.json)?")
 PICKLED_FILE = re.compile(r"pytorch_model[-\w]*\.bin(\.index\.json)?")
 # The tokenizer, the generation config, chat templates, the licence, and sentence-transformers' modules.

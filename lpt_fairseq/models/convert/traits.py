@@ -7,7 +7,14 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from lpt_fairseq.models.convert.source import LANGUAGE_MODEL_CLASS, HubError, download, locate, read_settings
+from lpt_fairseq.models.convert.source import (
+    EMBEDDER_FILE,
+    LANGUAGE_MODEL_CLASS,
+    HubError,
+    download,
+    locate,
+    read_settings,
+)
 from lpt_fairseq.models.description import Traits
 
 OUR_CLASS = re.compile(r"(Bert|Roberta|XLMRoberta)For(MaskedLM|PreTraining)")
@@ -19,7 +26,6 @@ USUAL_SETTINGS = {
     "is_decoder": False,
     "add_cross_attention": False,
 }
-EMBEDDER_FILE = "modules.json"  # sentence-transformers'. Its config may name a head that is long gone
 
 
 def hub_traits(name: str) -> Traits:
