@@ -27,6 +27,7 @@ def write_transformers(model: HuggingFaceModel, dtype: torch.dtype, out: Path) -
         spare = {}
     elif model.published.own_class:
         module, spare = model.own_model, {}
+        config["architectures"] = [type(module).__name__]  # an embedder's may name a head that it has lost
     config["architectures"] = config.get("architectures") or [type(module).__name__]
 
     with calling_transformers("this checkpoint"):
