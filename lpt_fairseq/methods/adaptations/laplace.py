@@ -32,6 +32,7 @@ class Laplace(Adaptation):
 
     laplace_weight = Option(12.0, "the strength of the pull, for each earlier step", at_least=0)
     laplace_examples = Option(256, "the examples from which a step's curvature is measured", above=0)
+    laplace_every = Option(1, "pull in one of so many updates, and as many times as hard", above=0)
 
     def before_training(self, step: StepContext) -> None:
         if self.state:
@@ -39,7 +40,7 @@ class Laplace(Adaptation):
         self.factors = stored_factors(self.state)
         self.maps = {name: each for name, each in maps_of(step.model).items() if name in self.factors}
         self.anchors = {name: each.matrix().clone() for name, each in self.maps.items()}
-        self.strength = self.laplace_weight * int(self.state.get("steps", 0))
+        self.strength = self.laplace_weight * self.laplace_every * int(self.state.get("steps", 0))
         if self.factors:
             self._freeze_the_rest(step)
 
@@ -52,6 +53,8 @@ class Laplace(Adaptation):
                 weight.requires_grad_(False)
 
     def penalty_gradients(self, step: StepContext) -> Iterator[tuple[Tensor, Tensor]]:
+        if (step.updates + 1) % self.laplace_every:
+            return
         for name, each in self.maps.items():
             if each.weight.requires_grad:
                 change = each.matrix() - self.anchors[name]
