@@ -17,9 +17,12 @@ from typing import TYPE_CHECKING, Any
 from lpt_fairseq.errors import LptError
 
 if TYPE_CHECKING:
+    from lpt_fairseq.review.measuring import Measurement
+    from lpt_fairseq.review.verdict import Verdict
     from lpt_fairseq.runs.status import Status
 
 PathLike = str | os.PathLike[str]
+SCORED_TOKENS = 200_000
 
 
 @contextmanager
@@ -56,17 +59,77 @@ def run(
     """
     from lpt_fairseq.execution.launch import run_experiment
 
-    if isinstance(overrides, Mapping):
-        overrides = [
-            f"{key}={json.dumps(value, default=str, ensure_ascii=False)}" for key, value in overrides.items()
-        ]
-    elif isinstance(overrides, str):
-        overrides = [overrides]
     if not isinstance(experiment, Mapping):
         experiment = Path(experiment).expanduser()
     folder = Path(out).expanduser()
-    run_experiment(experiment, folder, overrides, cluster, dry_run, wait)
+    run_experiment(experiment, folder, _as_words(overrides), cluster, dry_run, wait)
     return Run(folder, must_exist=not dry_run)
+
+
+@_public_call()
+def update(
+    folder: PathLike,
+    files: PathLike | Sequence[PathLike],
+    step: str,
+    overrides: Mapping[str, Any] | Sequence[str] = (),
+    *,
+    model: PathLike | None = None,
+    forget: bool = False,
+    keep: Collection[str] | None = None,
+    cluster: str = "local",
+) -> Verdict:
+    """Train a run's last good model on `files`, and accept the result if it passes the gate.
+
+    The first step names its `model`. `overrides` hold from this step on. With `forget`, an accepted step's
+    text is deleted, less what `keep` names: by default "memory" and "validation".
+    """
+    from lpt_fairseq.runs.forget import parts_to_keep
+    from lpt_fairseq.updating.update import update
+
+    if keep is not None and not forget:
+        raise LptError("--keep says what --forget spares. Add --forget, or leave out --keep.")
+    spared = parts_to_keep(("memory", "validation") if keep is None else keep) if forget else None
+    start = None if model is None else os.fspath(model)
+    return update(
+        Path(folder).expanduser(), _as_paths(files), str(step), start, _as_words(overrides), spared, cluster
+    )
+
+
+@_public_call()
+def score(
+    model: PathLike,
+    files: PathLike | Sequence[PathLike],
+    *,
+    against: PathLike | None = None,
+    tokens_per_sample: int | None = None,
+    max_tokens: int = SCORED_TOKENS,
+    reading: Mapping[str, Any] | None = None,
+    **choice: Any,
+) -> Measurement:
+    """The loss of a hub model, a folder or a run, with its 95% interval; and its difference from another's.
+
+    `reading` takes the keys of a stream's entry, such as `text_field`. `choice` is as for `Run.export`.
+    """
+    from lpt_fairseq.corpora.source import Source
+    from lpt_fairseq.planning.sources import text_files
+    from lpt_fairseq.review.measuring import measure
+
+    source = Source(files=text_files(_as_paths(files), Path()), **(reading or {}))
+    other = None if against is None else os.fspath(against)
+    return measure(os.fspath(model), source, other, tokens_per_sample, max_tokens, choice)
+
+
+def _as_words(overrides: Mapping[str, Any] | Sequence[str]) -> Sequence[str]:
+    """As they are typed: key=value."""
+    if isinstance(overrides, Mapping):
+        return [
+            f"{key}={json.dumps(value, default=str, ensure_ascii=False)}" for key, value in overrides.items()
+        ]
+    return [overrides] if isinstance(overrides, str) else overrides
+
+
+def _as_paths(files: PathLike | Sequence[PathLike]) -> list[str]:
+    return [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
 
 
 class Run:
@@ -111,21 +174,40 @@ class Run:
         return write_report(self.folder)
 
     @_public_call()
-    def export(
-        self, folder: PathLike, *, dtype: str = "float32", adapter: bool = False, **choice: Any
-    ) -> str:
-        """Write a model as a Hugging Face folder, or a `peft` adapter, and return the name of its class."""
-        checkpoint = self._checkpoint(choice)
-        from lpt_fairseq.models.convert.exporting import export_model
+    def check(self, step: str | None = None, **choice: Any) -> Verdict:
+        """Put a step to the gate. Print the verdict, or read its `passed` and `checks`."""
+        from lpt_fairseq.review.checking import check_step
+        from lpt_fairseq.updating.ledger import recorded_rejection
 
-        return export_model(checkpoint, Path(folder).expanduser(), dtype, adapter)
+        step = None if step is None else str(step)
+        return recorded_rejection(self.folder, step) or check_step(self.folder, step, **choice)
+
+    @_public_call()
+    def export(
+        self,
+        folder: PathLike,
+        *,
+        dtype: str = "float32",
+        adapter: bool = False,
+        force: bool = False,
+        **choice: Any,
+    ) -> str:
+        """Write a model as a Hugging Face folder, or a `peft` adapter, and return the name of its class.
+
+        A ruined model, or one that fails a gate that you set, needs `force`.
+        """
+        from lpt_fairseq.review.shipping import export
+
+        return export(self.folder, Path(folder).expanduser(), dtype, adapter, force, choice)
 
     @_public_call()
     def predict(
         self, file: PathLike, *, text_field: str | None = None, **choice: Any
     ) -> list[dict[str, Any]]:
         """A fine-tuned model's labels for each text in a file."""
-        checkpoint = self._checkpoint(choice)
+        from lpt_fairseq.runs.results import find_checkpoint
+
+        checkpoint = find_checkpoint(self.folder, **choice)
         from lpt_fairseq.tasks.downstream.predict import Predictor, predicted_rows
 
         return list(predicted_rows(Predictor(checkpoint), Path(file).expanduser(), text_field))
@@ -135,7 +217,7 @@ class Run:
         """Delete a step's text, and say what remains. `keep` may hold "memory" and "validation"."""
         from lpt_fairseq.runs.forget import forget
 
-        return forget(self.folder, str(step), [keep] if isinstance(keep, str) else keep)
+        return forget(self.folder, str(step), keep)
 
     @_public_call()
     def cancel(self) -> str:
@@ -143,8 +225,3 @@ class Run:
         from lpt_fairseq.execution.launch import cancel_run
 
         return cancel_run(self.folder)
-
-    def _checkpoint(self, choice: dict[str, Any]) -> Path:
-        from lpt_fairseq.runs.results import find_checkpoint
-
-        return find_checkpoint(self.folder, **choice)

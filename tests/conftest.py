@@ -58,3 +58,27 @@ def without_earlier_plugins():
         each.clear()
         each.update(copy)
     user_code._loaded.clear()
+
+
+@pytest.fixture
+def warm(monkeypatch):
+    """Spares each run the seconds in which its worker imports torch: all jobs are forked from one process.
+
+    They don't see changes to the environment.
+    """
+    from lpt_fairseq.execution import launch
+
+    monkeypatch.setattr(launch, "_work_here", work_in_turn)
+
+
+def work_in_turn(console, run, plan, jobs, resources):
+    from lpt_fairseq.execution import children
+    from lpt_fairseq.jobs.folder import JobFolder
+    from lpt_fairseq.jobs.train import Train
+
+    children.warm_up([Train(step="", model="", data="", in_transformers=True)], threads=None)
+    for job in jobs:
+        try:
+            children.attempt(run.absolute(), job, [{}])
+        except children.JobFailed as failure:
+            JobFolder(run, job.name).fail(str(failure))

@@ -14,9 +14,9 @@ import lpt_fairseq
 PACKAGE = Path(lpt_fairseq.__file__).parent
 LAYERS = [
     *("__main__", "cli", "demo", "api", "extend"),
-    *("execution", "planning", "runs", "jobs", "config", "report"),
+    *("updating", "execution", "review", "planning", "runs", "jobs", "config", "report"),
     *("plugin", "tasks", "criterions", "methods", "models", "corpora", "data"),
-    *("compat", "transformers_library", "flags", "files", "errors"),
+    *("compat", "intervals", "transformers_library", "flags", "files", "errors"),
 ]
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lpt_fairseq.errors import LptError
 
@@ -25,14 +25,27 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--split-by", metavar="KEY", help="make a step for each year, quarter, month or FIELD value"
     )
-    parser.add_argument("--workers", metavar="N", type=_count, help="processes (default: one for each core)")
+    parser.add_argument("--workers", metavar="N", type=count, help="processes (default: one for each core)")
 
     tokenizer = parser.add_argument_group("the tokenizer, for a new stream").add_mutually_exclusive_group()
     tokenizer.add_argument("--model", help="a hub name, a model's folder, or a sentencepiece .model file")
-    tokenizer.add_argument(
-        "--vocab-size", metavar="N", type=_count, help="train sentencepiece on these files"
-    )
+    tokenizer.add_argument("--vocab-size", metavar="N", type=count, help="train sentencepiece on these files")
 
+    add_reading_options(parser)
+    parser.add_argument(
+        "--holdout", metavar="X", type=float, help="a share or number of documents kept for hashtag sets"
+    )
+    parser.set_defaults(run=_prepare)
+
+    parser = commands.add_parser("show", help="print a step's documents, decoded, one a line")
+    parser.add_argument("stream", metavar="STREAM", type=Path)
+    parser.add_argument("--step", metavar="NAME", help="needed when the stream has several")
+    parser.add_argument("--split", choices=("train", "valid", "holdout"), help="(default: train, then valid)")
+    parser.add_argument("--limit", metavar="N", type=count, help="print at most this many")
+    parser.set_defaults(run=_show)
+
+
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument_group(
         "what to read (an experiment's stream entry has the same keys)"
     ).add_argument
@@ -48,27 +61,19 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     option("--date-field", metavar="FIELD", help="the field that holds the date (default: the obvious one)")
     option("--date-order", choices=("dmy", "mdy"), help="how to read a date such as 01/02/2020")
     option("--clean", choices=("tweets",), help="turn user names and links into USER and URL")
-    option("--holdout", metavar="X", type=float, help="a share or number of documents kept for hashtag sets")
     option("--examples", choices=("packed", "document"), help="(default: document for tweets, else packed)")
     option("--skip-broken", action="store_true", default=None, help="skip and count what can't be read")
-    parser.set_defaults(run=_prepare)
-
-    parser = commands.add_parser("show", help="print a step's documents, decoded, one a line")
-    parser.add_argument("stream", metavar="STREAM", type=Path)
-    parser.add_argument("--step", metavar="NAME", help="needed when the stream has several")
-    parser.add_argument("--split", choices=("train", "valid", "holdout"), help="(default: train, then valid)")
-    parser.add_argument("--limit", metavar="N", type=_count, help="print at most this many")
-    parser.set_defaults(run=_show)
 
 
-def _count(text: str) -> int:
+def count(text: str) -> int:
     if not (text.isdecimal() and 0 < int(text) < 2**31):
         raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
     return int(text)
 
 
-def _source(args: argparse.Namespace) -> "Source":
-    from lpt_fairseq.corpora.source import Source, expand
+def reading_of(args: argparse.Namespace) -> dict[str, Any]:
+    """The fields of `Source`, less the files."""
+    from lpt_fairseq.corpora.source import Source
 
     where: dict[str, list[str]] = {}
     for condition in args.where or ():
@@ -76,12 +81,12 @@ def _source(args: argparse.Namespace) -> "Source":
         if not equals:
             raise LptError(f"--where takes FIELD=VALUE, as in lang=en, not {condition!r}.")
         where.setdefault(name.strip(), []).append(value)
-    settings = {field.name: getattr(args, field.name) for field in dataclasses.fields(Source)}
-    return Source(**{**settings, "files": expand(args.files, Path()), "where": where or None})
+    names = [field.name for field in dataclasses.fields(Source) if field.name != "files"]
+    return {name: getattr(args, name, None) for name in names} | {"where": where or None}
 
 
 @contextmanager
-def _flags_in_errors() -> Iterator[None]:
+def flags_in_errors() -> Iterator[None]:
     """Messages name an experiment file's keys. Here the user needs the flags."""
     try:
         yield
@@ -90,16 +95,17 @@ def _flags_in_errors() -> Iterator[None]:
         raise LptError(re.sub(keys, lambda key: "--" + key[0].replace("_", "-"), str(error))) from None
 
 
-@_flags_in_errors()
+@flags_in_errors()
 def _prepare(args: argparse.Namespace) -> None:
     from rich.console import Console
 
     from lpt_fairseq.corpora.prepare import prepare_split, prepare_step
+    from lpt_fairseq.corpora.source import Source, expand
     from lpt_fairseq.corpora.summary import progress_bar, summary_table
 
     if args.step is None and not args.split_by:
         raise LptError("Name the step with --step, or make several with --split-by.")
-    source = _source(args)
+    source = Source(files=expand(args.files, Path()), **reading_of(args))
     source.check()
     with _tokenizer_folder(args, source) as model, progress_bar() as progress:
         options = {"progress": progress, "workers": args.workers}

@@ -2,8 +2,7 @@
 
 import argparse
 from pathlib import Path
-
-from lpt_fairseq.errors import LptError
+from typing import Any
 
 RUN_CHOICES = ("method", "step", "variant", "seed", "dataset", "finetune_seed")
 
@@ -23,6 +22,7 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
         "--dtype", default="float32", help="published, float32 (the default), bfloat16 or float16"
     )
     parser.add_argument("--adapter", action="store_true", help="write lora's factors as a peft adapter")
+    parser.add_argument("--force", action="store_true", help="even if it is ruined, or fails the gate")
     parser.set_defaults(run=_export)
 
     parser = commands.add_parser("predict", help="label new text with a fine-tuned model")
@@ -35,28 +35,24 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     parser.set_defaults(run=_predict)
 
 
-def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", type=Path, help="a run, a model folder or a checkpoint")
-    choice = parser.add_argument_group("choosing one of a run's models")
-    choice.add_argument("--method", metavar="NAME", help="needed when the run has several")
+def add_choices(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    choice = parser.add_argument_group("choosing among a run's models")
+    choice.add_argument("--method", metavar="NAME", help="where the run has several")
     choice.add_argument("--step", metavar="NAME", help="the model after this step (default: the last)")
     choice.add_argument("--variant", metavar="NAME", help="a sweep point, as results.csv spells it")
     choice.add_argument("--seed", metavar="N", type=int, help="a pretraining seed")
+    return choice
+
+
+def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", type=Path, help="a run, a model folder or a checkpoint")
+    choice = add_choices(parser)
     choice.add_argument("--dataset", metavar="NAME", help="the model fine-tuned on this downstream set")
     choice.add_argument("--finetune-seed", metavar="N", type=int, help="with --dataset (default: the first)")
 
 
-def _checkpoint(args: argparse.Namespace) -> Path:
-    from lpt_fairseq.runs.plan import is_run
-    from lpt_fairseq.runs.results import find_checkpoint
-
-    choices = {name: getattr(args, name) for name in RUN_CHOICES if getattr(args, name) is not None}
-    if is_run(args.model):
-        return find_checkpoint(args.model, **choices)
-    if choices:
-        flag = "--" + next(iter(choices)).replace("_", "-")
-        raise LptError(f"{flag} chooses among the models of a run, but {args.model} is not a run folder.")
-    return args.model
+def choices_of(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in RUN_CHOICES if getattr(args, name, None) is not None}
 
 
 def _import(args: argparse.Namespace) -> None:
@@ -78,18 +74,19 @@ def _import(args: argparse.Namespace) -> None:
 
 
 def _export(args: argparse.Namespace) -> None:
-    checkpoint = _checkpoint(args)
-    from lpt_fairseq.models.convert.exporting import export_model
+    from lpt_fairseq.review.shipping import export
 
-    class_name = export_model(checkpoint, args.folder, args.dtype, args.adapter)
+    class_name = export(args.model, args.folder, args.dtype, args.adapter, args.force, choices_of(args))
     if args.adapter:
         print(f"Wrote {args.folder}: an adapter for the model that the first of its lora steps started from.")
     else:
-        print(f"Wrote {args.folder}: a {class_name} with its tokenizer.")
+        print(f"Wrote {args.folder}: a {class_name} with its tokenizer and its model card.")
 
 
 def _predict(args: argparse.Namespace) -> None:
-    checkpoint = _checkpoint(args)
+    from lpt_fairseq.runs.results import choose_checkpoint
+
+    checkpoint = choose_checkpoint(args.model, choices_of(args))
     from lpt_fairseq.tasks.downstream.predict import predict_file
 
     predict_file(checkpoint, args.file, args.out, args.text_field)

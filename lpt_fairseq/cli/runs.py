@@ -38,7 +38,11 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     forget.add_argument("folder", metavar="RUN", type=Path, help="the --out of `lpt run`")
     forget.add_argument("--step", metavar="NAME", required=True)
     forget.add_argument(
-        "--keep", nargs="+", choices=("memory", "validation"), default=[], help="samples that you may keep"
+        "--keep",
+        nargs="+",
+        choices=("memory", "validation", "nothing"),
+        default=[],
+        help="samples that you may keep",
     )
     forget.set_defaults(run=_forget)
 

@@ -62,18 +62,22 @@ def read_document(experiment: Path | Mapping[str, Any], overrides: Sequence[str]
         document = _read_file(experiment)
     sweep = _read_sweep(document.get("sweep"))
     for override in overrides:
-        key, equals, text = override.partition("=")
-        if not key or not equals:
-            raise LptError(f"Can't read {override!r}. Write key=value, as in train.lr=3e-4.")
-        value = _parse(text, override)
+        key, value = read_override(override)
         if key == "sweep":
             sweep = _read_sweep(value)
         elif key.startswith("sweep."):
             sweep[key.removeprefix("sweep.")] = value
         else:
             sweep.pop(key, None)  # one value, asked for by name, replaces the file's several
-            _assign(document, key, value)
+            assign(document, key, value)
     return {**document, "sweep": {key: values for key, values in sweep.items() if values is not None}}
+
+
+def read_override(override: str) -> tuple[str, Any]:
+    key, equals, text = override.partition("=")
+    if not key or not equals:
+        raise LptError(f"Can't read {override!r}. Write key=value, as in train.lr=3e-4.")
+    return key, _parse(text, override)
 
 
 def _read_file(file: Path) -> dict[str, Any]:
@@ -111,7 +115,7 @@ def sweep_points(document: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
         chosen = dict(zip(sweep, values, strict=True))
         point = json.loads(json.dumps({key: value for key, value in document.items() if key != "sweep"}))
         for key, value in chosen.items():
-            _assign(point, key, copy.deepcopy(value))
+            assign(point, key, copy.deepcopy(value))
         name = ", ".join(f"{key}={_in_words(value)}" for key, value in chosen.items() if key != SEED)
         points.append((name, _interpolate(point)))
     return points
@@ -163,7 +167,7 @@ def _flatten(sweep: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _assign(document: dict[str, Any], key: str, value: Any) -> None:
+def assign(document: dict[str, Any], key: str, value: Any) -> None:
     """Set a dotted key. An entry of a list goes by its name, or else by its place from 0."""
     node: Any = document
     *parents, last = key.split(".")

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from lpt_fairseq.config.downstream import DownstreamSection
 from lpt_fairseq.config.fairseq_options import TRAIN_DEFAULTS, Options
 from lpt_fairseq.config.resources import Local, Resources
 from lpt_fairseq.config.schema import Amount, validated
 from lpt_fairseq.config.sections import (
     ContinueFrom,
     Corpus,
-    DownstreamSection,
     MethodSection,
     NewHead,
     ProtectedText,
@@ -30,6 +30,7 @@ class MethodEntry:
     """A row of the table of methods, with all that the file sets for it."""
 
     name: str
+    row_name: str
     method: Method
     train: Options
     replay: Replay
@@ -63,6 +64,8 @@ class Experiment:
     train: Options
     new_head: NewHead
     downstream: list[DownstreamEntry]
+    gate: dict[str, float]  # the limits that are set
+    thin_matrix: bool
     local: Local
     slurm: dict[str, Resources]
 
@@ -82,6 +85,8 @@ def read_experiment(values: dict[str, Any]) -> Experiment:
         train=train,
         new_head=file.new_head,
         downstream=[_downstream(entry, steps, file.finetune) for entry in file.downstream],
+        gate=file.gate.given(),
+        thin_matrix=file.score_matrix == "thin",
         local=file.local,
         slurm=file.slurm.by_group(),
     )
@@ -110,7 +115,9 @@ def _method(entry: MethodSection, train: Options, replay: Replay) -> MethodEntry
         replay_keys["share"] = 0
     replay = validated(Replay, replay_keys | entry.replay.given(), f"{where}.replay")
     turned_off = [term for term, weight in entry.loss_terms.items() if weight == 0]
-    return MethodEntry(entry.name, method, train | entry.train, replay, entry.protect_first_step, turned_off)
+    return MethodEntry(
+        entry.name, entry.method, method, train | entry.train, replay, entry.protect_first_step, turned_off
+    )
 
 
 def _downstream(entry: DownstreamSection, steps: list[str], shared: Options) -> DownstreamEntry:

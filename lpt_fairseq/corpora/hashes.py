@@ -18,7 +18,8 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import check_format
 
 FORMAT = 1  # of the hash function and the files; a step's info holds it
-TRAINED, RESERVED, PAPERS = "trained", "reserved", "papers"  # reserved: validation and held-out
+TRAINED, RESERVED, PAPERS = KINDS = "trained", "reserved", "papers"  # reserved: validation and held-out
+LEFT_OUT = "left-out"  # the documents that another step has in their place; only written if there are any
 
 _NOT_ASCII = re.compile(r"[^\0-\x7f]+")
 _SIGNS = bytes(code for code in range(128) if not chr(code).isalnum())
@@ -48,6 +49,15 @@ def _hash(content: bytes) -> int:
 
 def write_hashes(folder: Path, kind: str, hashes: np.ndarray) -> None:
     np.save(folder / f"hashes-{kind}.npy", np.sort(hashes))
+
+
+def read_hashes(step: Step, kind: str) -> np.ndarray:
+    """None for a data-bin, or where the file is gone."""
+    path = step.folder / f"hashes-{kind}.npy"
+    try:
+        return np.load(path, mmap_mode="r")
+    except (OSError, ValueError, EOFError):
+        return np.zeros(0, np.uint64)
 
 
 def is_in(hashes: np.ndarray, known: np.ndarray) -> np.ndarray:

@@ -32,16 +32,18 @@ def prepare_step(
     validation_only: bool = False,
     progress: Progress | None = None,
     workers: int | None = None,
+    tokens: int | None = None,
 ) -> Step:
     """Add a step to a stream, which is made if need be. A step that is already there is not made again.
 
     It trains on nothing that the stream's other steps or `others` validate on or hold out, and the reverse.
+    `tokens` sets the size of the validation set.
     """
     preparation = _Preparation(DocumentReader(source), stream, model_folder, others, progress, workers)
     with preparation.locked(validation_only):
         if not preparation.is_done(name):
             with preparation.spooled() as spool:
-                preparation.write(name, spool, 0)
+                preparation.write(name, spool, 0, tokens)
     return next(step for step in steps(stream) if step.name == name)
 
 
@@ -133,7 +135,7 @@ class _Preparation:
                 )
             if step.name == name:
                 shards = [*step.train, *filter(None, [step.valid])]
-                has_hashes = len(list(step.folder.glob("hashes-*.npy"))) == 3
+                has_hashes = all((step.folder / f"hashes-{kind}.npy").exists() for kind in hashes.KINDS)
                 return has_hashes and all(is_whole(shard.prefix) for shard in shards)
         return False
 
@@ -151,14 +153,14 @@ class _Preparation:
                 )
             yield spool
 
-    def write(self, name: str, spool: Spool, number: int) -> None:
+    def write(self, name: str, spool: Spool, number: int, validation_tokens: int | None = None) -> None:
         others = [*self.others, *(step for step in steps(self.stream) if step.name != name)]
         with replacing(step_folder(self.stream, name)) as folder:
             folder.mkdir()
             writer = StepWriter(name, folder, spool, number, self.tokenizer, others)
             if self.reader.source.holdout:
                 writer.hold_out(self.reader.source.holdout)
-            valid = writer.write_validation(self.validation_only)
+            valid = writer.write_validation(self.validation_only, validation_tokens)
             if self.validation_only:
                 train = []
                 hashes.write_hashes(folder, hashes.TRAINED, spool.hashes[:0])

@@ -76,13 +76,13 @@ class StepWriter:
             for text in self.spool.texts(np.sort(self.documents[chosen])):
                 file.write(json.dumps({"text": text}) + "\n")
 
-    def write_validation(self, validation_only: bool) -> Shard:
-        """Take the lowest hashes, until there are enough tokens."""
+    def write_validation(self, validation_only: bool, tokens_wanted: int | None) -> Shard:
+        """Take the lowest hashes, until there are enough tokens. By default that depends on the corpus."""
         candidates = np.flatnonzero(~self.reserved & ~self.seen_elsewhere)
         if not validation_only:
             candidates = candidates[: int(np.ceil(VALID_SHARE * np.count_nonzero(~self.reserved)))]
         corpus_tokens = int(self.spool.sizes[self.documents].sum(dtype=np.int64)) // BYTES_PER_TOKEN
-        wanted = int(np.clip(corpus_tokens // 1000, *VALID_TOKENS))
+        wanted = tokens_wanted or int(np.clip(corpus_tokens // 1000, *VALID_TOKENS))
         longest = max(VALID_DOCUMENT_TOKENS, wanted // max(len(candidates), 1))
         items: list[np.ndarray] = []
         for candidate in candidates:
@@ -105,6 +105,8 @@ class StepWriter:
     def write_training(self, workers: int, stage: Callable[[int], Advance]) -> list[Shard]:
         """Take all the rest, in the order of the files. `stage(total)` starts the display of progress."""
         trained = ~hashes.among(self.hashes, self.others, hashes.RESERVED)
+        if not trained.all():
+            hashes.write_hashes(self.folder, hashes.LEFT_OUT, self.hashes[~trained])
         trained &= ~hashes.is_in(self.hashes, self.hashes[self.reserved])
         self.skipped["copies of validation or held-out text"] += int(
             np.count_nonzero(~trained & ~self.reserved)

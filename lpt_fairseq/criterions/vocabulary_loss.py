@@ -61,6 +61,19 @@ def vocabulary_loss(passes: Passes, terms: Sequence[WeightedTerm] = ()) -> tuple
     return loss, parts
 
 
+def target_losses(passes: Passes) -> Tensor:
+    """The cross-entropy at each target, for scoring. [targets]"""
+    projection = passes.model.projection
+    if projection is None:
+        return F.cross_entropy(passes.student.logits, passes.targets, reduction="none")
+    features = passes.student.before_logits
+    losses = []
+    for rows in _chunks(len(features), len(projection.weight), features.device):
+        logits = product(features[rows], *projection)
+        losses.append(F.cross_entropy(logits, passes.targets[rows], reduction="none"))
+    return torch.cat(losses)
+
+
 def _on_all_logits(passes: Passes, terms: Sequence[WeightedTerm]) -> tuple[Tensor, dict[str, Tensor]]:
     """The plain form, for a head that is more than a product."""
     cross_entropy = F.cross_entropy(passes.student.logits, passes.targets, reduction="none")

@@ -20,6 +20,7 @@ class CausalLM(Objective):
         super().__init__(vocabulary)
         self.length = length
         self.adds_bos = adds_bos
+        self.first_target = 1 if adds_bos else 2
 
     def sentence_columns(self, inputs: np.ndarray) -> np.ndarray:
         return (inputs != Vocabulary.pad).sum(1) - 1  # only the last token has seen all the others

@@ -128,6 +128,8 @@ class ValidationSet(FairseqDataset):
             )
         self.examples = ShardExamples(step.valid, step.examples, length)
         self.objective = objective
+        self.document_count = step.valid.documents
+        self._document_ends = np.cumsum(step.valid.open()[1], dtype=np.int64)
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -143,6 +145,13 @@ class ValidationSet(FairseqDataset):
     def batch(self, numbers: np.ndarray) -> Batch:
         keys = rng.bits(rng.key("mask", "valid"), numbers)
         return self.objective.batch([self.examples[number] for number in numbers], keys)
+
+    def documents_of_targets(self, numbers: np.ndarray, batch: Batch) -> np.ndarray:
+        """The document that each target of `batch(numbers)` is in. A packed example may hold several."""
+        rows, columns = np.divmod(batch.slots.numpy(), batch.tokens.shape[1])
+        after_bos = columns + self.objective.first_target - 1
+        places = self.examples.starts[numbers][rows] + after_bos  # in the shard
+        return np.searchsorted(self._document_ends, places, side="right")
 
     def collater(self, numbers: Any) -> Sample:
         if not len(numbers):  # a rank with no batch left

@@ -153,6 +153,11 @@ def check_new_memory(out: Path, step: Step, previous: Path | None) -> dict[str, 
     return earlier
 
 
+def step_names(folder: Path) -> list[str]:
+    """None where there is no memory."""
+    return list(_prefixes(folder)) if (folder / "memory.json").is_file() else []
+
+
 def holds_step(folder: Path, name: str) -> bool:
     """Whether a memory has any of a step's text. A damaged shard may."""
     prefix = _prefixes(folder).get(name)

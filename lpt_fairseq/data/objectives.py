@@ -13,6 +13,8 @@ from lpt_fairseq.data.vocabulary import Vocabulary
 class Objective(ABC):
     """Turns examples, each `<s> ... </s>`, into a model's input, its targets and its sentence vectors."""
 
+    first_target = 0  # the place in an example, `<s>` being 0, of the token that the first column predicts
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 from rich.console import Console
@@ -21,12 +21,16 @@ from lpt_fairseq.files import remove
 from lpt_fairseq.jobs.base import Job, JobSet
 from lpt_fairseq.jobs.folder import JobFolder, is_held
 from lpt_fairseq.report.terminal import print_report
+from lpt_fairseq.review.checking import gate_warnings
 from lpt_fairseq.runs import squeue, status
+from lpt_fairseq.runs.layout import WRITTEN, has_been_run
 from lpt_fairseq.runs.locking import CANCEL, LOCK, locked, take_over_from_slurm
 from lpt_fairseq.runs.plan import Plan, is_run
 from lpt_fairseq.runs.results import collect
 
-_WRITTEN = "jobs workers slurm plots sources.json summary.json results.csv costs.csv curves.csv report.*"
+if TYPE_CHECKING:
+    from lpt_fairseq.planning.planner import Planned
+
 _MAX_CAUSES = 5
 
 
@@ -39,48 +43,79 @@ def run_experiment(
     wait: bool = False,
 ) -> None:
     """Check the whole experiment, then do whatever of it the run doesn't hold yet."""
-    from lpt_fairseq.planning import checks, planner  # they import torch, which cancelling doesn't need
+    from lpt_fairseq.planning import planner  # it imports torch, which cancelling doesn't need
 
-    console = status.plain_console()
-    on_slurm = _is_slurm(cluster, dry_run)
-    _check_folder(run)
+    launcher = Launcher(run, cluster, dry_run)
     planned = planner.plan_experiment(experiment, run, overrides)
-    plan, training = planned.plan, planned.slurm["train"]
-    ranks = training.nodes * training.ranks if on_slurm else planned.local.ranks
-    for note in planned.notes:
-        console.print(f"Note: {note}")
-    jobs = checks.jobs_to_run(run, plan)
-    checks.check_jobs(jobs, JobSet(run, plan.jobs), ranks)
+    jobs = launcher.checked_jobs(planned)
     if dry_run:
-        _show_dry_run(console, run, plan, jobs, ranks)
-        return
+        _show_dry_run(launcher.console, run, planned.plan, jobs, launcher.ranks(planned))
+    elif launcher.work(planned, wait):
+        _conclude(launcher.console, run, planned.plan)
 
-    with locked(run):
-        if jobs and not on_slurm:
-            take_over_from_slurm(run)
-        jobs = checks.jobs_to_run(run, plan)  # again: another `lpt run` may have worked here until now
-        _do_quick_jobs(console, run, jobs)
-        plan = replace(plan, jobs=plan.jobs | {job.name: job.fetched() for job in jobs})
-        plan.save(run)
+
+class Launcher:
+    def __init__(self, run: Path, cluster: str, dry_run: bool = False) -> None:
+        self.run, self.console = run, status.plain_console()
+        self.on_slurm = _is_slurm(cluster, dry_run)
+        _check_folder(run)
+
+    def ranks(self, planned: "Planned") -> int:
+        training = planned.slurm["train"]
+        return training.nodes * training.ranks if self.on_slurm else planned.local.ranks
+
+    def checked_jobs(self, planned: "Planned") -> list[Job]:
+        """Those that are to run. It writes nothing."""
+        from lpt_fairseq.planning import checks
+
+        for note in planned.notes:
+            self.console.print(f"Note: {note}")
+        jobs = checks.jobs_to_run(self.run, planned.plan)
+        checks.check_jobs(jobs, JobSet(self.run, planned.plan.jobs), self.ranks(planned))
+        return jobs
+
+    def work(self, planned: "Planned", wait: bool) -> bool:
+        """Return whether the work has ended, or else SLURM goes on with it."""
+        with locked(self.run):
+            plan = self._saved(planned)
+            jobs = plan.missing(self.run)
+            if not jobs:
+                return True
+            overview.print_plan(self.console, JobSet(self.run, plan.jobs), plan, jobs)
+            if not self.on_slurm:
+                _work_here(self.console, self.run, plan, jobs, planned.local)
+                return True
+            submitted = slurm.submit(self.run, plan, planned.slurm)
+        self.console.print(f"Submitted {submitted} jobs; {len(jobs) - submitted} were in the queue already.")
+        if wait:
+            _wait_for_slurm(self.console, self.run, plan, jobs)
+        else:
+            collect(self.run)
+            self.console.print(f"Follow them with `lpt status {shlex.quote(str(self.run))}`.")
+        return wait
+
+    def prepare(self, planned: "Planned") -> None:
+        """Do only the jobs that come before any training, on this machine."""
+        with locked(self.run):
+            plan = self._saved(planned)
+            preparation = replace(plan, jobs={name: job for name, job in plan.jobs.items() if job.prepares})
+            jobs = preparation.missing(self.run)
+            if jobs:
+                _work_here(self.console, self.run, preparation, jobs, planned.local)
+        check_complete(self.run, preparation)
+
+    def _saved(self, planned: "Planned") -> Plan:
+        from lpt_fairseq.planning import checks
+
+        jobs = checks.jobs_to_run(self.run, planned.plan)  # again: another `lpt run` may have worked here
+        if jobs and not self.on_slurm:
+            take_over_from_slurm(self.run)
+        _do_quick_jobs(self.console, self.run, jobs)
+        plan = replace(planned.plan, jobs=planned.plan.jobs | {job.name: job.fetched() for job in jobs})
+        plan.save(self.run)
         planned.sources.save()
-        _reopen_damaged(console, run, jobs)
-
-        jobs = plan.missing(run)
-        if jobs:
-            overview.print_plan(console, JobSet(run, plan.jobs), plan, jobs)
-        if jobs and on_slurm:
-            submitted = slurm.submit(run, plan, planned.slurm)
-            console.print(f"Submitted {submitted} jobs; {len(jobs) - submitted} were in the queue already.")
-        elif jobs:
-            _work_here(console, run, plan, jobs, planned.local)
-
-    if jobs and on_slurm:
-        if not wait:
-            collect(run)
-            console.print(f"Follow them with `lpt status {shlex.quote(str(run))}`.")
-            return
-        _wait_for_slurm(console, run, plan, jobs)
-    _conclude(console, run, plan)
+        _reopen_damaged(self.console, self.run, jobs)
+        return plan
 
 
 def cancel_run(run: Path) -> str:
@@ -117,9 +152,9 @@ def _check_folder(run: Path) -> None:
         raise LptError(f"{run} is a file. Name a folder with --out.")
     if is_run(run):
         Plan.load(run)  # refuses a later release's
-    if is_run(run) or (run / LOCK).exists():
+    if has_been_run(run):
         return
-    for name in _WRITTEN.split():
+    for name in WRITTEN:
         for path in run.glob(name):
             raise LptError(
                 f"{run} is not a run, and its {path.name} would be overwritten. Name a new folder."
@@ -200,8 +235,13 @@ def _conclude(console: Console, run: Path, plan: Plan) -> None:
         console.print()
         print_report(run)
         console.print(f"\nEvery score: {run / 'results.csv'}\nThe report, with plots: {write_report(run)}")
-    for warning in status.result_warnings(run, plan):
+    for warning in [*status.result_warnings(run, plan), *gate_warnings(run, plan)]:
         console.print(f"Warning: {warning}")
+    check_complete(run, plan)
+
+
+def check_complete(run: Path, plan: Plan) -> None:
+    states = status.current_states(run, plan)
     if all(state.state == status.DONE for state in states.values()):
         return
 

@@ -36,7 +36,7 @@ def print_plan(console: Console, jobs: JobSet, plan: Plan, to_run: list[Job]) ->
 
 def print_prepared(console: Console, jobs: JobSet, plan: Plan) -> None:
     """What preparation counted, and the steps again, now with their true sizes."""
-    steps = prepared_steps(jobs)
+    steps = [step for step in prepared_steps(jobs) if plan.on_trial in (None, step.name)]
     if steps:
         console.print(summary_table(steps), soft_wrap=False)
     _print_steps(console, jobs, plan)
@@ -58,7 +58,8 @@ def _print_steps(console: Console, jobs: JobSet, plan: Plan) -> None:
     table = Table("step", "tokens", "updates", "batch", "passes", box=None, pad_edge=False)
     for column in table.columns[1:]:
         column.justify = "right"
-    for row in dict.fromkeys(_step_row(job, jobs) for job in jobs.of_kind(Train)):
+    shown = [job for job in jobs.of_kind(Train) if plan.on_trial in (None, job.step)]
+    for row in dict.fromkeys(_step_row(job, jobs) for job in shown):
         table.add_row(*row)
     if table.rows:
         console.print(table)

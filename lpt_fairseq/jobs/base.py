@@ -156,12 +156,23 @@ class Job:
         return None
 
     @property
-    def scored_on(self) -> str | None:
-        """The corpus or labelled set on which it scores `starting_model`."""
-        return None
+    def scored_on(self) -> list[str]:
+        """The corpora or labelled sets on which it scores `starting_model`."""
+        return []
 
     @property
     def replayed_memory(self) -> str | None:
+        """The memory that it trains on or builds on."""
+        return None
+
+    @property
+    def parent_run(self) -> Path | None:
+        """The run whose output it takes over."""
+        return None
+
+    @property
+    def hub_name(self) -> str | None:
+        """Of the model that it downloads."""
         return None
 
     # Before any work
@@ -225,6 +236,10 @@ class Job:
 
     def progress(self, folder: JobFolder) -> Progress:
         return Progress()
+
+    def scores(self, result: Outcome, data: str | None) -> dict[str, float]:
+        """By metric, on one of `scored_on`. None stands for the first."""
+        return result["scores"]
 
     def news(self, result: Outcome) -> list[str]:
         """What to tell the user when it is done."""

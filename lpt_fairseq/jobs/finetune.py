@@ -25,8 +25,8 @@ class Finetune(FairseqJob):
     keep_weights: bool = setting(False)
 
     @property
-    def scored_on(self) -> str:
-        return self.data
+    def scored_on(self) -> list[str]:
+        return [self.data]
 
     def without_defaults(self) -> Job:
         chosen = {"task": f"lifelong_{self.task_kind}", "criterion": "lifelong_downstream", "arch": self.arch}

@@ -66,9 +66,18 @@ class JobFolder:
         marker = self.path / "forgotten.json"
         return read_json(marker, FORMAT)["parts"] if marker.exists() else []
 
-    def mark_forgotten(self, parts: list[str]) -> None:
-        parts = sorted({*self.forgotten, *parts})
-        write_json(self.path / "forgotten.json", {"format": FORMAT, "parts": parts})
+    @property
+    def was_forgotten_by_name(self) -> bool:
+        """And not only as a copy of another step's text."""
+        return bool(self.forgotten) and not read_json(self.path / "forgotten.json", FORMAT).get("as_a_copy")
+
+    def mark_forgotten(self, parts: list[str], as_a_copy: bool = False) -> None:
+        record = {
+            "format": FORMAT,
+            "parts": sorted({*self.forgotten, *parts}),
+            "as_a_copy": as_a_copy and not self.was_forgotten_by_name,
+        }
+        write_json(self.path / "forgotten.json", record)
 
     def lock(self) -> FileLock:
         self.path.mkdir(parents=True, exist_ok=True)

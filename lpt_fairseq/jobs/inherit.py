@@ -27,6 +27,14 @@ class Inherit(ReadsUsersFiles):
     def original(self) -> JobFolder:
         return JobFolder.at(Path(self.path))
 
+    @property
+    def parent_run(self) -> Path:
+        return Path(self.path).parents[1]
+
+    @property
+    def users_files(self) -> list[str]:
+        return []  # they are the other run's
+
     def forgotten_parts(self, folder: JobFolder) -> list[str]:
         return folder.forgotten if folder.done else self.original.forgotten
 
@@ -35,7 +43,7 @@ class Inherit(ReadsUsersFiles):
             check_weights(folder, reader)
         if folder.memory.exists():
             Memory.read(folder.memory)
-        if reader.scored_on == self.name:
+        if self.name in reader.scored_on:
             check_validation_set(folder)
 
     def model_bytes(self, jobs: JobSet) -> int:

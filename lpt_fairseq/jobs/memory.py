@@ -51,6 +51,10 @@ class WriteMemory(UsesComponents):
     def starting_model(self) -> str | None:
         return self.model
 
+    @property
+    def replayed_memory(self) -> str | None:
+        return self.memory
+
     def check_output(self, folder: JobFolder, reader: Job) -> None:
         Memory.read(folder.memory)
 
@@ -81,9 +85,10 @@ class WriteMemory(UsesComponents):
         self.load_plugins()
         step = training_step(self.data, self.data_bin)
         if self.model:
-            from lpt_fairseq.tasks.scoring import open_for_scoring
+            from lpt_fairseq.tasks.scoring import Scorer
 
-            model, objective = open_for_scoring(folder_here(self.model).weights, step, self.length)
+            scorer = Scorer(folder_here(self.model).weights, self.length)
+            model, objective = scorer.model, scorer.turn_to(step)
         else:
             model, objective = None, MaskedLM(Vocabulary.read(step.dictionary))
         written = update_memory(

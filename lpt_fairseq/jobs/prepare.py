@@ -94,7 +94,7 @@ class Prepare(ReadsUsersFiles):
         return f"give up scoring on it, since its files are gone, with `{command} --keep memory`"
 
     def check_output(self, folder: JobFolder, reader: Job) -> None:
-        if reader.scored_on == self.name:
+        if self.name in reader.scored_on:
             check_validation_set(folder)
         if self.name not in reader.text_inputs or reader.copies_text:  # that reads the held-out text alone
             return

@@ -1,10 +1,11 @@
-"""The job that scores one model on one validation set."""
+"""The job that scores one model on its validation sets."""
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 from lpt_fairseq.data.stream import open_step
-from lpt_fairseq.jobs.base import Phase, input_job, setting
+from lpt_fairseq.jobs.base import Phase, input_job, input_jobs, key_of, setting
 from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here
 from lpt_fairseq.jobs.runs_model import RunsModel
 from lpt_fairseq.report.records import CLM_LOSS, MLM_LOSS, OUTPUT_DRIFT, PERPLEXITY
@@ -12,6 +13,8 @@ from lpt_fairseq.report.records import CLM_LOSS, MLM_LOSS, OUTPUT_DRIFT, PERPLEX
 
 @dataclass(frozen=True, kw_only=True)
 class Score(RunsModel):
+    """The first set is stored apart from the others, because the first release's jobs had only one."""
+
     kind = "score"
     phase = Phase.PRETRAINING
     slurm_group = "score"
@@ -21,6 +24,7 @@ class Score(RunsModel):
     length: int = setting()
     model: str = input_job()
     data: str = input_job()
+    more_data: list[str] = input_jobs("more")
     original: str | None = input_job(None)  # the embedder or classifier whose output it is compared with
 
     @property
@@ -28,19 +32,33 @@ class Score(RunsModel):
         return self.model
 
     @property
-    def scored_on(self) -> str:
-        return self.data
+    def scored_on(self) -> list[str]:
+        return [self.data, *self.more_data]
+
+    def scores(self, result: Outcome, data: str | None) -> dict[str, float]:
+        return result["scores"] if data in (None, self.data) else result["more_scores"][data]
 
     def work(self, folder: JobFolder) -> Outcome:
-        from lpt_fairseq.tasks.scoring import output_drift, validation_loss
+        from lpt_fairseq.tasks.scoring import Scorer
 
-        weights, step = folder_here(self.model).weights, open_step(folder_here(self.data).stream)
-        loss = validation_loss(weights, step, self.length)
-        scores = {MLM_LOSS: loss}
+        scorer = Scorer(folder_here(self.model).weights, self.length)
+        original = Scorer(folder_here(self.original).weights, self.length) if self.original else None
+        by_set = {}
+        for data in self.scored_on:
+            step = open_step(folder_here(data).stream)
+            losses = scorer.losses(step)
+            losses.save(losses_file(folder, data))
+            by_set[data] = self._metrics(losses.mean)
+            if original:
+                by_set[data][OUTPUT_DRIFT] = scorer.output_drift(original, step)
+        return {"scores": by_set.pop(self.data), "more_scores": by_set}
+
+    def _metrics(self, loss: float) -> dict[str, float]:
         if self.is_decoder:
-            scores = {CLM_LOSS: loss, PERPLEXITY: math.exp(min(loss, 700))}  # beyond that it overflows
-        if self.original:
-            scores[OUTPUT_DRIFT] = output_drift(
-                weights, folder_here(self.original).weights, step, self.length
-            )
-        return {"scores": scores}
+            return {CLM_LOSS: loss, PERPLEXITY: math.exp(min(loss, 700))}  # beyond that it overflows
+        return {MLM_LOSS: loss}
+
+
+def losses_file(folder: JobFolder, data: str) -> Path:
+    """Each document's loss on one set. The first release didn't write these."""
+    return folder.path / f"losses-{key_of(data)}.npy"

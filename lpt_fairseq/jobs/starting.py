@@ -33,6 +33,10 @@ class ImportModel(ReadsUsersFiles):
     content: str | None = setting(None)  # or else the digest of its files
     path: str | None = extra(None)
 
+    @property
+    def hub_name(self) -> str | None:
+        return self.hub
+
     def fetched(self) -> "ImportModel":
         return replace(self, path=str(locate(self.hub).absolute())) if self.hub else self
 

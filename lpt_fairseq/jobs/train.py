@@ -217,15 +217,15 @@ class Train(FairseqJob, UsesComponents):
     def corpus_size(self, jobs: JobSet) -> CorpusSize:
         return jobs.get(self.data, Prepare).size(jobs)
 
-    def _examples(self, jobs: JobSet) -> int:
+    def examples(self, jobs: JobSet) -> int:
         return self.corpus_size(jobs).examples(self.all_options["tokens_per_sample"])
 
     def expected_updates(self, jobs: JobSet) -> int:
         """The updates on the step's own text."""
-        return self.stream_updates(self._examples(jobs))
+        return self.stream_updates(self.examples(jobs))
 
     def epochs(self, jobs: JobSet) -> float:
-        return self.expected_updates(jobs) * self.whole_batch / self._examples(jobs)
+        return self.expected_updates(jobs) * self.whole_batch / self.examples(jobs)
 
     def tokens(self, jobs: JobSet) -> int:
         updates = self.expected_updates(jobs)

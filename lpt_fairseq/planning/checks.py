@@ -12,7 +12,7 @@ from lpt_fairseq.runs.plan import Plan
 
 def jobs_to_run(run: Path, plan: Plan) -> list[Job]:
     """The jobs that are not done, and those whose lost or damaged output one of them will read."""
-    forgotten = {job.corpus_name for job in forgotten_jobs(run).values()} - {None}
+    forgotten = _forgotten_corpora(run, plan)
     to_run = {job.name for job in plan.missing(run)}
     damage: dict[str, str] = {}  # why a finished job is to be done again
     for reader in reversed(plan.jobs.values()):  # each before its inputs
@@ -31,6 +31,15 @@ def jobs_to_run(run: Path, plan: Plan) -> list[Job]:
                 raise
             raise _beyond_repair(run, reader, damage[reader.name]) from None
     return [job for name, job in plan.jobs.items() if name in to_run]
+
+
+def _forgotten_corpora(run: Path, plan: Plan) -> set[str | None]:
+    """Their names. That of a copy which the experiment has dropped is free for other text."""
+    return {
+        job.corpus_name
+        for name, job in forgotten_jobs(run).items()
+        if job.corpus_name and (name in plan.jobs or JobFolder(run, name).was_forgotten_by_name)
+    }
 
 
 def _check_text_is_kept(plan: Plan, reader: Job, forgotten: set[str | None]) -> None:

@@ -111,7 +111,7 @@ def _left_by(run: Path, plan: Plan, chain: Chain, last: Stage) -> Start:
     for name in filter(None, (last.model, last.memory)):
         if not JobFolder(run, name).done:
             raise LptError(f"{plan.jobs[name].label} is not done in {run}. Finish that run first.")
-    stages = chain.stages[: chain.stages.index(last) + 1] if chain.role == "continual" else [last]
+    stages = chain.stages_behind(last)
     first = chain.start.first or stages[0].model
     steps = chain.start.steps | {stage.step: stage.data for stage in stages}
     corpora = steps.keys() | chain.evaluate.keys()

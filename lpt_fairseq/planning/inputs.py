@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,6 @@ from typing import Any
 from lpt_fairseq.config.experiment import DownstreamEntry, Experiment
 from lpt_fairseq.config.sections import ContinueFrom, Corpus, ProtectedText, Scratch, StreamStep
 from lpt_fairseq.corpora.labelled.source import LabelledSource
-from lpt_fairseq.corpora.source import expand
 from lpt_fairseq.errors import LptError, Problems, blaming
 from lpt_fairseq.files import digest
 from lpt_fairseq.jobs.base import JobSet
@@ -25,7 +24,8 @@ from lpt_fairseq.models.convert.traits import is_for_our_encoder
 from lpt_fairseq.models.description import Traits
 from lpt_fairseq.planning.continuing import Continuation
 from lpt_fairseq.planning.graph import Graph
-from lpt_fairseq.planning.sources import Sources
+from lpt_fairseq.planning.growing import content_as_prepared
+from lpt_fairseq.planning.sources import Sources, text_files
 from lpt_fairseq.runs.plan import Start
 
 _MODEL_FILE = re.compile(r"[^.].*\.(json|txt|pt|bin|safetensors|model|codes|bpe)|bpecodes")
@@ -46,10 +46,11 @@ class Found:
 class Inputs:
     """The public methods add jobs to the graph and return their names."""
 
-    def __init__(self, graph: Graph, sources: Sources, base: Path) -> None:
+    def __init__(self, graph: Graph, sources: Sources, base: Path, settled: Collection[str] = ()) -> None:
         self.graph = graph
         self.sources = sources
         self.base = base  # of relative paths
+        self.settled = settled  # the keys whose files count as they were last seen, whatever is there now
         self.continuation = Continuation(graph, sources)
         self._found: dict[str, Found] = {}
         self._known_traits: dict[str, Traits] = {}
@@ -158,7 +159,7 @@ class Inputs:
 
     def _find_corpus(self, corpus: Corpus) -> Found:
         if not corpus.data_bin:
-            return self._find(corpus.dotted_path, corpus.files, lambda pattern: expand([pattern], self.base))
+            return self._find_text(corpus)
         folders = self._data_bin_folders(corpus)
         if any(":" in str(folder) for folder in folders):
             raise LptError(
@@ -170,6 +171,19 @@ class Inputs:
         return self._find(
             corpus.dotted_path, corpus.data_bin.split(":"), lambda part: self._shards(part, is_gone)
         )
+
+    def _find_text(self, corpus: Corpus) -> Found:
+        found = self._find(corpus.dotted_path, corpus.files, lambda each: text_files([each], self.base))
+        selects = corpus.period is not None or corpus.where
+        if not (selects and isinstance(corpus, StreamStep)):
+            return found
+        identity = digest(["as prepared", corpus.name, corpus.reading, found.content])
+        content = self.sources.remembered.get(identity) or found.content
+        if identity not in self.sources.remembered and found.files:
+            with blaming(corpus.dotted_path):
+                content = content_as_prepared(self.graph.run, corpus, found.files, found.content)
+            self.sources.remembered[identity] = content
+        return replace(found, content=content)
 
     def _shards(self, written: str, is_gone: bool) -> list[Path]:
         folder = self._path(written)
@@ -225,7 +239,8 @@ class Inputs:
             return self._found[identity]
         files: dict[Path, None] = {}
         problem = None
-        for part in filter(None, parts):
+        is_settled = where in self.settled and self.sources.knows(where, parts)
+        for part in () if is_settled else filter(None, parts):
             try:
                 files |= dict.fromkeys(files_of(part))
             except LptError as error:  # no error yet: the files may have been deleted on purpose

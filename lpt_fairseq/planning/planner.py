@@ -12,6 +12,7 @@ from lpt_fairseq.config.resources import Local, Resources
 from lpt_fairseq.config.schema import ListOf, Text, choice_problem, validated
 from lpt_fairseq.config.sections import ContinueFrom, Scratch
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.jobs.base import JobSet
 from lpt_fairseq.jobs.finetune import Finetune
 from lpt_fairseq.jobs.folder import VALIDATION, JobFolder
 from lpt_fairseq.jobs.runs_model import model_fields
@@ -20,9 +21,10 @@ from lpt_fairseq.methods.registry import ADAPTATIONS
 from lpt_fairseq.methods.user_code import load_plugins
 from lpt_fairseq.planning.graph import Graph
 from lpt_fairseq.planning.inputs import Inputs
+from lpt_fairseq.planning.scoring import ScorePlanner
 from lpt_fairseq.planning.sources import Sources
-from lpt_fairseq.planning.stages import StagePlanner, fit_head
-from lpt_fairseq.report.records import BASE, OBJECTIVES, Downstream, MethodRole, Variant
+from lpt_fairseq.planning.stages import StagePlanner, fit_head, stages_under_changing_settings
+from lpt_fairseq.report.records import BASE, Downstream, MethodRole, Variant
 from lpt_fairseq.runs.plan import Chain, Plan, PlannedResult, Start
 from lpt_fairseq.tasks.downstream.command import DEFAULTS as FINETUNE_DEFAULTS
 
@@ -47,30 +49,41 @@ def plan_experiment(
         base, title = experiment.absolute().parent, experiment.stem
     written = sweep_points(read_document(experiment, overrides))
     _, first_point = written[0]  # no sweep changes the plug-ins or the resources
-    plugins = _load_plugins(first_point.get("plugins") or [], base)
+    plugins = load_listed_plugins(first_point.get("plugins") or [], base)
     experiments = [(variant, read_experiment(point)) for variant, point in written]
+    return plan_points(experiments, Inputs(Graph(run), Sources(run), base), plugins, title)
 
-    graph, sources = Graph(run), Sources(run)
-    inputs = Inputs(graph, sources, base)
-    points = [_SweepPoint(inputs, variant, each) for variant, each in experiments]
+
+def plan_points(
+    experiments: list[tuple[str, Experiment]],
+    inputs: Inputs,
+    plugins: list[str],
+    title: str,
+    by_step: Mapping[str, Experiment] | None = None,
+) -> Planned:
+    """`by_step` gives each step a method and settings of its own."""
+    graph, sources = inputs.graph, inputs.sources
+    scoring = ScorePlanner(graph)
+    points = [_SweepPoint(inputs, scoring, variant, each) for variant, each in experiments]
     chains: dict[tuple[str, str, int], Chain] = {}
     results: dict[PlannedResult, None] = {}  # a method with a seed of its own is the same at each swept seed
     for point in points:
         for entry in point.experiment.methods:
-            chain = point.chain(entry, plugins)
+            chain = point.chain(entry, plugins, by_step)
             chains[chain.method, chain.variant, chain.seed] = chain
             results |= dict.fromkeys(point.results(chain))
         if len(graph.jobs) > MAX_JOBS:
             raise LptError(f"The experiment has over {MAX_JOBS} jobs, which is the limit. Split it up.")
 
-    impossible = _impossible_scores(graph)
-    lost_results = [result for result in results if result.job in impossible]
+    impossible = _impossible_finetunings(graph)
+    lost_sets = {(result.variant, result.dataset) for result in results if result.job in impossible}
+    lost_corpora = {corpus for point in points for corpus in point.lost_corpora}
     jobs = sorted(graph.jobs.values(), key=lambda job: job.phase)  # stable, so each stays after its inputs
     plan = Plan(
         title=title,
         model=", ".join(dict.fromkeys(_in_words(each.start) for _, each in experiments)),
         jobs={job.name: job for job in jobs if job.name not in impossible},
-        variants=list({point.variant: point.summary(lost_results) for point in points}.values()),
+        variants=list({point.variant: point.summary(lost_corpora, lost_sets) for point in points}.values()),
         labelled={point.variant: point.labelled for point in points},
         chains=list(chains.values()),
         scores=[result for result in results if result.job not in impossible],
@@ -79,7 +92,7 @@ def plan_experiment(
     return Planned(plan, sources, first.local, first.slurm, list(dict.fromkeys(inputs.continuation.notes)))
 
 
-def _load_plugins(written: Any, base: Path) -> list[str]:
+def load_listed_plugins(written: Any, base: Path) -> list[str]:
     """Return their names as the jobs need them."""
     names = []
     for name in validated(ListOf[Text], written, "plugins"):
@@ -92,23 +105,20 @@ def _load_plugins(written: Any, base: Path) -> list[str]:
     return names
 
 
-def _impossible_scores(graph: Graph) -> set[str]:
-    """The jobs that can never be done, because `lpt forget` has deleted what they would score on."""
-    forgotten = {
-        name
-        for name, job in graph.jobs.items()
-        if job.prepares and VALIDATION in job.forgotten_parts(JobFolder(graph.run, name))
-    }
-    return {
-        name
-        for name, job in graph.jobs.items()
-        if job.scored_on in forgotten and not JobFolder(graph.run, name).done
-    }
+def _is_forgotten(graph: Graph, data: str) -> bool:
+    """Whether `lpt forget` has deleted what a job offered to score on."""
+    return VALIDATION in graph.jobs[data].forgotten_parts(JobFolder(graph.run, data))
+
+
+def _impossible_finetunings(graph: Graph) -> set[str]:
+    jobs = JobSet(graph.run, graph.jobs)
+    undone = [job for job in jobs.of_kind(Finetune) if not jobs.folder(job.name).done]
+    return {job.name for job in undone if _is_forgotten(graph, job.data)}
 
 
 class _SweepPoint:
-    def __init__(self, inputs: Inputs, variant: str, experiment: Experiment) -> None:
-        self.inputs, self.graph = inputs, inputs.graph
+    def __init__(self, inputs: Inputs, scoring: ScorePlanner, variant: str, experiment: Experiment) -> None:
+        self.inputs, self.graph, self.scoring = inputs, inputs.graph, scoring
         self.variant = variant
         self.experiment = experiment
         inputs.check_files(experiment)
@@ -130,6 +140,10 @@ class _SweepPoint:
                 raise LptError(problem)
             self.labelled[entry.name] = inputs.labelled(entry, self.steps)
         self.downstream = [self._limited_to_its_steps(entry) for entry in experiment.downstream]
+
+        self.corpora = self.steps | self.evaluate
+        self.forgotten = {name for name, data in self.corpora.items() if _is_forgotten(self.graph, data)}
+        self.lost_corpora: set[str] = set()  # those of them that a model should have been scored on
 
     def _check_names_are_new(self) -> None:
         """An `evaluate` corpus may replace an inherited one. No other name may be used again."""
@@ -155,13 +169,18 @@ class _SweepPoint:
         known = [step for step, job in self.steps.items() if job in inputs]
         return replace(entry, after=[step for step in entry.after if step in known] or known[-1:])
 
-    def chain(self, entry: MethodEntry, plugins: list[str]) -> Chain:
-        role, seed = entry.method.role, entry.train["seed"]
-        start = self._with_fitted_head(self.inputs.start(self.experiment, seed))
-        stream = [] if role == "base" else self.experiment.stream
-        stages = StagePlanner(self.inputs, entry, self.steps, plugins, self.experiment.protect).stages(
-            start, stream
-        )
+    def chain(
+        self, entry: MethodEntry, plugins: list[str], by_step: Mapping[str, Experiment] | None
+    ) -> Chain:
+        experiment, role, seed = self.experiment, entry.method.role, entry.train["seed"]
+        start = self._with_fitted_head(self.inputs.start(experiment, seed))
+        planner = StagePlanner(self.inputs, entry, self.steps, plugins, experiment.protect, experiment.gate)
+        if role == "base":
+            stages = planner.stages(start, [])
+        elif by_step:
+            stages = stages_under_changing_settings(planner, start, experiment.stream, by_step)
+        else:
+            stages = planner.stages(start, experiment.stream)
         return Chain(entry.name, role, self.variant, seed, start, stages, self.evaluate)
 
     def _with_fitted_head(self, start: Start) -> Start:
@@ -194,12 +213,25 @@ class _SweepPoint:
         # One length for all methods, whatever each trains at, so that their scores compare.
         length = self.experiment.train["tokens_per_sample"]
         original = None if start.original == model else start.original
-        for dataset, data in (self.steps | self.evaluate).items():
-            job = Score(
-                length=length, model=model, data=data, original=original, **model_fields(start.traits)
-            )
-            name = self.graph.add(job, *_model_label(method, after), "on", dataset)
-            yield PlannedResult(name, method, self.variant, after, start.traits.objective, dataset, seed)
+        job = Score(length=length, model=model, data="", original=original, **model_fields(start.traits))
+        label = _model_label(method, after)
+        wanted = self._corpora_to_score(after)
+        self.scoring.add(job, [self.corpora[name] for name in wanted if name not in self.forgotten], label)
+        for dataset, data in self.corpora.items():
+            name = self.scoring.job_for(job, data, label)
+            if name is not None:
+                kind = start.traits.objective
+                yield PlannedResult(name, method, self.variant, after, kind, dataset, seed, data=data)
+            elif dataset in wanted:
+                self.lost_corpora.add(dataset)
+
+    def _corpora_to_score(self, after: str) -> list[str]:
+        """A thin matrix has the first and the last model whole, and each step before and after training."""
+        steps = list(self.steps)
+        if self.experiment.thin_matrix and after not in (BASE, steps[-1]):
+            place = steps.index(after)
+            steps = steps[place : place + 2]
+        return [*steps, *self.evaluate]
 
     def _finetune(
         self, entry: DownstreamEntry, model: str, method: str, after: str, pretrain_seed: int | None
@@ -222,14 +254,8 @@ class _SweepPoint:
                 name, method, self.variant, after, entry.kind, entry.name, pretrain_seed, seed
             )
 
-    def summary(self, lost: list[PlannedResult]) -> Variant:
+    def summary(self, lost_corpora: set[str], lost_sets: set[tuple[str, str]]) -> Variant:
         """A corpus that any sweep point has lost scores on is marked in all, so that their means compare."""
-        lost_corpora = {result.dataset for result in lost if result.kind in OBJECTIVES}
-        lost_sets = {
-            result.dataset
-            for result in lost
-            if result.kind not in OBJECTIVES and result.variant == self.variant
-        }
         downstream = [
             Downstream(
                 entry.name,
@@ -239,7 +265,7 @@ class _SweepPoint:
                 entry.after,
                 train_step=entry.train_step if entry.train_step != entry.step else None,
                 note=entry.note,
-                forgotten=entry.name in lost_sets,
+                forgotten=(self.variant, entry.name) in lost_sets,
             )
             for entry in self.downstream
         ]
@@ -249,10 +275,11 @@ class _SweepPoint:
             methods=[MethodRole(entry.name, entry.method.role) for entry in self.experiment.methods],
             earlier_steps=list(self.start.steps),
             evaluate=list(self.evaluate),
-            forgotten=[name for name in self.steps | self.evaluate if name in lost_corpora],
+            forgotten=[name for name in self.corpora if name in lost_corpora],
             downstream=downstream,
             objective=self.start.traits.objective,
             output=self.start.traits.output,
+            thin_matrix=self.experiment.thin_matrix,
         )
 
 

@@ -1,16 +1,33 @@
 """RUN/sources.json: digests of the user's files, remembered so that the files may then be deleted."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from lpt_fairseq.corpora.source import expand
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import digest, file_digest, read_json, write_json
+from lpt_fairseq.runs.layout import WrittenByRuns
 
 FORMAT = 1
 READ_WHOLE_BYTES = 256 << 20  # a larger source is sampled, so that planning takes seconds
 SAMPLES, SAMPLE_BYTES = 16, 16 << 10
+
+
+def text_files(patterns: Sequence[str], base: Path) -> list[Path]:
+    """A folder or a glob leaves out what runs have written, or each run would change its own corpus."""
+    written = WrittenByRuns()
+    files: list[Path] = []
+    for pattern in patterns:
+        found = expand([pattern], base)
+        is_named = (base / os.path.expanduser(pattern)).is_file()
+        kept = [file for file in found if is_named or file not in written]
+        if not kept:
+            raise LptError(f"{pattern} holds only a run's own files. Keep the two folders apart.")
+        files += kept
+    return list(dict.fromkeys(files))
 
 
 class Sources:
@@ -36,8 +53,7 @@ class Sources:
         before = self.knows(where, written)
         if before and not files:
             return _combined(before)
-        sampled = sum(file.stat().st_size for file in files) > READ_WHOLE_BYTES
-        now = {str(file): self._file_digest(file, sampled) for file in files}
+        now = self._digests(files)
         contents, names = set(now.values()), {file.name for file in files}
         for path, content in (before or {}).items():
             moved = content in contents or (Path(path).name in names and not Path(path).parent.exists())
@@ -50,6 +66,14 @@ class Sources:
             raise LptError(f"{where}: {problem or 'there are no files.'}")
         self.remembered[digest([where, written])] = now
         return _combined(now)
+
+    def holds(self, where: str, written: object, files: Sequence[Path]) -> bool:
+        """Whether these files have the content that a source had, wherever they are now."""
+        return _combined(self._digests(files)) == _combined(self.knows(where, written) or {})
+
+    def _digests(self, files: Sequence[Path]) -> dict[str, str]:
+        sampled = sum(file.stat().st_size for file in files) > READ_WHOLE_BYTES
+        return {str(file): self._file_digest(file, sampled) for file in files}
 
     def _file_digest(self, file: Path, sampled: bool) -> str:
         status = file.stat()

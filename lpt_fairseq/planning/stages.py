@@ -3,7 +3,7 @@
 Only what takes effect at a step goes into its job's key, so most methods share their first one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -55,6 +55,7 @@ class StagePlanner:
     steps: dict[str, str]  # the job that prepares each, by name
     plugins: list[str]
     protect: str | ProtectedText | None
+    gate: dict[str, float]
 
     def stages(self, start: Start, stream: list[StreamStep]) -> list[Stage]:
         self._check(start, stream)
@@ -85,7 +86,8 @@ class StagePlanner:
                 memory = self._memory(corpus, memory, trained)
             first_model = first_model or trained
             older_teacher = first_model if method.teacher == FIRST and first_model != trained else None
-            stages.append(Stage(corpus.name, self.steps[corpus.name], trained, memory, older_teacher))
+            data = self.steps[corpus.name]
+            stages.append(Stage(corpus.name, data, trained, memory, older_teacher, entry.row_name, self.gate))
             if not self._starts_afresh:
                 model = trained
         return stages
@@ -242,6 +244,29 @@ class StagePlanner:
     def _mixed_bin(self, corpus: StreamStep) -> dict[str, str] | None:
         data_bin = self.inputs.data_bin(corpus)
         return {"data": data_bin, **corpus.reading} if data_bin else None
+
+
+def stages_under_changing_settings(
+    planner: StagePlanner, start: Start, stream: list[StreamStep], by_step: Mapping[str, Experiment]
+) -> list[Stage]:
+    """Each step goes on from the last, as a run would by `continue_from`."""
+    stages, protected = [], None
+    for corpus in stream:
+        settings = by_step[corpus.name]
+        entry = settings.methods[0]
+        protect = settings.protect if settings.protect != protected else None  # each text is measured once
+        protected = settings.protect
+        (stage,) = replace(planner, entry=entry, protect=protect, gate=settings.gate).stages(start, [corpus])
+        stages.append(stage)
+        start = replace(
+            start,
+            model=stage.model,
+            memory=stage.memory or start.memory,
+            first=start.first or stage.model,
+            steps=start.steps | {stage.step: stage.data},
+            adaptations=list(entry.method.adaptations),
+        )
+    return stages
 
 
 def fit_head(inputs: Inputs, experiment: Experiment, start: Start, data: str) -> str:

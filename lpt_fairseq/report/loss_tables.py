@@ -11,6 +11,10 @@ from lpt_fairseq.report.scores import Scores
 from lpt_fairseq.report.table import Cell, Column, Entry, Table, comparison_column
 
 DIGITS = 3
+THIN_MATRIX = (
+    "The matrix is thin: the models between the first and the last need be scored only on their own step and "
+    "the next. So there is no backward transfer, and the plots may have gaps."
+)
 
 
 def loss_table(scores: Scores) -> Table:
@@ -18,6 +22,8 @@ def loss_table(scores: Scores) -> Table:
     columns = []
     for position, step in enumerate(scores.steps):
         models = scores.models_scored_on(step, scores.steps[position:])
+        if scores.variant.thin_matrix:
+            models = [model for model in models if model in (scores.model_after(step), scores.steps[-1])]
         for after in headings.models_to_show(models):
             entries: list[Entry | Cell] = []
             for method in scores.methods:
@@ -32,6 +38,8 @@ def loss_table(scores: Scores) -> Table:
     if len(scores.measured_steps) > 1 and scores.continual:
         columns.append(_forgetting_column(scores))
         notes.append("Forgetting: how far an earlier step's loss has risen by the end, on average.")
+    if scores.variant.thin_matrix:
+        notes.append(THIN_MATRIX)
     if scores.model_after(scores.steps[0]) == BASE:
         notes.append("For the steps of the earlier run, it is counted from the start of this one.")
     return Table(
@@ -102,7 +110,7 @@ def transfer_table(scores: Scores) -> Table | None:
     rows = [(scores, method) for method in scores.continual]
     columns = _final_model_columns(rows)
     notes = _deletion_notes(scores, scores.steps)
-    if len(scores.measured_steps) > 1:
+    if len(scores.measured_steps) > 1 and not scores.variant.thin_matrix:
         backward = partial(measures.backward_transfer, deleted=scores.variant.forgotten)
         columns.append(_transfer_column(scores, "backward", backward, scores.steps))
         notes.append("Backward: the fall in an earlier step's loss, averaged over every later model.")

@@ -13,23 +13,23 @@ SPECIAL = re.compile(r"[\\`*\[\]<>|$~&#]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def markdown(report: Contents) -> str:
-    blocks = [f"# {_escape(report.title)}", f"Starting from {_escape(report.model)}."]
-    blocks += [f"> {_escape(sentence)}" for sentence in report.missing]
+    blocks = [f"# {escape(report.title)}", f"Starting from {escape(report.model)}."]
+    blocks += [f"> {escape(sentence)}" for sentence in report.missing]
     for section in report.sections:
         table_level = "##"
         if section.title:
-            blocks.append(f"## {_escape(section.title)}")
+            blocks.append(f"## {escape(section.title)}")
             table_level = "###"
         for table in section.tables:
-            blocks.append(f"{table_level} {_escape(table.title)}")
-            blocks += [_escape(table.caption), _table(table)]
-            blocks += [_escape(note) for note in table.footnotes()]
+            blocks.append(f"{table_level} {escape(table.title)}")
+            blocks += [escape(table.caption), _table(table)]
+            blocks += [escape(note) for note in table.footnotes()]
     return "\n\n".join(blocks) + "\n"
 
 
 def _table(table: Table) -> str:
     header = ["method", *map(_heading, table.columns)]
-    body = [[_escape(name), *map(_cell, cells)] for name, cells in table.lines()]
+    body = [[escape(name), *map(_cell, cells)] for name, cells in table.lines()]
     widths = []
     for texts in zip(header, *body, strict=True):
         longest = max(len(text) for text in texts)
@@ -42,7 +42,7 @@ def _table(table: Table) -> str:
 def _heading(column: Column) -> str:
     """Markdown has no heading that spans columns, so each column repeats its group's."""
     parts = [part for part in (column.group, column.label) if part]
-    return _escape(", ".join(parts))
+    return escape(", ".join(parts))
 
 
 def _row(texts: list[str], widths: list[int]) -> str:
@@ -61,5 +61,5 @@ def _cell(cell: Cell) -> str:
     return text
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
     return SPECIAL.sub(r"\\\g<0>", printable(text))

@@ -25,6 +25,8 @@ MARKERS = "os^DvPX"  # with 9 colours, 63 methods look different
 CURVE_POINTS = 16  # in each step
 MAX_NUMBERED_SIDE = 8  # a heat map with more rows or columns shows no numbers
 MAX_PANELS_PER_ROW = 4
+MAX_PANELS = 12  # of corpora
+MAX_TICKS = 12  # of steps
 
 Curve = dict[int, list[float]]  # at each logged update, the training loss of every seed
 
@@ -34,8 +36,11 @@ def validation_losses(scores: Scores) -> Figure | None:
     if not losses:
         return None
     models, corpora = _models(scores), _corpora(scores)
-    figure, panels = _panels(len(corpora), height=3.5)
-    for column, (corpus, axes) in enumerate(zip(corpora, panels, strict=True)):
+    shown = _evenly_spaced(corpora, MAX_PANELS)
+    figure, panels = _panels(len(shown), height=3.5)
+    if len(shown) < len(corpora):
+        figure.suptitle(f"{len(shown)} of the {len(corpora)} corpora", size="medium")
+    for (column, corpus), axes in zip(shown.items(), panels, strict=True):
         if corpus in scores.variant.steps:
             trained_at = models.index(corpus)
             axes.axvspan(trained_at - 1, trained_at, color="#eef2f7", zorder=0)
@@ -76,7 +81,8 @@ def training_curves(scores: Scores, points: list[CurvePoint]) -> Figure | None:
             last_update = max(curve)
             axes.plot(position + updates / max(last_update, 1), losses, **style)
         axes.axvline(position, color=GREY, linewidth=0.8)
-    axes.set_xticks(np.arange(len(steps)) + 0.5, [printable(step) for step in steps])
+    ticks = _evenly_spaced(steps, MAX_TICKS)
+    axes.set_xticks([place + 0.5 for place in ticks], [printable(step) for step in ticks.values()])
     axes.tick_params(axis="x", length=0, labelrotation=90 if len(steps) > 8 else 0)
     axes.set(xlim=(0, len(steps) * 1.01), ylabel="training loss (nats)")
     _legend(figure, scores, methods)
@@ -104,7 +110,8 @@ def heat_maps(scores: Scores) -> Figure | None:
             _number_cells(axes, losses[method][1:], is_dark=np.abs(change) > 0.6 * limit)
         axes.set_title(printable(method.name))
         _label_x_ticks(axes, _corpora(scores))
-        axes.set_yticks(range(len(steps)), [f"after {printable(step)}" for step in steps])
+        ticks = _evenly_spaced(steps, MAX_TICKS)
+        axes.set_yticks(list(ticks), [f"after {printable(step)}" for step in ticks.values()])
         axes.tick_params(length=0)
         axes.grid(False)
         axes.spines[:].set_visible(False)
@@ -209,7 +216,14 @@ def _label_x_ticks(axes: Axes, names: list[str]) -> None:
     style: dict[str, Any] = {}
     if len(names) * longest > 26:  # the characters that fit under a narrow panel
         style = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
-    axes.set_xticks(range(len(names)), [printable(name) for name in names], **style)
+    ticks = _evenly_spaced(names, MAX_TICKS)
+    axes.set_xticks(list(ticks), [printable(name) for name in ticks.values()], **style)
+
+
+def _evenly_spaced(names: list[str], most: int) -> dict[int, str]:
+    """By their places, the first and the last among them."""
+    places = np.linspace(0, len(names) - 1, min(len(names), most)).round().astype(int)
+    return {place: names[place] for place in places.tolist()}
 
 
 def _legend(figure: Figure, scores: Scores, methods: list[MethodRole]) -> None:

@@ -106,6 +106,7 @@ class Variant:
     forgotten: list[str] = field(default_factory=list)  # corpora deleted before every model was scored
     objective: str = MLM
     output: str = ""  # "embeddings" or "scores", for a model that came without an LM head
+    thin_matrix: bool = False  # the models between the first and the last are scored on two steps each
 
 
 @dataclass(frozen=True)

@@ -1,136 +1,187 @@
-"""`lpt forget`: deleting one step's text from a run, and saying what is left of it."""
+"""`lpt forget`: deleting one step's text from a run, wherever it has been copied."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from lpt_fairseq.corpora.step_writer import HOLDOUT_FILE
-from lpt_fairseq.data.memory import forget_step, holds_step
-from lpt_fairseq.data.stream import step_folder
+from lpt_fairseq.data.memory import forget_step, holds_step, step_names
 from lpt_fairseq.errors import LptError, nearest
 from lpt_fairseq.files import remove, settle
 from lpt_fairseq.jobs.base import Job
 from lpt_fairseq.jobs.folder import TRAINING, VALIDATION, JobFolder
 from lpt_fairseq.jobs.kinds import stored_jobs
+from lpt_fairseq.runs.copies import Copy, Text, copies_in
 from lpt_fairseq.runs.locking import locked, take_over_from_slurm
 from lpt_fairseq.runs.plan import Plan
+from lpt_fairseq.runs.remains import MEMORY, remains
 
-MEMORY = "memory"
-_MAX_LISTED = 10
+NOTHING = "nothing"
+
+
+def parts_to_keep(keep: Collection[str]) -> set[str]:
+    parts = {keep} if isinstance(keep, str) else set(keep)
+    if parts == {NOTHING}:
+        return set()
+    if not parts <= {MEMORY, VALIDATION}:
+        raise LptError(
+            f"Only {MEMORY!r} and {VALIDATION!r} can be kept, or else {NOTHING!r}; not {list(keep)}."
+        )
+    return parts
 
 
 def forget(run: Path, step: str, keep: Collection[str] = ()) -> str:
     """Return what was deleted and what remains. Jobs that the experiment no longer has are covered too."""
-    if not set(keep) <= {MEMORY, VALIDATION}:
-        raise LptError(f"Only {MEMORY!r} and {VALIDATION!r} can be kept, not {list(keep)}.")
+    keep = parts_to_keep(keep)
     plan = Plan.load(run)
     with locked(run):
         take_over_from_slurm(run)
         jobs = stored_jobs(run)
-        corpora = _corpus_jobs(run, plan, jobs, step)
-        names = {job.name for job in corpora}
-        sets = {job.name for job in jobs if job.copies_text and names.intersection(job.text_inputs)}
-        _check_unneeded(run, plan, step, names, scored_on=sets if VALIDATION in keep else sets | names)
-
-        parts = [TRAINING]
-        deleted = ["its training shards and held-out text"]
-        if VALIDATION not in keep:
-            parts.append(VALIDATION)
-            deleted.append("its validation set, so later steps are not scored on it")
-        for job in corpora:
-            _forget_corpus(JobFolder(run, job.name), step, parts)
-        if sets:
-            _forget_hashtag_sets(run, jobs, sets)
-            deleted.append(f"{len(sets)} hashtag sets made from it, and their predictions")
-        if MEMORY not in keep:
-            deleted.append(f"its examples in {_forget_in_memories(run, jobs, step)} memories")
-    return "\n".join(
-        [_listing(f"Deleted of {step}:", deleted), _listing("What remains:", _remains(jobs, corpora, keep))]
-    )
+        copies = copies_in(run, jobs)
+        named = [copy for copy in copies if copy.step.name == step]
+        _check_is_known(run, plan, jobs, named, step)
+        doomed = named + _copies_under_other_names(plan, copies, named)
+        deleted = _Deletion(run, plan, jobs, step, keep, doomed).carry_out()
+        left = list(remains(run, plan, jobs, step, keep, doomed))
+    return "\n".join([_listing(f"Deleted of {step}:", deleted), _listing("What remains:", left)])
 
 
 def _listing(heading: str, items: Iterable[str]) -> str:
     return "\n  ".join([heading, *items])
 
 
-def _corpus_jobs(run: Path, plan: Plan, jobs: list[Job], step: str) -> list[Job]:
-    """Those that prepare the step, and those that have inherited it."""
-    found = [
-        job
-        for job in jobs
-        if job.corpus_name == step or step_folder(JobFolder(run, job.name).stream, step).exists()
-    ]
-    if found:
-        return found
+def _check_is_known(run: Path, plan: Plan, jobs: list[Job], named: list[Copy], step: str) -> None:
+    if named or any(job.corpus_name == step for job in jobs):
+        return
     known = [name for each in plan.variants for name in (*each.earlier_steps, *each.steps, *each.evaluate)]
     cure = "It is not prepared yet." if step in known else f"Its steps: {', '.join(known)}."
     raise LptError(f"{run} has no text of a step {step!r}.{nearest(step, set(known) - {step})} {cure}")
 
 
-def _check_unneeded(run: Path, plan: Plan, step: str, corpora: set[str], scored_on: set[str]) -> None:
-    """Only the scores of models that don't exist yet are given up."""
-    for job in plan.missing(run):
-        reads_text = job.name in corpora or corpora.intersection(job.text_inputs)
-        has_its_model = job.starting_model and JobFolder(run, job.starting_model).done
-        if reads_text or (has_its_model and job.scored_on in scored_on):
-            raise LptError(
-                f"The job `{job.label}` still needs the text of {step}, so nothing was deleted. Finish the "
-                "run, or take that step out of the experiment and run it again."
-            )
+def _copies_under_other_names(plan: Plan, copies: list[Copy], named: list[Copy]) -> list[Copy]:
+    """One that the experiment still has goes only if it holds nothing else, and one that it has dropped if
+    it holds little else. Other overlaps are listed."""
+    as_it_ever_was = Text(named)
+    as_it_is = Text([copy for copy in named if copy.job.name in plan.jobs] or named)
+    found = []
+    for copy in copies:
+        if copy in named:
+            continue
+        if copy.job.name in plan.jobs:
+            is_copy = as_it_is.share_of(copy)[1] == 1
+        else:
+            is_copy = as_it_ever_was.share_of(copy)[1] > 0.5
+        if is_copy:
+            found.append(copy)
+    return found
 
 
-def _forget_corpus(folder: JobFolder, step: str, parts: list[str]) -> None:
-    if not folder.done:
-        remove(folder.path)
-        return
-    folder.mark_forgotten(parts)  # first, so that a kill can't lead to the text being prepared again
-    patterns = ["train*", HOLDOUT_FILE]
-    if VALIDATION in parts:
-        patterns.append("valid.*")
-    for pattern in patterns:
-        for path in step_folder(folder.stream, step).glob(pattern):
-            remove(path)
+@dataclass(frozen=True)
+class _Deletion:
+    run: Path
+    plan: Plan
+    jobs: list[Job]
+    step: str
+    keep: set[str]
+    doomed: list[Copy]
 
+    def carry_out(self) -> list[str]:
+        """Return what was deleted, in words. Corpora go last: after a kill, they lead to the rest again."""
+        corpora = {copy.job.name for copy in self.doomed}
+        corpora |= {job.name for job in self.jobs if job.corpus_name == self.step}
+        sets = {job.name for job in self.jobs if job.copies_text and corpora.intersection(job.text_inputs)}
+        unscorable = {copy.job.name for copy in self.doomed if VALIDATION in self._parts(copy)}
+        if self.step != self.plan.on_trial:
+            self._check_unneeded(corpora, scored_on=sets | unscorable)
 
-def _forget_hashtag_sets(run: Path, jobs: list[Job], sets: set[str]) -> None:
-    for job in jobs:
-        folder = JobFolder(run, job.name)
-        if job.name in sets or job.scored_on in sets:
-            if not folder.done:
-                remove(folder.path)
-            elif job.name in sets:
-                folder.mark_forgotten([TRAINING, VALIDATION])
-            for path in (folder.data, *folder.path.glob("predictions.*")):
+        deleted = ["its training shards and held-out text"]
+        if VALIDATION not in self.keep:
+            deleted.append("its validation set, so later steps are not scored on it")
+        for name in sorted({copy.step.name for copy in self.doomed} - {self.step}):
+            deleted.append(f"the copy of it that went by the name {name}")
+        if sets:
+            self._forget_hashtag_sets(sets)
+            deleted.append(f"{len(sets)} hashtag sets made from it, and their predictions")
+        if MEMORY not in self.keep:
+            deleted.append(f"its examples in {self._forget_in_memories(corpora)} memories")
+        for copy in self.doomed:
+            self._forget_corpus(copy)
+        self._remove_unusable_jobs()
+        return deleted
+
+    def _parts(self, copy: Copy) -> list[str]:
+        """What goes of it. A corpus that was only scored has far more in its validation set than a step."""
+        is_step = copy.step.name == self.step or bool(copy.step.train)
+        return [TRAINING] if VALIDATION in self.keep and is_step else [TRAINING, VALIDATION]
+
+    def _check_unneeded(self, corpora: set[str], scored_on: set[str]) -> None:
+        """Only the scores of models that don't exist yet are given up."""
+        for job in self.plan.missing(self.run):
+            reads_text = job.name in corpora or corpora.intersection(job.text_inputs)
+            has_its_model = job.starting_model and JobFolder(self.run, job.starting_model).done
+            if reads_text or (has_its_model and scored_on.intersection(job.scored_on)):
+                raise LptError(
+                    f"The job `{job.label}` still needs the text of {self.step}, so nothing was deleted. "
+                    "Finish the run, or take that step out of the experiment and run it again."
+                )
+
+    def _forget_corpus(self, copy: Copy) -> None:
+        if not copy.folder.done:
+            return
+        parts = self._parts(copy)
+        # First, so that a kill can't lead to the text being prepared again.
+        copy.folder.mark_forgotten(parts, as_a_copy=copy.step.name != self.step)
+        patterns = ["train*", HOLDOUT_FILE]
+        if VALIDATION in parts:
+            patterns.append("valid.*")
+        for pattern in patterns:
+            for path in copy.step.folder.glob(pattern):
                 remove(path)
 
+    def _remove_unusable_jobs(self) -> None:
+        """What a killed or damaged job holds can't be told. Preparation starts again from nothing anyway."""
+        readable = {copy.job.name for copy in self.doomed}
+        for job in self.jobs:
+            folder = JobFolder(self.run, job.name)
+            is_damaged = job.corpus_name == self.step and job.name not in readable
+            if is_damaged or (job.prepares and not folder.done):
+                remove(folder.path)
 
-def _forget_in_memories(run: Path, jobs: list[Job], step: str) -> int:
-    changed = {}
-    for job in jobs:
-        memory = JobFolder(run, job.name).memory
-        settle(memory)
-        if memory.exists() and holds_step(memory, step):
-            changed[job.name] = memory
-    for job in jobs:
-        folder = JobFolder(run, job.name)
-        if job.replayed_memory in changed and not folder.done:
-            remove(folder.path)  # it can't resume with another memory
-    for memory in changed.values():
-        forget_step(memory, step)
-    return len(changed)
+    def _forget_hashtag_sets(self, sets: set[str]) -> None:
+        for job in self.jobs:
+            folder = JobFolder(self.run, job.name)
+            if job.name in sets or sets.intersection(job.scored_on):
+                if not folder.done:
+                    remove(folder.path)
+                elif job.name in sets:
+                    folder.mark_forgotten([TRAINING, VALIDATION])
+                for path in (folder.data, *folder.path.glob("predictions.*")):
+                    remove(path)
 
+    def _forget_in_memories(self, corpora: set[str]) -> int:
+        by_name = {job.name: job for job in self.jobs}
+        shares: dict[str, list[str]] = {}  # the steps to empty, by memory
+        for job in self.jobs:
+            memory = JobFolder(self.run, job.name).memory
+            settle(memory)
+            for name in step_names(memory):
+                if self._is_doomed(job, name, by_name, corpora) and holds_step(memory, name):
+                    shares.setdefault(job.name, []).append(name)
+        for job in self.jobs:
+            folder = JobFolder(self.run, job.name)
+            if job.replayed_memory in shares and not folder.done:
+                remove(folder.path)  # it can't resume with another memory
+        for memory_job, names in shares.items():
+            for name in names:
+                forget_step(JobFolder(self.run, memory_job).memory, name)
+        return len(shares)
 
-def _remains(jobs: list[Job], corpora: list[Job], keep: Collection[str]) -> Iterator[str]:
-    yield "its scores, and the models, which may have learnt some of the text by heart"
-    yield "in models that were trained with laplace, its curvature and how often each of its tokens occurred"
-    yield "a 64-bit hash of each document, which keeps validation text out of later steps"
-    if MEMORY in keep:
-        yield "its examples in the memories"
-    if VALIDATION in keep:
-        yield "its validation set"
-    yield from dict.fromkeys(job.text_that_stays for job in jobs if job.text_that_stays)
-    yield "copies in other runs that continue from this one: use `lpt forget` there too"
-    files = {file for job in corpora for file in job.users_files if Path(file).exists()}
-    for file in sorted(files)[:_MAX_LISTED]:
-        yield f"outside the run, and yours to delete: {file}"
-    if len(files) > _MAX_LISTED:
-        yield f"and {len(files) - _MAX_LISTED} more such files"
+    def _is_doomed(self, memory: Job, name: str, by_name: dict[str, Job], corpora: set[str]) -> bool:
+        """Whether a memory's share under a name came from one of the corpora. Each is built on the last."""
+        link: Job | None = memory
+        while link is not None:
+            for data in link.text_inputs:
+                if data in by_name and by_name[data].corpus_name == name:
+                    return data in corpora
+            link = by_name.get(link.replayed_memory or "")
+        return name == self.step or any(copy.step.name == name for copy in self.doomed)  # it was inherited

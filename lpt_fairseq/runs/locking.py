@@ -11,18 +11,23 @@ from lpt_fairseq.files import remove
 from lpt_fairseq.runs import squeue
 
 LOCK = ".lpt-run.lock"
+UPDATE_LOCK = ".lpt-update.lock"  # held through all the stages of an update, each of which takes LOCK
 CANCEL = ".cancel"  # asks the holder of the lock to stop. Unlike a signal, a file reaches another machine
 
 
 @contextmanager
-def locked(run: Path) -> Iterator[None]:
+def locked(run: Path, lock: str = LOCK) -> Iterator[None]:
     run.mkdir(parents=True, exist_ok=True)
     try:
-        held = FileLock(run / LOCK).acquire(timeout=1)
+        held = FileLock(run / lock).acquire(timeout=1)
     except Timeout:
-        raise LptError(f"Another `lpt run` is working on {run}. Wait for it, or use `lpt cancel`.") from None
+        command = "lpt update" if lock == UPDATE_LOCK else "lpt run"
+        raise LptError(
+            f"Another `{command}` is working on {run}. Wait for it, or use `lpt cancel`."
+        ) from None
     with held:
-        remove(run / CANCEL)
+        if lock == LOCK:
+            remove(run / CANCEL)
         yield
 
 

@@ -10,12 +10,12 @@ from pydantic import TypeAdapter, ValidationError
 from lpt_fairseq.errors import LptError, nearest
 from lpt_fairseq.files import read_json, replacing
 from lpt_fairseq.jobs.base import Job
-from lpt_fairseq.jobs.folder import JobFolder
+from lpt_fairseq.jobs.folder import JobFolder, Outcome
 from lpt_fairseq.jobs.kinds import job_from_record
 from lpt_fairseq.models.description import Traits
 from lpt_fairseq.report.records import Variant
 
-FORMAT = 1
+FORMAT = 2  # a job may score several sets
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class Stage:
     model: str  # the job that trains
     memory: str | None = None  # as it is after the step
     older_teacher: str | None = None  # a model that must be kept beside this one for the next step
+    method: str | None = None  # its row in the table of methods
+    gate: dict[str, float] = field(default_factory=dict)  # the limits that the user has set
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,12 @@ class Chain:
     def stage(self, step: str) -> Stage | None:
         return next((stage for stage in self.stages if stage.step == step), None)
 
+    def stages_behind(self, last: Stage) -> list[Stage]:
+        """Those that a stage's model has been through, itself included."""
+        if self.role != "continual":
+            return [last]
+        return self.stages[: [stage.step for stage in self.stages].index(last.step) + 1]
+
 
 @dataclass(frozen=True)
 class PlannedResult:
@@ -81,6 +89,7 @@ class PlannedResult:
     dataset: str
     pretrain_seed: int | None = None
     finetune_seed: int | None = None
+    data: str | None = None  # which of the job's validation sets it is
 
 
 @dataclass(frozen=True)
@@ -92,6 +101,7 @@ class Plan:
     labelled: dict[str, dict[str, str]]  # the job that prepares a downstream set, by variant and name
     chains: list[Chain]
     scores: list[PlannedResult]
+    on_trial: str | None = None  # the last step, while `lpt update` has not accepted it
 
     def save(self, run: Path) -> None:
         record = {"format": FORMAT, **asdict(replace(self, jobs={}))}
@@ -121,13 +131,17 @@ class Plan:
             and seed in (None, chain.seed)
         ]
 
+    def scores_of(self, planned: PlannedResult, result: Outcome) -> dict[str, float]:
+        """By metric, out of its job's result."""
+        return self.jobs[planned.job].scores(result, planned.data)
+
     def missing(self, run: Path) -> list[Job]:
         return [job for job in self.jobs.values() if not JobFolder(run, job.name).done]
 
     def find(
         self, method: str | None, step: str | None, variant: str | None, seed: int | None
     ) -> tuple[Chain, Stage]:
-        """What is left out must have one choice, except the step, which is then the last."""
+        """What is left out must have one choice, except the step, which is then the last accepted."""
         chains = [chain for chain in self.chains if chain.stages]
         if not chains:
             raise LptError("The run trains no model: its only method is the starting model.")
@@ -136,7 +150,10 @@ class Plan:
             chosen = _choose(what, None if wanted is None else str(wanted), choices)
             chains = [chain for chain in chains if str(getattr(chain, what)) == chosen]
         stages = {stage.step: stage for stage in chains[0].stages}
-        return chains[0], stages[_choose("step", str(step or list(stages)[-1]), list(stages))]
+        accepted = [name for name in stages if name != self.on_trial]
+        if not (step or accepted):
+            raise LptError(f"The run's only step, {self.on_trial}, has not passed the gate. See `lpt check`.")
+        return chains[0], stages[_choose("step", str(step or accepted[-1]), list(stages))]
 
 
 def is_run(path: Path) -> bool:

@@ -1,8 +1,9 @@
 """Reading a run's results out of its job folders. Imports no torch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -22,7 +23,7 @@ from lpt_fairseq.report.records import (
     loss_metric,
     write_records,
 )
-from lpt_fairseq.runs.plan import Chain, EarlierScore, Plan
+from lpt_fairseq.runs.plan import Chain, EarlierScore, Plan, is_run
 from lpt_fairseq.runs.status import DONE, job_states
 
 Done = dict[str, Outcome]  # by the job's name
@@ -80,7 +81,9 @@ def _inherited_results(plan: Plan) -> Iterator[Result]:
 
 def _results(plan: Plan, done: Done) -> Iterator[Result]:
     for score in plan.scores:
-        for metric, value in done.get(score.job, {}).get("scores", {}).items():
+        if score.job not in done:
+            continue
+        for metric, value in plan.scores_of(score, done[score.job]).items():
             where = (score.method, score.variant, score.after, score.kind, score.dataset)
             yield Result(*where, metric, score.pretrain_seed, score.finetune_seed, value)
 
@@ -116,12 +119,24 @@ def earlier_scores(run: Path, plan: Plan, chain: Chain) -> list[EarlierScore]:
     """One chain's losses, for a run that goes on from it."""
     metric = loss_metric(chain.start.traits.objective)
     return chain.start.scores + [
-        EarlierScore(score.after, score.dataset, JobFolder(run, score.job).result()["scores"][metric])
+        EarlierScore(
+            score.after, score.dataset, plan.scores_of(score, JobFolder(run, score.job).result())[metric]
+        )
         for score in plan.scores
         if (score.method, score.variant, score.pretrain_seed) == (chain.method, chain.variant, chain.seed)
         and score.kind in OBJECTIVES
         and JobFolder(run, score.job).done
     ]
+
+
+def choose_checkpoint(model: Path, choice: Mapping[str, Any]) -> Path:
+    """`model` is a run, one of whose models `choice` names, or else a model itself."""
+    if is_run(model):
+        return find_checkpoint(model, **choice)
+    for name in choice:
+        flag = "--" + name.replace("_", "-")
+        raise LptError(f"{flag} chooses among the models of a run, but {model} is not a run folder.")
+    return model
 
 
 def find_checkpoint(

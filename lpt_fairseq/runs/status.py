@@ -47,7 +47,8 @@ def job_states(run: Path, plan: Plan, queue: dict[str, squeue.Entry] | None = No
         state = _own_state(run, job, slurm_id, (queue or {}).get(slurm_id or ""))
         has_ended = state.state == DONE or JobFolder(run, name).failure() is not None
         if not has_ended:
-            broken = [other for other in job.inputs.values() if states[other].state in (FAILED, CANCELLED)]
+            inputs = [other for other in job.inputs.values() if other in states]
+            broken = [other for other in inputs if states[other].state in (FAILED, CANCELLED)]
             if not job.prepares:
                 broken += failed_preparation
             if broken:

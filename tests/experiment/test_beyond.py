@@ -108,7 +108,7 @@ def test_every_further_method_runs_and_trains_its_own_way(file, reference):
 
     (file.parent / "my_term.py").write_text(EXAMPLE.read_text().replace("(1 - F", "(2 - F"))
     with start_lpt("run", file, "--out", run, "--dry-run", methods, *settings) as process:
-        assert "to run: 1 train, 2 score" in process.communicate()[0]
+        assert "to run: 1 train, 1 score" in process.communicate()[0]
 
 
 @pytest.mark.parametrize(
@@ -211,9 +211,9 @@ def test_forgetting_an_unknown_or_needed_step_deletes_nothing(moved, capsys):
     folder_of(moved, "train naive c").reopen()
     assert main(["forget", str(moved), "--step", "c"]) == 1
     assert "`train naive c` still needs the text" in capsys.readouterr().err
-    folder_of(moved, "score naive b on a").reopen()
+    folder_of(moved, "score naive b").reopen()
     assert main(["forget", str(moved), "--step", "a"]) == 1
-    assert "`score naive b on a` still needs the text" in capsys.readouterr().err
+    assert "`score naive b` still needs the text" in capsys.readouterr().err
     assert main(["forget", str(moved), "--step", "generl"]) == 1
     assert "Did you mean 'general'?" in capsys.readouterr().err
     assert not any(JobFolder(moved, name).forgotten for name in Plan.load(moved).jobs)

@@ -59,7 +59,7 @@ def test_a_whole_graph_with_a_sweep_gives_the_local_scores(reference, file):
     assert squeue.read_ledger(run) == ledger  # nothing went in twice
     assert {entry.state for entry in squeue.read_queue(run).values()} == {"COMPLETED"}
     assert results(run) == results(reference)
-    assert id_of(run, "score naive b on a") == id_of(run, "train naive b")
+    assert id_of(run, "score naive b") == id_of(run, "train naive b")
     assert squeue.log_of(run, id_of(run, "train naive b")).read_text().startswith("0: ")  # srun's --label
 
 
@@ -128,7 +128,7 @@ def test_a_refused_job_is_explained(file):
 
 
 def test_a_failure_cancels_its_dependants_and_a_rerun_completes(moved, reference):
-    for label in ("train logit_kd b", "train logit_kd c", "score naive c on a"):
+    for label in ("train logit_kd b", "train logit_kd c", "score naive c"):
         shutil.rmtree(folder_of(moved, label).path)
     record = folder_of(moved, "memory a").memory / "memory.json"  # a fault that only the job itself finds
     whole = record.read_bytes()
@@ -142,7 +142,7 @@ def test_a_failure_cancels_its_dependants_and_a_rerun_completes(moved, reference
     assert "another dictionary" in now["train logit_kd b"].log.read_text()
     assert now["train logit_kd c"].state == "cancelled"
     assert squeue.read_queue(moved)[id_of(moved, "train logit_kd c")].state == "CANCELLED"
-    assert now["score naive c on a"].state == "done"
+    assert now["score naive c"].state == "done"
     assert "train logit_kd b" in (moved / "summary.json").read_text()  # the report ran, and names the gap
 
     record.write_bytes(whole)
@@ -182,14 +182,14 @@ def test_two_nodes_requeued_in_mid_step_give_the_weights_of_two_local_ranks(move
 @pytest.mark.parametrize("sacct", [None, "7|OUT_OF_MEMORY"])
 def test_status_explains_a_job_that_slurm_has_forgotten(moved, tmp_path, monkeypatch, sacct):
     """This cluster keeps no accounts. A script stands in for a site that does."""
-    folder = folder_of(moved, "score naive c on a")
+    folder = folder_of(moved, "score naive c")
     folder.reopen()
     squeue.write_ledger(moved, {folder.path.name: "7"})
     if sacct:
         (tmp_path / "sacct").write_text(f"#!/bin/sh\necho '{sacct}'\n")
         (tmp_path / "sacct").chmod(0o755)
         monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    state = states(moved)["score naive c on a"]
+    state = states(moved)["score naive c"]
     assert (state.state, "OUT_OF_MEMORY" in state.detail) == (
         ("failed", True) if sacct else ("waiting", False)
     )

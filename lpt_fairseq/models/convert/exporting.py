@@ -9,6 +9,8 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import write_json
 from lpt_fairseq.models.convert.destination import output_folder
 from lpt_fairseq.models.convert.importing import read_model
+from lpt_fairseq.models.convert.model_card import write_card
+from lpt_fairseq.models.convert.source import EMBEDDER_FILE
 from lpt_fairseq.models.convert.to_huggingface import write_huggingface
 from lpt_fairseq.models.convert.to_peft import write_adapter
 from lpt_fairseq.models.convert.to_transformers import write_transformers
@@ -19,8 +21,18 @@ from lpt_fairseq.models.opening import model_with
 DTYPES = ("float32", "bfloat16", "float16")
 
 
-def export_model(checkpoint: Path, hf_dir: Path, dtype: str = "float32", adapter: bool = False) -> str:
-    """Returns the name of the class that loads `hf_dir`. `dtype` may also be "published"."""
+def export_model(
+    checkpoint: Path,
+    hf_dir: Path,
+    dtype: str = "float32",
+    adapter: bool = False,
+    history: str = "",
+    hub_name: str | None = None,
+) -> str:
+    """Returns the name of the class that loads `hf_dir`. `dtype` may also be "published".
+
+    `history` and `hub_name` are for the model card.
+    """
     if not checkpoint.exists():
         raise LptError(f"{checkpoint}: no such checkpoint, model folder or run.")
     with output_folder(hf_dir) as out:
@@ -45,9 +57,17 @@ def export_model(checkpoint: Path, hf_dir: Path, dtype: str = "float32", adapter
                 config["torch_dtype"] = dtype  # the key that both versions of `transformers` read
             write_json(out / "config.json", config)
             class_name = config["architectures"][0]
+        write_card(out, description, _library(out), history, hub_name)
         for path in out.glob("*.safetensors"):
             shutil.copymode(next(out.glob("*config.json")), path)  # safetensors ignores the umask
     return class_name
+
+
+def _library(out: Path) -> str:
+    """The one that the hub should offer to load it with."""
+    if (out / "adapter_config.json").exists():
+        return "peft"
+    return "sentence-transformers" if (out / EMBEDDER_FILE).exists() else "transformers"
 
 
 def _chosen_dtype(asked: str, description: Description) -> str:

@@ -1,5 +1,6 @@
 """`lpt import`: any supported model becomes a model folder."""
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -8,6 +9,7 @@ from lpt_fairseq.models.convert.destination import output_folder
 from lpt_fairseq.models.convert.from_fairseq import read_fairseq
 from lpt_fairseq.models.convert.from_huggingface import fits_our_encoder, read_huggingface
 from lpt_fairseq.models.convert.from_transformers import read_transformers
+from lpt_fairseq.models.convert.model_card import provenance
 from lpt_fairseq.models.convert.source import locate
 from lpt_fairseq.models.description import Description
 
@@ -24,6 +26,6 @@ def read_model(path: Path) -> tuple[Description, Weights]:
     with TemporaryDirectory() as scratch:
         if not (path / "config.json").exists():
             return read_fairseq(path, Path(scratch))
-        if fits_our_encoder(path):
-            return read_huggingface(path, Path(scratch))
-        return read_transformers(path, Path(scratch))
+        read = read_huggingface if fits_our_encoder(path) else read_transformers
+        description, weights = read(path, Path(scratch))
+    return replace(description, origin=description.origin | {"provenance": provenance(path)}), weights

@@ -103,7 +103,7 @@ def _model_files(files: list[str]) -> tuple[str, ...]:
 
     The weights come last, so that a cache that has them has all the rest.
     """
-    settings = [file for file in files if file == "config.json" or _is_side_file(file)]
+    settings = [file for file in files if file in ("config.json", "README.md") or _is_side_file(file)]
     weights = [file for file in files if SAFETENSORS_FILE.fullmatch(file)]
     if not weights:
         weights = [file for file in files if PICKLED_FILE.fullmatch(file)]

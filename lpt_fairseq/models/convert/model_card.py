@@ -1,0 +1,52 @@
+"""The hub's README.md: what import learns from the published one, and the one that export writes."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lpt_fairseq.models.description import Description
+
+CARD = "README.md"
+_FRONT_MATTER = re.compile(r"\s*---\s*\n(.*?)\n---", re.DOTALL)
+_HUB_CACHE = re.compile(r"models--([\w.-]+)/snapshots/\w+\Z")
+_LICENCE_KEYS = ("license", "license_name")
+
+
+def provenance(path: Path) -> dict[str, str]:
+    """A model's name and licence. Of a local folder's path, only the last part is kept."""
+    cached = _HUB_CACHE.search(path.as_posix())
+    found = {"base_model": cached[1].replace("--", "/")} if cached else {"folder": path.absolute().name}
+    with suppress(OSError, ValueError, yaml.YAMLError, RecursionError):  # a card is optional
+        front_matter = _FRONT_MATTER.match((path / CARD).read_text(encoding="utf-8-sig"))
+        published = yaml.safe_load(front_matter[1]) if front_matter else None
+        if isinstance(published, dict):
+            found |= {key: published[key] for key in _LICENCE_KEYS if isinstance(published.get(key), str)}
+    return found
+
+
+def write_card(
+    out: Path, description: Description, library: str, sections: str, hub_name: str | None
+) -> None:
+    """`sections` tell how it was trained. `hub_name` is for a model imported without a provenance."""
+    origin = description.origin.get("provenance") or ({"base_model": hub_name} if hub_name else {})
+    metadata: dict[str, Any] = {key: origin[key] for key in ("base_model", *_LICENCE_KEYS) if key in origin}
+    metadata |= {"library_name": library, "tags": ["lpt_fairseq", "continual-pretraining"]}
+
+    name = origin.get("base_model") or origin.get("folder")
+    start = f"The starting model is {_code(name)}." if name else "The starting model has no published name."
+    licence = origin.get("license_name") or origin.get("license")
+    terms = f"Its licence is {_code(licence)}." if licence else "No licence was found with it."
+    blocks = [
+        f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---",
+        "# A model updated with lpt_fairseq",
+        f"{start} {terms}",
+        sections or "It was exported from outside a run, or untrained, so it has no record of steps.\n",
+    ]
+    (out / CARD).write_text("\n\n".join(blocks), encoding="utf-8")
+
+
+def _code(text: str) -> str:
+    return "`" + re.sub(r"[^\w ./+-]", "?", text) + "`"

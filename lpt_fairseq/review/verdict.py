@@ -1,0 +1,66 @@
+"""What the gate says of a step."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from lpt_fairseq.intervals import Interval
+
+Kind = Literal["gain", "forgetting", "drop"]
+
+
+@dataclass(frozen=True)
+class Check:
+    """A change from the previous model, with its 95% interval. `mean` is None if it could not be measured."""
+
+    kind: Kind  # a gain or forgetting is in nats, a drop in points
+    name: str  # of the corpus or the downstream set
+    limit: float  # the least gain, or the most of the others
+    passed: bool = True
+    mean: float | None = None
+    low: float | None = None
+    high: float | None = None
+    note: str = ""
+    model: str = ""  # which of the run's, if several are judged
+
+    @property
+    def finding(self) -> str:
+        subject = f"{self.kind} on {self.name}"
+        if self.mean is None:
+            return f"{subject}: {self.note}"
+        digits, unit = (1, "points") if self.kind == "drop" else (3, "nats")
+        change = format(Interval(self.mean, self.low, self.high), f"+.{digits}f")
+        bound = "at least" if self.kind == "gain" else "at most"
+        note = f"; {self.note}" if self.note else ""
+        return f"{subject}: {change} {unit}, {bound} {self.limit:g}{note}"
+
+    def __str__(self) -> str:
+        outcome = "skip" if self.mean is None else "pass" if self.passed else "FAIL"
+        model = f"{self.model}: " if self.model else ""
+        return f"{outcome}  {model}{self.finding}"
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict:
+    step: str
+    checks: list[Check]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def failures(self) -> list[Check]:
+        return [check for check in self.checks if not check.passed]
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    def as_json(self) -> dict[str, Any]:
+        checks = [asdict(check) for check in self.checks]
+        return {"step": self.step, "passed": self.passed, "checks": checks, "notes": list(self.notes)}
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> "Verdict":
+        return cls(record["step"], [Check(**check) for check in record["checks"]])
+
+    def __repr__(self) -> str:
+        outcome = f"The step {self.step} {'passed' if self.passed else 'failed'} the gate."
+        return "\n".join([*map(str, self.checks), outcome, *self.notes])

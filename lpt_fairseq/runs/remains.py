@@ -1,0 +1,82 @@
+"""Saying what is left of a step's text after `lpt forget`, in the run and outside it."""
+
+import shlex
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.jobs.base import Job
+from lpt_fairseq.jobs.folder import VALIDATION, JobFolder
+from lpt_fairseq.jobs.kinds import stored_job
+from lpt_fairseq.runs.copies import Copy, Text, copies_in
+from lpt_fairseq.runs.layout import WrittenByRuns
+from lpt_fairseq.runs.plan import Plan, is_run
+
+MEMORY = "memory"
+_MAX_LISTED = 10
+
+
+def remains(
+    run: Path, plan: Plan, jobs: list[Job], step: str, keep: Collection[str], doomed: list[Copy]
+) -> Iterator[str]:
+    yield "its scores, and the models, which may have learnt some of the text by heart"
+    yield "in models that were trained with laplace, its curvature and how often each of its tokens occurred"
+    yield "a 64-bit hash of each document, which keeps validation text out of later steps"
+    if MEMORY in keep and any(JobFolder(run, job.name).memory.exists() for job in jobs):
+        yield "its examples in the memories"
+    if VALIDATION in keep:
+        yield "its validation set, by which the gate judges later steps"
+    yield from dict.fromkeys(job.text_that_stays for job in jobs if job.text_that_stays)
+
+    text, own = Text(doomed), {copy.job.name for copy in doomed}
+    others = copies_in(run, [job for job in jobs if job.name not in own])
+    yield from dict.fromkeys(_overlaps(run, text, others, ""))
+    for relative in _relatives(run, jobs):
+        inherited = copies_in(relative, _readable_jobs(relative))
+        yield from dict.fromkeys(_overlaps(relative, text, inherited, f" of the run {relative}"))
+    yield "copies in any other run that continues from this one: use `lpt forget` there too"
+
+    corpora = [job for job in [*jobs, *plan.jobs.values()] if job.name in own or job.corpus_name == step]
+    yield from _users_files(corpora, [job for job in plan.jobs.values() if job.name not in own])
+
+
+def _overlaps(run: Path, text: Text, copies: list[Copy], where: str) -> Iterator[str]:
+    for copy in copies:
+        count, _ = text.share_of(copy)
+        if count:
+            command = shlex.join(["lpt", "forget", str(run), "--step", copy.step.name])
+            yield f"{count:,} of its documents in {copy.step.name}{where}: `{command}`"
+
+
+def _relatives(run: Path, jobs: list[Job]) -> list[Path]:
+    """The run that this one continues from, and the runs beside it, which may continue from this one."""
+    parents = [job.parent_run for job in jobs if job.parent_run]
+    beside = [path.parent for path in run.absolute().parent.glob("*/plan.json")]
+    found = {path.resolve() for path in [*parents, *beside] if is_run(path)}
+    return sorted(found - {run.resolve()})
+
+
+def _readable_jobs(run: Path) -> list[Job]:
+    jobs = []
+    for stream in sorted(run.glob("jobs/*/stream")):
+        with suppress(LptError):  # another run's faults are not this one's
+            jobs.append(stored_job(JobFolder.at(stream.parent)))
+    return jobs
+
+
+def _users_files(corpora: list[Job], other_jobs: list[Job]) -> Iterator[str]:
+    """A source can only be deleted whole, so none of its files is offered if something needs one."""
+    files = sorted({file for job in corpora for file in job.users_files if Path(file).exists()})
+    users = [job for job in other_jobs if job.corpus_name and set(files).intersection(job.users_files)]
+    written_by_runs = WrittenByRuns()
+    if users:
+        advice = f"outside the run, and read for {users[0].corpus_name} too"
+    elif any(Path(file) in written_by_runs for file in files):
+        advice = "in another run, which may need it"
+    else:
+        advice = "outside the run, and yours to delete"
+    for file in files[:_MAX_LISTED]:
+        yield f"{advice}: {file}"
+    if len(files) > _MAX_LISTED:
+        yield f"and {len(files) - _MAX_LISTED} more such files"

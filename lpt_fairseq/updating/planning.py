@@ -1,0 +1,56 @@
+"""From the steps that were accepted, and one more, to a plan."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lpt_fairseq.config.experiment import read_experiment
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.planning.graph import Graph
+from lpt_fairseq.planning.inputs import Inputs
+from lpt_fairseq.planning.planner import Planned, load_listed_plugins, plan_points
+from lpt_fairseq.planning.sources import Sources
+from lpt_fairseq.report.records import BASE
+from lpt_fairseq.updating.ledger import Attempt
+from lpt_fairseq.updating.settings import NAME, WHOLE_RUN_KEYS, experiment_of
+
+
+def plan_update(run: Path, accepted: list[Attempt], new: Attempt) -> Planned:
+    """The accepted steps' files are not looked at: the next quarter's may have taken their place."""
+    plugins = load_listed_plugins(new.settings.get("plugins") or [], Path.cwd())
+    documents = {each.step: experiment_of(each) for each in [*accepted, new]}
+    by_step = {step: read_experiment(_without_whole_run_keys(each)) for step, each in documents.items()}
+    experiment = read_experiment(_whole_run(list(documents.values())))
+
+    settled = {f"stream.{each.step}" for each in accepted}
+    if accepted:
+        settled |= {"model", "model.tokenizer", "protect", f"methods.{NAME}.teacher"}
+    inputs = Inputs(Graph(run), Sources(run), Path.cwd(), settled)
+    planned = plan_points([("", experiment)], inputs, plugins, run.absolute().name, by_step)
+
+    for attempt, stage in zip(accepted, planned.plan.chains[0].stages, strict=False):
+        if stage.model != attempt.job:
+            raise LptError(
+                f"The step {attempt.step} would be trained again, since a plug-in or the run that this "
+                f"one continues from has changed. Restore it, or go on in a new folder with --model {run}."
+            )
+    return planned._replace(plan=replace(planned.plan, on_trial=new.step))
+
+
+def _without_whole_run_keys(document: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in document.items() if key not in WHOLE_RUN_KEYS}
+
+
+def _whole_run(documents: list[dict[str, Any]]) -> dict[str, Any]:
+    """The first step fixes the starting model and the scores' length. The last says what is scored."""
+    first, last = documents[0], documents[-1]
+    whole = _without_whole_run_keys(first) | {key: last[key] for key in WHOLE_RUN_KEYS if key in last}
+    whole["stream"] = [step for document in documents for step in document["stream"]]
+    tasks = whole.get("downstream")
+    if tasks:  # the gate needs the scores of the model before each step
+        whole["methods"] = [*whole["methods"], BASE]
+        whole["downstream"] = [
+            {"step": whole["stream"][0]["name"]} | task if isinstance(task, dict) and "path" in task else task
+            for task in (tasks if isinstance(tasks, list) else [tasks])
+        ]
+    return whole

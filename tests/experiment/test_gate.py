@@ -1,0 +1,128 @@
+"""The gate on runs from experiment files: `lpt check`, the warning, and what export lets through."""
+
+import json
+import shutil
+
+import pytest
+import yaml
+from huggingface_hub import ModelCard
+
+import lpt_fairseq as lpt
+from lpt_fairseq.cli import main
+from lpt_fairseq.intervals import Interval
+from lpt_fairseq.review.gate import _drop_over, _judged
+from tests.experiment.workshop import REFERENCE, THREE_STEPS, folder_of, jobs_of, losses, markers, plan_of
+from tests.published import save_published
+
+pytestmark = pytest.mark.usefixtures("warm")
+NAIVE = {"method": "naive", "variant": "replay.every=2"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "passed", "is_clear"),
+    [
+        ("forgetting", Interval(0.3, 0.2, 0.4), False, True),
+        ("forgetting", Interval(0.3, 0.05, 0.55), True, False),
+        ("forgetting", Interval(0.0, -0.05, 0.05), True, True),
+        ("forgetting", Interval(9), True, False),
+        ("gain", Interval(0.0, -0.05, 0.05), False, True),
+        ("gain", Interval(0.3, 0.2, 0.4), True, True),
+    ],
+)
+def test_a_check_fails_only_when_its_whole_interval_is_beyond_the_limit(kind, change, passed, is_clear):
+    check = _judged(kind, "a", change, limit=0.1)
+    assert (check.passed, not check.note) == (passed, is_clear)
+
+
+def test_a_downstream_drop_is_paired_by_seed():
+    over_seeds = _drop_over([(80, 70), (60, 51), (40, 29)], test_size=100)
+    assert (over_seeds.mean, over_seeds.high - over_seeds.mean) == pytest.approx(
+        (10, 4.303 / 3**0.5), abs=1e-3
+    )
+    one_seed = _drop_over([(90, 50)], test_size=100)
+    assert one_seed.high - one_seed.mean == pytest.approx(1.984 * (9 + 25) ** 0.5, abs=1e-2)
+
+
+def test_the_checks_are_the_changes_in_the_table_whether_stored_or_computed(moved):
+    table = {key[2:]: loss for key, loss in losses(moved).items() if key[:2] == ("naive", "replay.every=2")}
+    verdict = lpt.Run(moved).check(**NAIVE)
+    expected = {("forgetting", name): table["c", name] - table["b", name] for name in ("a", "b", "general")}
+    expected |= {("gain", "c"): table["b", "c"] - table["c", "c"], ("drop", "topics"): None}
+    assert {(check.kind, check.name): check.mean for check in verdict.checks} == pytest.approx(expected)
+
+    for stored in moved.glob("jobs/score-*/losses-*.npy"):  # as in a run of the first release
+        stored.unlink()
+    assert lpt.Run(moved).check(**NAIVE) == verdict
+    assert len(lpt.Run(moved).check().checks) == 4 * len(verdict.checks)
+
+
+def test_a_gate_that_the_user_sets_stops_the_export_and_trains_nothing_again(moved, tmp_path, capsys):
+    before = markers(moved)
+    run = lpt.run(moved.with_name("experiment.yaml"), moved, [*REFERENCE, "gate.min_gain=5"])
+    assert markers(moved) == before
+    assert "fails the gate at a: gain on a" in capsys.readouterr().out
+    assert main(["check", str(moved), "--step", "b", "--json"]) == 3
+    assert json.loads(capsys.readouterr().out)["passed"] is False
+    with pytest.raises(lpt.LptError, match=r"fails the gate \(gain on c.*--force"):
+        run.export(tmp_path / "out", **NAIVE)
+    assert not (tmp_path / "out").exists()
+    run.export(tmp_path / "out", force=True, **NAIVE)
+    assert "This export was forced" in (tmp_path / "out/README.md").read_text()
+
+
+def test_a_ruined_model_stays_in_the_run_even_after_a_later_step(file, tmp_path):
+    run = lpt.run(file, tmp_path / "run", [THREE_STEPS, "stream.b.lr=30", "stream.c.lr=1e-4"])
+    assert [run.check(step).passed for step in "ab"] == [True, False]
+    run.export(tmp_path / "out", step="a")
+    for step in "bc":
+        with pytest.raises(lpt.LptError, match="is ruined: training on b"):
+            run.export(tmp_path / "out", step=step)
+
+
+def test_the_card_is_in_the_hubs_format_and_has_no_path_or_text(file, tmp_path):
+    save_published(tmp_path / "my model", "distilbert")
+    (tmp_path / "my model/README.md").write_text("---\nlicense: apache-2.0\n---\nA model.")
+    settings = [f"model={tmp_path / 'my model'}", "methods=[er]", "stream.a.name=<b>|a"]
+    run = lpt.run(file, tmp_path / "run", settings)
+    run.forget("b", keep=["memory"])
+    run.export(tmp_path / "out")
+    card = ModelCard.load(tmp_path / "out/README.md")
+    assert (card.data.license, card.data.library_name) == ("apache-2.0", "transformers")
+    assert "`my model`" in card.text and str(tmp_path) not in card.content
+    assert not any(line in card.content for line in (tmp_path / "a.txt").read_text().splitlines())
+    assert r"| \<b\>\|a | 114 |" in card.text and "| er | lr 0.01, batch_size 4" in card.text
+    assert f"| {losses(run.folder)['er', '', 'b', 'b']:.3f} (" in card.text
+    assert "- b: examples in a replay memory\n" in card.text
+
+
+def long_stream(file, steps):
+    entries = [{"name": f"s{number}", "files": ["a.txt"], "updates": 1} for number in range(steps)]
+    return plan_of(
+        file, f"stream={yaml.safe_dump(entries, default_flow_style=True, width=10**6)}", "score_matrix=thin"
+    )
+
+
+def test_a_thin_matrix_grows_in_proportion_to_the_stream(file):
+    for steps in (10, 40):
+        plan = long_stream(file, steps)
+        assert len(jobs_of(plan, "score")) == steps + 1
+        assert len(plan.scores) == steps + 2 * (steps - 1) + steps
+
+
+def test_a_thin_matrix_has_the_full_ones_measures_and_can_be_filled_in(file, tmp_path):
+    run = lpt.run(file, tmp_path / "run", [THREE_STEPS, "score_matrix=thin"])
+    thin, report, verdict = losses(run.folder), (run.folder / "report.md").read_text(), run.check()
+    assert ("naive", "", "b", "a") not in thin
+    assert "The matrix is thin" in report and "?" not in report
+
+    before = markers(run.folder)
+    lpt.run(file, run.folder, [THREE_STEPS])
+    assert len(markers(run.folder)) == len(before) + 2 and thin.items() < losses(run.folder).items()
+    assert run.check() == verdict
+
+
+def test_a_deleted_model_leaves_its_checks_unmade(moved):
+    for stored in moved.glob("jobs/score-*/losses-*.npy"):
+        stored.unlink()
+    shutil.rmtree(folder_of(moved, "train naive b").model)
+    assert all("can't be judged" in check.note for check in lpt.Run(moved).check(**NAIVE).checks)
