@@ -48,6 +48,10 @@ class StepContext:
     examples: Callable[..., Iterator[dict[str, Any]]]  # examples(count): the step's own, one in each sample
     updates: int = 0  # done so far
     length: int = 128  # of an example, at most
+    rate: float = 0  # the learning rate of the latest update
+    gradient_scale: float = (
+        1  # how many times too large the weights' gradients are, under fp16's loss scaling
+    )
 
     def batches(self, count: int) -> Iterator[dict[str, Any]]:
         """The same examples, a few in each sample."""

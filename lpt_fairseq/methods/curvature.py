@@ -59,9 +59,16 @@ class Map:
             return [matrix]
         return [matrix[:-1], matrix[-1]] if self.is_transposed else [matrix[:, :-1], matrix[:, -1]]
 
+    def gradient_norm(self) -> Tensor:
+        return torch.stack([each.grad.norm() for each in self.parameters if each.grad is not None]).norm()
+
+    def sides(self, factors: Factors) -> tuple[Tensor, Tensor]:
+        """The factors that multiply `matrix` from the left and from the right."""
+        return (factors.inputs, factors.outputs) if self.is_transposed else (factors.outputs, factors.inputs)
+
     def pull(self, change: Tensor, factors: Factors) -> Tensor:
         """G D A, the gradient of trace(Dᵀ G D A) / 2, in the layout of `matrix`."""
-        left, right = factors if self.is_transposed else reversed(factors)
+        left, right = self.sides(factors)
         pulled = change @ right if right.dim() == 2 else change * right
         return left @ pulled if left.dim() == 2 else pulled.mul_(left[:, None])
 

@@ -43,6 +43,7 @@ class Hooks:
     @torch.no_grad()
     def add_penalties(self, gradient_scale: float | None) -> None:
         """The gradients are `gradient_scale` times too large. With --fp16 that factor is not known."""
+        self.step.gradient_scale = gradient_scale or 1
         for adaptation in self.adaptations:
             for weight, gradient in adaptation.penalty_gradients(self.step):
                 if gradient_scale is None:

@@ -97,24 +97,50 @@ def test_the_pull_is_the_gradient_of_the_written_penalty(toy, tmp_path, kind):
     for weight in model.parameters():
         weight.data += 0.1 * torch.randn_like(weight)
 
-    penalty = 0
-    for name, factors in stored_factors(laplace.state).items():
-        now, before = maps_of(model)[name], maps_of(start)[name]
-        change = now.weight - before.weight.detach()
-        change = change.T if now.is_transposed else change
-        if now.bias is not None:
-            change = torch.cat([change, (now.bias - before.bias.detach())[:, None]], 1)
-        a, g = (each if each.dim() == 2 else each.diag() for each in factors)
-        penalty = penalty + 3 * 2 / 2 * torch.trace(change.T @ g @ change @ a)
-    penalty.backward()
+    def gradients_of_the_penalty(names):
+        penalty = 0
+        for name in names:
+            now, before = maps_of(model)[name], maps_of(start)[name]
+            change = now.weight - before.weight.detach()
+            change = change.T if now.is_transposed else change
+            if now.bias is not None:
+                change = torch.cat([change, (now.bias - before.bias.detach())[:, None]], 1)
+            a, g = (each if each.dim() == 2 else each.diag() for each in factors[name])
+            penalty = penalty + 3 * 2 / 2 * torch.trace(change.T @ g @ change @ a)
+        model.zero_grad()
+        penalty.backward()
+        return {weight: weight.grad.clone() for weight in model.parameters() if weight.grad is not None}
 
+    # The vocabulary's maps get that gradient.
+    factors = stored_factors(laplace.state)
+    stiff = [name for name, each in factors.items() if each.inputs.dim() == each.outputs.dim() == 2]
+    expected = gradients_of_the_penalty(factors.keys() - stiff)
+    for weight in model.parameters():
+        weight.grad = torch.randn_like(weight)
     pulls = {}
     with torch.no_grad():
         for weight, gradient in laplace.penalty_gradients(step):
             pulls[weight] = pulls.get(weight, 0) + gradient
-    assert set(pulls) == {weight for weight in model.parameters() if weight.requires_grad}
+    assert pulls.keys() == expected.keys()
     for weight, pull in pulls.items():
-        torch.testing.assert_close(pull, weight.grad, atol=1e-4, rtol=1e-3)
+        torch.testing.assert_close(pull, expected[weight], atol=1e-4, rtol=1e-3)
+
+    # The others move against it, as it is where they arrive.
+    maps = {name: maps_of(model)[name] for name in stiff}
+    before = {name: each.matrix().clone() for name, each in maps.items()}
+    norms = {
+        name: torch.cat([part.grad.flatten() for part in each.parameters]).norm()
+        for name, each in maps.items()
+    }
+    step.rate = 0.5
+    laplace.after_update(step, last=False)
+    arrived = gradients_of_the_penalty(stiff)
+    assert arrived.keys() | pulls.keys() == {weight for weight in model.parameters() if weight.requires_grad}
+    for name, each in maps.items():
+        shape = torch.outer(*(side.diagonal() for side in each.sides(factors[name]))).sqrt()
+        moved = (each.matrix() - before[name]) * shape * norms[name] / shape.norm()
+        for weight, part in zip(each.parameters, each.split(moved), strict=True):
+            torch.testing.assert_close(part, -0.5 * arrived[weight], atol=1e-4, rtol=1e-2)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -144,6 +170,7 @@ def test_a_resumed_step_ends_with_the_same_weights_and_factors_and_a_later_forma
     options = ("--adaptations", "laplace", "--laplace-examples", 8, "--save-interval-updates", 2)
     first = toy.train(tmp_path / "first", *options)
     assert same_weights(first, toy.train(tmp_path / "plain"))
+    assert same_weights(toy.train(tmp_path / "first", *options), tmp_path / "plain/checkpoint_last.pt")
     whole = toy.train(tmp_path / "whole", *options, step="b", start=first)
 
     (tmp_path / "resumed").mkdir()

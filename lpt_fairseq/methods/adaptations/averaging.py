@@ -23,13 +23,12 @@ class Averaging(Adaptation):
 
     def __init__(self, cfg: Any) -> None:
         super().__init__(cfg)
-        if cfg.fp16 or not (cfg.finetune_from_model and cfg.max_update):
-            raise LptError(
-                "--average-share needs --finetune-from-model and --max-update, and no --fp16 "
-                "(see --precision)."
-            )
+        if cfg.fp16 or not cfg.max_update:
+            raise LptError("--average-share needs --max-update, and no --fp16 (see --precision).")
 
     def before_training(self, step: StepContext) -> None:
+        if step.start is None:
+            raise LptError("--average-share needs --finetune-from-model: the weights to average with.")
         self.start = step.starting_weights()
 
     @torch.no_grad()
