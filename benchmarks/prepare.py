@@ -22,7 +22,8 @@ import numpy as np
 import tokenizers
 from huggingface_hub import hf_hub_download
 
-from lpt_fairseq.corpora.source import Source, documents, expand
+from lpt_fairseq.corpora.documents import documents
+from lpt_fairseq.corpora.source import Source, expand
 from lpt_fairseq.data.shards import Shard
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.data.tokenizers.huggingface import write_huggingface_tokenizer
@@ -148,7 +149,7 @@ def main() -> None:
         peaks = []
         for count in (args.documents // 3, args.documents):
             with text.open("w") as file:
-                file.writelines(f"{number // 1000} {number % 1000}\n" for number in range(count))
+                file.writelines(f"a{number // 1000:x}bcd efg{number % 1000:x}\n" for number in range(count))
             peaks.append(ours(text, model, args.workers).megabytes)
 
     print(f"\n{theirs.seconds / small.seconds:.1f} times as fast as fairseq's route.")

@@ -125,7 +125,7 @@ def loader_speed(stream: Path) -> float:
     step = open_step(stream)
     mix = ReplayMix(step, None, length=LENGTH, every=0, seed=1)
     batches, start = (
-        MicroBatches(mix, MaskedLM(Vocabulary.read(step.dictionary), 0.15), 128, 1),
+        MicroBatches(mix, MaskedLM(Vocabulary.read(step.dictionary)), 128, 1),
         time.perf_counter(),
     )
     return sum(batches[number]["ntokens"] for number in range(300)) / (time.perf_counter() - start)

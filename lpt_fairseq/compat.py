@@ -37,8 +37,15 @@ logger = logging.getLogger(__name__)
 class Resumed:
     """What an interrupted run saved. fairseq saves a task's state, but doesn't give it back on resuming."""
 
+    path: Path
     task_state: dict[str, Any]
     updates: int
+    keeps_place: bool = True  # in the data
+
+
+class Beginning(NamedTuple):
+    start: Path | None  # the checkpoint that the run first began from; None for random weights
+    resumed: Resumed | None
 
 
 class Guarded:
@@ -49,8 +56,12 @@ class Guarded:
         """Whether `before_training` looks at the model."""
         return False
 
+    def begin(self, cfg: Any, last: Path) -> Beginning:
+        """Called first, with fairseq's `checkpoint` section and the checkpoint that it resumes by default."""
+        raise NotImplementedError
+
     def before_loading(self, criterion: Any, resumed: Resumed | None) -> None:
-        """Called first, while the model's weights are undefined."""
+        """Called while the model's weights are undefined."""
 
     def before_training(self, resumed: Resumed | None) -> None:
         """Called while the model has the weights that the run started from, even when it is resumed."""
@@ -120,8 +131,8 @@ def _copy_whole(source: str | Path, target: str | Path, overwrite: bool = True) 
     return True
 
 
-def _updates(state: dict[str, Any]) -> int:
-    return state["optimizer_history"][-1]["num_updates"]
+def updates_in(state: dict[str, Any]) -> int:
+    return state.get("optimizer_history", [{}])[-1].get("num_updates", 0)
 
 
 def _fall_back(last: Path) -> None:
@@ -129,7 +140,7 @@ def _fall_back(last: Path) -> None:
     good = {}
     for path in [last, *last.parent.glob("checkpoint*.pt")]:
         try:
-            good[_updates(load_state(path))] = path
+            good[updates_in(load_state(path))] = path
         except LptError:
             continue
         if path == last:
@@ -153,11 +164,12 @@ def _load_checkpoint(original: Callable, cfg: Any, trainer: Any, **options: Any)
 
     task = trainer.task
     last = Path(cfg.save_dir) / f"checkpoint_last{cfg.checkpoint_suffix}.pt"
-    resumed = _resumed_from(last, cfg, trainer)
+    _mend_last_checkpoint(last, cfg, trainer)
+    start, resumed = task.begin(cfg, last)
     task.before_loading(trainer.get_criterion(), resumed)
 
     # The hook must come before fairseq's own loading, which also builds the optimizer.
-    has_starting_weights = task.needs_starting_weights and _load_starting_weights(cfg, trainer, last)
+    has_starting_weights = task.needs_starting_weights and _load_starting_weights(trainer, start, resumed)
     task.before_training(resumed)
 
     with ExitStack() as patches:
@@ -165,39 +177,33 @@ def _load_checkpoint(original: Callable, cfg: Any, trainer: Any, **options: Any)
         patches.enter_context(
             patch.object(checkpoint_utils, "convert_namespace_to_omegaconf", lambda _: None)
         )
-        if has_starting_weights and cfg.finetune_from_model and resumed is None:  # keep what the hook did
+        if has_starting_weights and resumed is None:  # keep what the hook did
             patches.enter_context(patch.object(trainer.get_model(), "load_state_dict"))
         loaded = original(cfg, trainer, **options)
 
     if resumed and 0 < trainer.cfg.optimization.max_update <= resumed.updates:
         # fairseq tests for the end only after an update, so it would train one more.
-        logger.info(f"{last} already has its {resumed.updates} updates; nothing is left to do")
+        logger.info(f"{resumed.path} already has its {resumed.updates} updates; nothing is left to do")
         trainer.cfg.optimization.max_epoch = -1
     return loaded
 
 
-def _load_starting_weights(cfg: Any, trainer: Any, last: Path) -> bool:
+def _load_starting_weights(trainer: Any, start: Path | None, resumed: Resumed | None) -> bool:
     """Return whether there are any: a run from random weights has them already."""
-    if not cfg.finetune_from_model and cfg.restore_file == "checkpoint_last.pt":
+    if start is None:
         return False
-    start = Path(cfg.finetune_from_model or cfg.restore_file)
-    if not start.exists():
-        logger.warning(f"{start} is gone, so terms and adaptations start from the weights in {last}")
-        start = last
+    if resumed and not start.exists():
+        logger.warning(f"{start} is gone, so terms and adaptations start from the weights in {resumed.path}")
+        start = resumed.path
     trainer.get_model().load_state_dict(load_state(start)["model"], model_cfg=trainer.cfg.model)
     return True
 
 
-def _resumed_from(last: Path, cfg: Any, trainer: Any) -> Resumed | None:
-    is_resuming = cfg.restore_file == "checkpoint_last.pt" and last.exists() and not cfg.reset_dataloader
-    if is_resuming and trainer.is_data_parallel_master:
+def _mend_last_checkpoint(last: Path, cfg: Any, trainer: Any) -> None:
+    if cfg.restore_file == "checkpoint_last.pt" and last.exists() and trainer.is_data_parallel_master:
         _fall_back(last)
     if torch.distributed.is_initialized():
         torch.distributed.barrier()
-    if not is_resuming:
-        return None
-    state = load_state(last)
-    return Resumed(state.get("task_state", {}), _updates(state))
 
 
 def _announce_clipping(trainer: Any) -> None:

@@ -111,6 +111,6 @@ def spreadsheet_cell(value: object) -> object:
     Text that starts with an apostrophe gets another, so that reading can always drop one. A label such as -1
     is no formula, and stays as it is.
     """
-    if isinstance(value, str) and re.match(r"(?!-[0-9]+\Z)\s*[-=+@']", value):
+    if isinstance(value, str) and re.match(r"(?!-[0-9]+(\.[0-9]+)?\Z)\s*[-=+@']", value):
         return "'" + value
     return value

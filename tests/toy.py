@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from lpt_fairseq.data.masked_lm import MaskedLM
+from lpt_fairseq.data.masked_lm import MaskedLM, Masking
 from lpt_fairseq.data.shards import write_shard
 from lpt_fairseq.data.stream import create_stream, open_step, step_folder, tokenizer_files, write_step
 from lpt_fairseq.data.vocabulary import SPECIALS, Vocabulary
@@ -63,7 +63,9 @@ def random_sample(seed, lengths, vocabulary=VOCABULARY):
         np.array([Vocabulary.bos, *rng.integers(4, vocabulary.mask, length), Vocabulary.eos])
         for length in lengths
     ]
-    return MaskedLM(vocabulary, 0.3).batch(examples, rng.integers(0, 2**62, len(lengths))).as_sample()
+    return (
+        MaskedLM(vocabulary, Masking(0.3)).batch(examples, rng.integers(0, 2**62, len(lengths))).as_sample()
+    )
 
 
 def stock_model(checkpoint):

@@ -50,10 +50,17 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
         "what to read (an experiment's stream entry has the same keys)"
     ).add_argument
     option(
-        "--format", help="lines, blocks, files, json, csv, tsv, parquet, s2orc or twitter (default: detected)"
+        "--format", help="such as lines, blocks, files, json, csv, xml, parquet or xlsx (default: detected)"
     )
-    option("--encoding", help="for text that is not UTF-8, UTF-16 or Windows-1252")
-    option("--text-field", metavar="FIELD", help="the field that holds the text (default: the obvious one)")
+    option("--encoding", help="such as cp1251 (default: detected)")
+    option(
+        "--text-field",
+        metavar="FIELD",
+        action="append",
+        help="the field that holds the text (default: the obvious one); repeat to join several",
+    )
+    option("--element", metavar="NAME", help="of XML: the element that is a document")
+    option("--sheet", metavar="NAME", help="of a workbook that has several")
     option(
         "--where", metavar="FIELD=VALUE", action="append", help="keep these records; repeat for more values"
     )
@@ -82,7 +89,11 @@ def reading_of(args: argparse.Namespace) -> dict[str, Any]:
             raise LptError(f"--where takes FIELD=VALUE, as in lang=en, not {condition!r}.")
         where.setdefault(name.strip(), []).append(value)
     names = [field.name for field in dataclasses.fields(Source) if field.name != "files"]
-    return {name: getattr(args, name, None) for name in names} | {"where": where or None}
+    text_field = args.text_field[0] if len(args.text_field or []) == 1 else args.text_field
+    return {name: getattr(args, name, None) for name in names} | {
+        "where": where or None,
+        "text_field": text_field,
+    }
 
 
 @contextmanager
@@ -91,7 +102,7 @@ def flags_in_errors() -> Iterator[None]:
     try:
         yield
     except LptError as error:
-        keys = r"(?<= )(text_field|date_field|date_order|skip_broken)\b"
+        keys = r"(?<= )(text_field|date_field|date_order|skip_broken|(?<=[Ss]et )(element|sheet|format))\b"
         raise LptError(re.sub(keys, lambda key: "--" + key[0].replace("_", "-"), str(error))) from None
 
 
@@ -99,6 +110,7 @@ def flags_in_errors() -> Iterator[None]:
 def _prepare(args: argparse.Namespace) -> None:
     from rich.console import Console
 
+    from lpt_fairseq.corpora.documents import DocumentReader
     from lpt_fairseq.corpora.prepare import prepare_split, prepare_step
     from lpt_fairseq.corpora.source import Source, expand
     from lpt_fairseq.corpora.summary import progress_bar, summary_table
@@ -106,7 +118,8 @@ def _prepare(args: argparse.Namespace) -> None:
     if args.step is None and not args.split_by:
         raise LptError("Name the step with --step, or make several with --split-by.")
     source = Source(files=expand(args.files, Path()), **reading_of(args))
-    source.check()
+    if not _has_step(args.stream, args.step):  # a finished step stands, whatever today's checks would say
+        print(*DocumentReader(source, args.split_by).summary(), sep="\n")
     with _tokenizer_folder(args, source) as model, progress_bar() as progress:
         options = {"progress": progress, "workers": args.workers}
         if args.split_by:
@@ -116,9 +129,15 @@ def _prepare(args: argparse.Namespace) -> None:
     Console(width=None if sys.stdout.isatty() else 120).print(summary_table(steps))
 
 
+def _has_step(stream: Path, name: str | None) -> bool:
+    from lpt_fairseq.data.stream import step_folder
+
+    return name is not None and step_folder(stream, name).exists()
+
+
 @contextmanager
 def _tokenizer_folder(args: argparse.Namespace, source: "Source") -> Iterator[Path]:
-    from lpt_fairseq.corpora.source import documents
+    from lpt_fairseq.corpora.documents import documents
     from lpt_fairseq.data import stream, tokenizers
 
     model = Path(args.model).expanduser() if args.model else None
@@ -143,7 +162,8 @@ def _tokenizer_folder(args: argparse.Namespace, source: "Source") -> Iterator[Pa
 
 
 def _show(args: argparse.Namespace) -> None:
-    from lpt_fairseq.corpora.show import decoded, one_line
+    from lpt_fairseq.corpora.formats.text import one_line
+    from lpt_fairseq.corpora.show import decoded
     from lpt_fairseq.data.stream import open_step, steps
 
     names = [step.name for step in steps(args.stream)]

@@ -28,7 +28,7 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser("predict", help="label new text with a fine-tuned model")
     _add_model_arguments(parser)
     parser.add_argument("file", metavar="FILE", type=Path, help="a text a line, JSON lines or a table")
-    parser.add_argument("--text-field", metavar="NAME", help="the field or column that holds the text")
+    parser.add_argument("--text-field", metavar="NAME", help="the field or column of the text; a,b for pairs")
     parser.add_argument(
         "--out", metavar="PATH", type=Path, help="a .csv or .jsonl file to write (default: print JSON lines)"
     )

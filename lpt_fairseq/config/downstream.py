@@ -21,6 +21,7 @@ from lpt_fairseq.config.schema import (
 )
 from lpt_fairseq.corpora.hashtags import HashtagOptions
 from lpt_fairseq.corpora.labelled.kinds import KINDS, check_metric
+from lpt_fairseq.corpora.labelled.source import LabelledSource
 from lpt_fairseq.errors import LptError, Problems
 from lpt_fairseq.tasks.downstream.command import SHORTEST_INPUT
 
@@ -74,13 +75,18 @@ class DownstreamSection(Section):
     # How the set is read. `LabelledSource` checks these.
     format: Any = None
     text_field: Any = None
-    label_field: Any = None
+    label_field: Text | None = None
     label_separator: Any = None
     train_size: Any = None
+    encoding: Any = None
+    element: Any = None
+    sheet: Text | None = None
 
     @property
     def reading(self) -> dict[str, Any]:
-        return self.given(["format", "text_field", "label_field", "label_separator", "train_size"])
+        return self.given(
+            field.name for field in fields(LabelledSource) if field.name not in ("path", "kind")
+        )
 
     @model_validator(mode="after")
     def _check(self, info: ValidationInfo) -> "DownstreamSection":

@@ -98,6 +98,8 @@ class Corpus(Section):
     holdout: Any = None
     examples: Any = None
     skip_broken: Any = None
+    element: Any = None
+    sheet: Text | None = None
 
     @property
     def dotted_path(self) -> str:

@@ -6,18 +6,28 @@ from collections.abc import Sequence
 from typing import Any
 
 from lpt_fairseq.corpora.dates import DATE_NAMES
-from lpt_fairseq.corpora.records import Record
-from lpt_fairseq.corpora.tables import TEXT_NAMES
-from lpt_fairseq.corpora.text import normalize
+from lpt_fairseq.corpora.formats.record import TEXT_NAMES, Record, is_prose
+from lpt_fairseq.corpora.formats.text import normalize
 from lpt_fairseq.errors import LptError, nearest
 
+_MAX_LISTED = 30
 
-def _names(sample: Sequence[Record]) -> list[str]:
+
+def field_names(sample: Sequence[Record]) -> list[str]:
     return list(dict.fromkeys(name for record in sample for name in record.fields))
 
 
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:30])
+def listed_fields(sample: Sequence[Record]) -> str:
+    """Of many, those that hold prose come first."""
+    names = field_names(sample)
+    if len(names) > _MAX_LISTED:
+        names.sort(key=lambda name: not holds_prose(sample, name))
+    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(repr(name[:40]) for name in names[:_MAX_LISTED]) + more
+
+
+def holds_prose(sample: Sequence[Record], name: str) -> bool:
+    return any(is_prose(record.fields.get(name)) for record in sample)
 
 
 def has_field(sample: Sequence[Record], name: str) -> bool:
@@ -29,9 +39,10 @@ def has_field(sample: Sequence[Record], name: str) -> bool:
 
 def require_field(sample: Sequence[Record], name: str) -> str:
     if not has_field(sample, name):
-        names = _names(sample)
+        names = field_names(sample)
         raise LptError(
-            f"{sample[0].path} has no field {name!r}.{nearest(name, names)} Its fields: {_listed(names)}."
+            f"{sample[0].path} has no field {name!r}.{nearest(name, names)} "
+            f"Its fields: {listed_fields(sample)}."
         )
     return name
 
@@ -42,20 +53,28 @@ def find_text_field(sample: Sequence[Record]) -> str:
         return "text"
     found = [name for name in TEXT_NAMES if has_field(sample, name)] or [
         name
-        for name in _names(sample)
+        for name in field_names(sample)
         if re.fullmatch(r"[\w-]+( [\w-]+)?", name)  # else the table's first row is data
-        and any(_is_prose(record.fields.get(name)) for record in sample)
+        and holds_prose(sample, name)
     ]
     if len(found) != 1:
         raise LptError(
             f"Which field of {sample[0].path} is the text? Set text_field to one of: "
-            f"{_listed(_names(sample))}. If these are data, add a header row or set format to lines."
+            f"{listed_fields(sample)}. If these are data, add a header row or set format to lines."
         )
     return found[0]
 
 
-def _is_prose(value: Any) -> bool:
-    return isinstance(value, str) and bool(re.search(r"[^\W\d]\W? [^\W\d]|[^\0-\u2fff]{8}", value[:200]))
+def named_fields(sample: Sequence[Record], given: str | Sequence[str]) -> list[str]:
+    """A list, one name, or names with commas between them."""
+    if isinstance(given, str):
+        given = [given] if has_field(sample, given) else [name.strip() for name in given.split(",")]
+    return [require_field(sample, name) for name in given]
+
+
+def as_names(given: str | Sequence[str] | None) -> list[str]:
+    """All that `named_fields` could make of it."""
+    return [given, *given.split(",")] if isinstance(given, str) else list(given or ())
 
 
 def find_date_field(sample: Sequence[Record]) -> str:
@@ -65,8 +84,7 @@ def find_date_field(sample: Sequence[Record]) -> str:
             break
     if len(found) != 1:
         raise LptError(
-            f"Which field of {sample[0].path} is the date? "
-            f"Set date_field to one of: {_listed(_names(sample))}."
+            f"Which field of {sample[0].path} is the date? Set date_field to one of: {listed_fields(sample)}."
         )
     return found[0]
 

@@ -13,7 +13,7 @@ import numpy as np
 import regex
 
 from lpt_fairseq.corpora import hashes
-from lpt_fairseq.corpora.records import records_in
+from lpt_fairseq.corpora.formats.recognising import records_in
 from lpt_fairseq.corpora.step_writer import HOLDOUT_FILE
 from lpt_fairseq.data.stream import Step
 from lpt_fairseq.errors import LptError

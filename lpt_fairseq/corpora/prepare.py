@@ -11,7 +11,8 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from lpt_fairseq.corpora import hashes
-from lpt_fairseq.corpora.source import DocumentReader, Source, natural
+from lpt_fairseq.corpora.documents import DocumentReader
+from lpt_fairseq.corpora.source import Source, natural
 from lpt_fairseq.corpora.spool import Spool
 from lpt_fairseq.corpora.step_writer import StepWriter
 from lpt_fairseq.corpora.summary import Progress, counted
@@ -39,7 +40,10 @@ def prepare_step(
     It trains on nothing that the stream's other steps or `others` validate on or hold out, and the reverse.
     `tokens` sets the size of the validation set.
     """
-    preparation = _Preparation(DocumentReader(source), stream, model_folder, others, progress, workers)
+    is_new = not step_folder(stream, name).exists()
+    preparation = _Preparation(
+        DocumentReader(source, vets=is_new), stream, model_folder, others, progress, workers
+    )
     with preparation.locked(validation_only):
         if not preparation.is_done(name):
             with preparation.spooled() as spool:

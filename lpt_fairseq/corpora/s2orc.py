@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from lpt_fairseq.corpora.records import Record, records_in
-from lpt_fairseq.corpora.text import Reading
+from lpt_fairseq.corpora.formats.recognising import records_in
+from lpt_fairseq.corpora.formats.record import Reading, Record
 from lpt_fairseq.errors import LptError
 
 

@@ -1,14 +1,15 @@
 """Choosing records by their fields and dates, and naming the time step that each belongs to."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lpt_fairseq.corpora import dates
 from lpt_fairseq.corpora.fields import find_date_field, folded, has_field, labels, require_field
-from lpt_fairseq.corpora.records import Record
-from lpt_fairseq.corpora.text import Reading
+from lpt_fairseq.corpora.formats.record import Reading, Record
 from lpt_fairseq.errors import LptError, nearest
 
+_CODES = re.compile(r"[a-z]+[.-][A-Za-z.-]+( [a-z]+[.-][A-Za-z.-]+)+")
 _VALUES_KEPT = 500  # of those that `where` turned down, to offer in place of a mistyped one
 
 
@@ -21,10 +22,13 @@ class Selection:
         date_order: str | None,
         split_by: str | None,
     ) -> None:
-        self.where = {name: {folded(label) for label in labels(value)} for name, value in where.items()}
+        self.where = {
+            name.removesuffix("~"): set(map(folded, labels(value))) for name, value in where.items()
+        }
+        self._by_word = {name.removesuffix("~") for name in where if name.endswith("~")}
         self.period = dates.parse_period(period) if period is not None else None
         self.date_field, self.date_order, self.split_by = date_field, date_order, split_by
-        self.columns = tuple(name for name in (*where, date_field, split_by) if name)
+        self.columns = tuple(name for name in (*self.where, date_field, split_by) if name)
 
     def look_at(self, sample: Sequence[Record]) -> None:
         """Find the date in the first records of a file. A column named `year` serves if there is none."""
@@ -39,6 +43,13 @@ class Selection:
                     raise
                 self._by_date = False
 
+    @property
+    def fields_used(self) -> list[str]:
+        """In the file that was last looked at."""
+        date = [self._date] if self.period or self._by_date else []
+        split = [self.split_by] if self.split_by and not self._by_date else []
+        return list(dict.fromkeys([*self.where, *date, *split]))
+
     def require_fields(self, sample: Sequence[Record]) -> None:
         for name in self.columns:
             if name != self.split_by or name not in dates.UNITS:
@@ -47,7 +58,7 @@ class Selection:
     def step_of(self, record: Record, reading: Reading) -> str | None:
         """The record's step, "" if there is only one, or None if the record is left out."""
         for name, wanted in self.where.items():
-            values = {folded(label) for label in labels(record.get(name))}
+            values = {folded(label) for label in self._values(record, name)}
             seen = values if len(reading.values) < _VALUES_KEPT else values & wanted
             reading.values.update((name, value) for value in seen)
             if values.isdisjoint(wanted):
@@ -68,12 +79,22 @@ class Selection:
             reading.broken("unreadable dates", f"{record.place} {error}. Repair it.")
             return None
         # Of several values, the first that `where` asks for.
-        names = labels(record.get(self.split_by))
+        names = self._values(record, self.split_by)
         if self.split_by in self.where:
             names = [name for name in names if folded(name) in self.where[self.split_by]]
         if not names:
             reading.skipped[f"no {self.split_by}"] += 1
         return names[0] if names else None
+
+    def _values(self, record: Record, name: str) -> list[str]:
+        """Codes such as arXiv's `cs.CL hep-th` are several values. Other words are, only on request."""
+        values: list[str] = []
+        for label in labels(record.get(name)):
+            is_list = name in self._by_word or (
+                _CODES.fullmatch(label) and folded(label) not in self.where.get(name, ())
+            )
+            values += re.findall(r"[^\s,;|]+", label) if is_list else [label]
+        return values
 
     def _period_of(self, record: Record, unit: str) -> str:
         if (value := record.get(self._date)) in (None, ""):
@@ -91,6 +112,10 @@ class Selection:
             remarks += [
                 f"No {name} is {value!r}.{nearest(value, seen)}" for value in sorted(wanted - {*seen})
             ]
+            if any(wanted.intersection(value.split()) for value in seen if value not in wanted):
+                remarks.append(
+                    f"Records with that word among others are left out. To keep them, ask for {name}~."
+                )
             if wanted.isdisjoint(seen):
                 break  # the later fields were never looked at
         return remarks

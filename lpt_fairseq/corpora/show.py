@@ -1,11 +1,10 @@
 """A step's documents as the model will see them."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
-from lpt_fairseq.corpora.records import records_in
+from lpt_fairseq.corpora.formats.recognising import records_in
 from lpt_fairseq.corpora.step_writer import HOLDOUT_FILE
 from lpt_fairseq.data.stream import Step
 from lpt_fairseq.data.tokenizers import load_tokenizer
@@ -25,10 +24,3 @@ def decoded(step: Step, split: str | None = None) -> Iterator[str]:
         tokens, sizes = shard.open()
         for end, size in zip(np.cumsum(sizes, dtype=np.int64), sizes, strict=True):
             yield tokenizer.decode(tokens[end - size : end].tolist())
-
-
-def one_line(text: str) -> str:
-    """Line breaks become spaces, and the characters that would steer a terminal are spelled out."""
-    return re.sub(
-        r"[\0-\x08\x0e-\x1f\x7f-\x9f]", lambda c: f"\\x{ord(c[0]):02x}", " ".join(text.splitlines())
-    )

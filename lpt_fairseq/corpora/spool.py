@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from lpt_fairseq.corpora.archives import Part
+from lpt_fairseq.corpora.documents import DocumentReader
 from lpt_fairseq.corpora.fields import folded
+from lpt_fairseq.corpora.formats.archives import Part
+from lpt_fairseq.corpora.formats.record import Reading
 from lpt_fairseq.corpora.hashes import duplicate_hash, text_hash
-from lpt_fairseq.corpora.source import DocumentReader
-from lpt_fairseq.corpora.text import Reading
 from lpt_fairseq.corpora.workers import Advance, parallel_map
 from lpt_fairseq.errors import LptError
 
@@ -68,6 +68,7 @@ class Spool:
                 renumbered = np.array([numbers[name] for name in names], np.uint16)
                 columns.steps.frombytes(renumbered[np.asarray(part.steps)].tobytes())
                 self.reading.include(reading)
+        self.reading.values |= reader.values_in_metadata
         self.step_names = numbers.names
         self.sizes, self.hashes = np.asarray(columns.sizes), np.asarray(columns.hashes)
         self.steps, self.papers = np.asarray(columns.steps), np.asarray(columns.papers)

@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from lpt_fairseq.corpora.records import Record
-from lpt_fairseq.corpora.text import Reading
+from lpt_fairseq.corpora.formats.record import Reading, Record
 
 _RETWEET = re.compile(r"RT @\w+: ")
 _ENTITY = re.compile(r"&#?\w{1,32};")  # html.unescape alone would also take the "&not" of "this&nothing"

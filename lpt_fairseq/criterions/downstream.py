@@ -1,4 +1,4 @@
-"""The `lifelong_downstream` criterion: cross-entropy on a labelled set."""
+"""The `lifelong_downstream` criterion: cross-entropy, or the squared error, on a labelled set."""
 
 import math
 from typing import Any
@@ -21,7 +21,9 @@ class DownstreamCriterion(FairseqCriterion):
     ) -> tuple[Tensor, int, dict[str, Any]]:
         logits = model.label_logits(**sample["net_input"]).float()  # [positions read, labels]
         target = sample["target"]
-        if target.is_floating_point():  # multilabel: each label is a yes or a no of its own
+        if self.task.kind == "regression":
+            loss = F.mse_loss(logits, target, reduction="sum")
+        elif target.is_floating_point():  # multilabel: each label is a yes or a no of its own
             loss = F.binary_cross_entropy_with_logits(logits, target, reduction="sum")
         else:
             loss = F.cross_entropy(logits, target, ignore_index=UNKNOWN_LABEL, reduction="sum")

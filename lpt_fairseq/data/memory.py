@@ -5,7 +5,7 @@ order in which they were chosen, and when its share shrinks, the first ones stay
 """
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -134,6 +134,24 @@ def write_memory(
         record = {"format": FORMAT, "dictionary": vocabulary.digest, "steps": steps}
         write_json(partial / "memory.json", record)
     return Memory.read(out)
+
+
+def memory_of(
+    steps: Sequence[Step], out: Path, scratch: Path, *, length: int, size: int, seed: int
+) -> Memory:
+    """The memory that training on these steps in turn would have left."""
+    if not steps:
+        raise LptError("There is no step to sample. Name a stream that has one, or a data-bin.")
+    previous = None
+    for place, step in enumerate(steps):
+        if not step.train:
+            raise LptError(f"{step.folder} has no training shard. Leave it out.")
+        if step.name in [earlier.name for earlier in steps[:place]]:
+            raise LptError(f"Two of the corpora are named {step.name!r}. Name each once.")
+        folder = out if place == len(steps) - 1 else scratch / str(place)
+        memory = write_memory(folder, step, previous=previous, length=length, size=size, seed=seed)
+        previous = folder
+    return memory
 
 
 def check_new_memory(out: Path, step: Step, previous: Path | None) -> dict[str, Shard]:

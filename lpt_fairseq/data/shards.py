@@ -14,6 +14,7 @@ from lpt_fairseq.errors import LptError
 _HEADER = struct.Struct("<9sQBQ")  # magic, version, type code, number of items
 _SIZE = struct.Struct("<i")
 _OFFSET = struct.Struct("<q")
+_CHECKED_TOKENS = 1 << 15
 _MAGIC = b"MMIDIDX\x00\x00"
 _TYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 8: "uint16", 9: "uint32", 10: "uint64"}
 
@@ -46,6 +47,18 @@ class Shard:
         token_ids = np.memmap(bin_file, dtype, mode="r")  # [tokens]
         sizes = np.memmap(idx_file, np.int32, mode="r", offset=_HEADER.size, shape=(documents,))
         return np.asarray(token_ids), np.asarray(sizes)
+
+    def check_ids(self, vocabulary_size: int) -> None:
+        """Of its first and last tokens: reading all would take minutes for a large corpus."""
+        tokens, _ = self.open()
+        highest = max(
+            int(part.max(initial=0)) for part in (tokens[:_CHECKED_TOKENS], tokens[-_CHECKED_TOKENS:])
+        )
+        if highest >= vocabulary_size:
+            raise LptError(
+                f"The shard {self.prefix} has the id {highest}, and the dictionary only "
+                f"{vocabulary_size} tokens. Run fairseq-preprocess with one --srcdict."
+            )
 
 
 def is_whole(prefix: Path) -> bool:

@@ -188,8 +188,13 @@ def _open_data_bin(folders: list[Path], name: str | None) -> Step:
         bytes_differ = other.is_file() and other.read_bytes() != dictionary_bytes
         if bytes_differ and Vocabulary.read(other).digest != dictionary_digest:
             raise LptError(f"{other} differs from {dictionary}. Run fairseq-preprocess with one --srcdict.")
-        train += _training_shards(folder)
-    valid = Shard.at(first / "valid") if (first / "valid.idx").is_file() else None
+        shards = _training_shards(folder)
+        if not shards and folder != first:
+            raise LptError(
+                f"{folder} has no training shard. Run fairseq-preprocess with --trainpref, or leave it out."
+            )
+        train += shards
+    valid = Shard.at(first / "valid") if any(map(Path.is_file, shard_files(first / "valid"))) else None
     sizes_digest = digest([(shard.documents, shard.tokens) for shard in train])
     return Step(
         name=name or f"{first.resolve().name}-{sizes_digest[:6]}",
@@ -205,6 +210,6 @@ def _open_data_bin(folders: list[Path], name: str | None) -> Step:
 
 def _training_shards(folder: Path) -> list[Shard]:
     """A data-bin's shards in numerical order: train, train1, train2, ..., train10."""
-    stems = [path.stem for path in folder.glob("train*.idx") if re.fullmatch(r"train\d*", path.stem)]
-    stems.sort(key=lambda stem: (len(stem), stem))
+    names = (re.fullmatch(r"(train\d*)\.(bin|idx)", path.name) for path in folder.iterdir())
+    stems = sorted({name[1] for name in names if name}, key=lambda stem: (len(stem), stem))
     return [Shard.at(folder / stem) for stem in stems]

@@ -177,6 +177,8 @@ def _do_quick_jobs(console: Console, run: Path, jobs: list[Job]) -> None:
     """In this process, so that what is wrong or odd about them is said now and not hours later."""
     problems = Problems()
     for job in jobs:
+        for line in job.preview():
+            console.print(line)
         if job.runs_in_launcher:
             folder = JobFolder(run, job.name)
             with problems.noting():

@@ -180,6 +180,10 @@ class Job:
     def check(self, ranks: int) -> None:
         """Refuse what would fail later."""
 
+    def preview(self) -> list[str]:
+        """What it will read. It may quote the text, so it is shown and never stored."""
+        return []
+
     def check_output(self, folder: JobFolder, reader: "Job") -> None:
         """Refuse this finished job's output if it is lost or damaged in a way that would fail `reader`."""
 

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from lpt_fairseq.corpora import hashes
+from lpt_fairseq.corpora.documents import DocumentReader
 from lpt_fairseq.corpora.prepare import prepare_step
 from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.corpora.summary import progress_bar
 from lpt_fairseq.data.examples import FRAME
 from lpt_fairseq.data.shards import Shard, shard_files
-from lpt_fairseq.data.stream import Step, create_stream, open_step, step_folder, write_step
+from lpt_fairseq.data.stream import Step, create_stream, is_stream, open_step, step_folder, write_step
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError, blaming
 from lpt_fairseq.files import replacing
@@ -69,11 +70,13 @@ class Prepare(ReadsUsersFiles):
     @property
     def data_bin_examples(self) -> str | None:
         """How a data-bin is cut. A prepared step knows that itself."""
-        return self.reading.get("examples", "packed") if self.data_bin else None
+        if not self.data_bin:
+            return None
+        return self.reading.get("examples", None if is_stream(Path(self.data_bin)) else "packed")
 
     def without_defaults(self) -> Job:
         reading = Source.without_defaults(self.reading)
-        if self.data_bin and reading.get("examples") == "packed":
+        if self.data_bin and reading.get("examples") == "packed" and not is_stream(Path(self.data_bin)):
             del reading["examples"]
         return replace(self, reading=reading)
 
@@ -81,9 +84,15 @@ class Prepare(ReadsUsersFiles):
         super().check(ranks)
         with blaming(str(self.where)):
             if self.data_bin:
-                open_step(self.data_bin)
+                open_step(self.data_bin, self.step)
             else:
-                self.source.check()
+                DocumentReader(self.source)
+
+    def preview(self) -> list[str]:
+        if self.data_bin:
+            return []
+        lines = DocumentReader(self.source).summary()
+        return [f"{self.step} reads {lines[0]}", *lines[1:]] if lines else []
 
     @property
     def can_be_remade(self) -> bool:
@@ -178,7 +187,12 @@ class Prepare(ReadsUsersFiles):
             ):
                 shutil.copyfile(source, copy)
             valid = Shard.at(partial / "valid")
-            write_step(stream, step.name, partial, train=[], valid=valid, examples=step.examples, info={})
+            for path in step.folder.glob(
+                "hashes-*.npy"
+            ):  # a stream's, which keep its text out of later steps
+                shutil.copyfile(path, partial / path.name)
+            info = {key: step.info[key] for key in step.info.keys() & {"hashes"}}
+            write_step(stream, step.name, partial, train=[], valid=valid, examples=step.examples, info=info)
         return step
 
 

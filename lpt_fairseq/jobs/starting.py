@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lpt_fairseq.corpora.source import Source, documents
+from lpt_fairseq.corpora.documents import documents
+from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.data.stream import tokenizer_files
 from lpt_fairseq.data.tokenizers import load_tokenizer
 from lpt_fairseq.data.tokenizers.sentence_piece import train_sentencepiece, write_sentencepiece_tokenizer

@@ -26,6 +26,11 @@ class Head:
     labels: tuple[str, ...]
     settings: dict[str, Any] = field(default_factory=dict)  # what predicting on new text needs
 
+    @property
+    def pair_separators(self) -> int:
+        """How many `</s>` stand between the two texts of a pair. 0 if it reads single texts."""
+        return self.settings.get("pair_separators", 0)
+
 
 @dataclass(frozen=True)
 class Traits:
@@ -90,6 +95,13 @@ class Description:
             needs_head=published.needs_head,
             output=published.output,
         )
+
+    @property
+    def pair_separators(self) -> int:
+        """How many `</s>` its tokenizer puts between two texts."""
+        if self.published:
+            return self.published.pair_separators
+        return 1 if self.origin.get("config", {}).get("model_type") == "bert" else 2
 
     @property
     def original_files(self) -> dict[str, bytes]:

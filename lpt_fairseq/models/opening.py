@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from lpt_fairseq.data.causal_lm import CausalLM
-from lpt_fairseq.data.masked_lm import MASK_RATE, MaskedLM
+from lpt_fairseq.data.masked_lm import STANDARD, MaskedLM, Masking
 from lpt_fairseq.data.objectives import Objective
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
@@ -26,12 +26,12 @@ def build_backbone(description: Description, dropouts: dict[str, float], blank: 
 
 
 def objective_of(
-    description: Description, vocabulary: Vocabulary, length: int, mask_rate: float = MASK_RATE
+    description: Description, vocabulary: Vocabulary, length: int, masking: Masking = STANDARD
 ) -> Objective:
     published = description.published
     if published and published.objective == "clm":
         return CausalLM(vocabulary, length, published.adds_bos)
-    return MaskedLM(vocabulary, mask_rate)
+    return MaskedLM(vocabulary, masking)
 
 
 def load_model(path: Path) -> Backbone:

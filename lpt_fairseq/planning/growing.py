@@ -8,7 +8,8 @@ import numpy as np
 
 from lpt_fairseq.config.sections import Corpus
 from lpt_fairseq.corpora import hashes
-from lpt_fairseq.corpora.source import Source, documents
+from lpt_fairseq.corpora.documents import documents
+from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.jobs.base import JobSet
@@ -26,7 +27,7 @@ def content_as_prepared(run: Path, corpus: Corpus, files: Sequence[str], content
     if not candidates or any(job.content == content for job in candidates):
         return content
     source = Source(files=tuple(map(Path, files)), **corpus.reading)
-    selected = np.unique(np.fromiter(map(hashes.text_hash, documents(source)), np.uint64))
+    selected = np.unique(np.fromiter(map(hashes.text_hash, documents(source, vets=False)), np.uint64))
     for job in candidates:
         with suppress(LptError):  # a damaged step can't vouch for anything
             is_gone = not len(selected)  # the user has deleted its rows, as they may delete a file

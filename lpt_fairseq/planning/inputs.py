@@ -10,6 +10,8 @@ from typing import Any
 from lpt_fairseq.config.experiment import DownstreamEntry, Experiment
 from lpt_fairseq.config.sections import ContinueFrom, Corpus, ProtectedText, Scratch, StreamStep
 from lpt_fairseq.corpora.labelled.source import LabelledSource
+from lpt_fairseq.data.shards import shard_files
+from lpt_fairseq.data.stream import is_stream, open_step
 from lpt_fairseq.errors import LptError, Problems, blaming
 from lpt_fairseq.files import digest
 from lpt_fairseq.jobs.base import JobSet
@@ -165,6 +167,10 @@ class Inputs:
             raise LptError(
                 f"{corpus.dotted_path}: fairseq can't read {self.base}, since it has a colon. Move it."
             )
+        if len(folders) == 1 and is_stream(folders[0]):
+            return self._find(
+                corpus.dotted_path, [corpus.data_bin], lambda _: _files_of_step(folders[0], corpus.name)
+            )
         # A step whose training shards are all deleted is gone, even if its validation set was left.
         has_training_shards = any(any(folder.glob("train*.bin")) for folder in folders)
         is_gone = isinstance(corpus, StreamStep) and not has_training_shards
@@ -173,6 +179,9 @@ class Inputs:
         )
 
     def _find_text(self, corpus: Corpus) -> Found:
+        for written in corpus.files:
+            if is_stream(self._path(written)):
+                raise LptError(f"{corpus.dotted_path}: {written} is a prepared stream. Name it as data_bin.")
         found = self._find(corpus.dotted_path, corpus.files, lambda each: text_files([each], self.base))
         selects = corpus.period is not None or corpus.where
         if not (selects and isinstance(corpus, StreamStep)):
@@ -250,3 +259,12 @@ class Inputs:
         content = self.sources.digest(where, parts, list(files), problem)
         self._found[identity] = Found(content, where, [os.path.abspath(file) for file in files])
         return self._found[identity]
+
+
+def _files_of_step(stream: Path, name: str) -> list[Path]:
+    step = open_step(stream, name)
+    shards = [*step.train, *filter(None, [step.valid])]
+    files = [file for shard in shards for file in shard_files(shard.prefix)]
+    if not all(map(Path.exists, files)):
+        raise LptError(f"The step {name!r} of {stream} has lost its shards. Prepare it again.")
+    return [*files, step.dictionary]

@@ -5,12 +5,14 @@ Only what takes effect at a step goes into its job's key, so most methods share 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from lpt_fairseq.config.experiment import Experiment, MethodEntry
 from lpt_fairseq.config.fairseq_options import TRAIN_DEFAULTS, Options, split_for_key
 from lpt_fairseq.config.schema import whole_if_possible
 from lpt_fairseq.config.sections import ProtectedText, StreamStep
+from lpt_fairseq.data.stream import is_stream
 from lpt_fairseq.errors import LptError, blaming
 from lpt_fairseq.jobs.components import component_fields
 from lpt_fairseq.jobs.memory import DEFAULT_POLICY, WriteMemory
@@ -243,7 +245,8 @@ class StagePlanner:
 
     def _mixed_bin(self, corpus: StreamStep) -> dict[str, str] | None:
         data_bin = self.inputs.data_bin(corpus)
-        return {"data": data_bin, **corpus.reading} if data_bin else None
+        step = {"step": corpus.name} if data_bin and is_stream(Path(data_bin)) else {}
+        return {"data": data_bin, **step, **corpus.reading} if data_bin else None
 
 
 def stages_under_changing_settings(

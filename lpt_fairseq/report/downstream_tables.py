@@ -10,7 +10,13 @@ from lpt_fairseq.report.table import NOT_DONE, Cell, Column, Entry, Table, compa
 DIGITS = 1
 SMALL_TEST_SET = 500
 SMALL_MARK, NOTE_MARK = "†", "‡"
-METRIC_NAMES = {"macro_f1": "macro-F1", "micro_f1": "micro-F1", "lrap": "LRAP"}
+METRIC_NAMES = {
+    "macro_f1": "macro-F1",
+    "micro_f1": "micro-F1",
+    "lrap": "LRAP",
+    "pearson": "Pearson",
+    "spearman": "Spearman",
+}
 
 
 def retention_table(scores: Scores) -> Table | None:
@@ -173,7 +179,7 @@ def _task_notes(tasks: list[Downstream]) -> list[str]:
 
 
 def _baseline_name(task: Downstream) -> str:
-    return "label frequency" if task.kind == "multilabel" else "majority"
+    return {"multilabel": "label frequency", "regression": "constant"}.get(task.kind, "majority")
 
 
 def _table(

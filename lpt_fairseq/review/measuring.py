@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from lpt_fairseq.corpora.documents import DocumentReader
 from lpt_fairseq.corpora.prepare import prepare_step
 from lpt_fairseq.corpora.show import decoded
 from lpt_fairseq.corpora.source import Source
@@ -85,7 +86,7 @@ def measure(
     choice: dict[str, Any],
 ) -> Measurement:
     """`choice` picks one of a run's models, for `model` alone. `length` defaults to 128, if they take it."""
-    source.check()
+    DocumentReader(source)  # checks it
     paths = {"model": _find(model, choice)}
     if against is not None:
         paths["against"] = _find(against, {})

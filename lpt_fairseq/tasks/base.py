@@ -1,5 +1,6 @@
 """What pretraining and fine-tuning share: the model's description, the dictionary check and precision."""
 
+import zipfile
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +26,7 @@ from lpt_fairseq.models.checkpoint import (
 )
 from lpt_fairseq.models.description import Description, Sizes
 from lpt_fairseq.tasks import device
+from lpt_fairseq.tasks.resuming import beginning_of
 
 
 @dataclass
@@ -46,6 +48,7 @@ class LifelongTask(FairseqTask, compat.Guarded):
         super().__init__(cfg)
         self.dictionary_path = dictionary_path
         self.description: Description | None = None  # known once the model is built
+        self.start: Path | None = None  # the checkpoint that training began from
         self.on_gpu = torch.cuda.is_available() and not cfg.cpu
         self.autocast_to = device.choose_precision(
             cfg.precision, on_gpu=self.on_gpu, amp=cfg.amp, half_weights=cfg.fp16
@@ -56,6 +59,11 @@ class LifelongTask(FairseqTask, compat.Guarded):
     @classmethod
     def setup_task(cls, cfg: Any, **_: Any) -> "LifelongTask":
         return cls(cfg)
+
+    def begin(self, cfg: Any, last: Path) -> compat.Beginning:
+        beginning = beginning_of(cfg, last)
+        self.start = beginning.start
+        return beginning
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -110,7 +118,7 @@ class LifelongTask(FairseqTask, compat.Guarded):
         last = Path(cfg.save_dir) / "checkpoint_last.pt"
         named = cfg.finetune_from_model if cfg.restore_file == last.name else cfg.restore_file
         if not named:
-            return None  # the options describe the model, in a resumed run too
+            return last if zipfile.is_zipfile(last) else None  # a damaged one is replaced later
         if Path(named).is_dir():
             raise LptError(
                 f"{named} is a folder. Name the checkpoint in it, such as {Path(named) / 'model.pt'}."

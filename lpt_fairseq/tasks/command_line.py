@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import io
+import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -18,6 +19,7 @@ from lpt_fairseq.methods.registry import all_components, options_of
 from lpt_fairseq.methods.settings import gather_users_flags
 from lpt_fairseq.models.architectures import ARCHITECTURES
 from lpt_fairseq.tasks.lifelong_mlm_options import build_components, check_config
+from lpt_fairseq.tasks.stock_options import translated
 
 
 def parse_with_plugins(
@@ -28,6 +30,8 @@ def parse_with_plugins(
     if "lifelong_" not in " ".join(argv):  # someone else's task may have a --plugins of its own
         return original(parser, input_args, *more, **named)
     argv, declared = gather_users_flags(argv)
+    if re.search(r"--task[ =]lifelong_[mc]lm", " ".join(argv)):
+        argv = translated(argv)
     parsed = original(parser, argv, *more, **named)
     args = parsed[0] if isinstance(parsed, tuple) else parsed
     for name in declared:

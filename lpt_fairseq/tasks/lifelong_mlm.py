@@ -12,7 +12,7 @@ from fairseq.distributed.utils import get_global_rank, get_global_world_size
 from lpt_fairseq.compat import Resumed
 from lpt_fairseq.criterions.lifelong_mlm import LifelongCriterion
 from lpt_fairseq.data.loading import MicroBatches, UpdateIterator, ValidationSet, batches_of
-from lpt_fairseq.data.masked_lm import MASK_RATE, MaskedLM
+from lpt_fairseq.data.masked_lm import STANDARD, MaskedLM, Masking
 from lpt_fairseq.data.memory import Memory, check_new_memory
 from lpt_fairseq.data.objectives import Objective
 from lpt_fairseq.data.replay import ReplayMix
@@ -27,11 +27,10 @@ from lpt_fairseq.models.description import Description
 from lpt_fairseq.models.opening import objective_of
 from lpt_fairseq.tasks.base import LifelongTask
 from lpt_fairseq.tasks.hooks import Hooks
-from lpt_fairseq.tasks.lifelong_mlm_options import build_components, check_config, mixed_steps
+from lpt_fairseq.tasks.lifelong_mlm_options import build_components, check_config, masking_of, mixed_steps
+from lpt_fairseq.tasks.resuming import FINGERPRINT, START, check_same_run
 
 logger = logging.getLogger(__name__)
-
-FINGERPRINT = "course"  # the name under which checkpoints store it
 
 
 class LifelongMLMTask(LifelongTask):
@@ -50,17 +49,17 @@ class LifelongMLMTask(LifelongTask):
 
     @cached_property
     def objective(self) -> Objective:
-        return self._objective(self.cfg.mask_prob)
+        return self._objective(masking_of(self.cfg))
 
     @cached_property
     def validation_objective(self) -> Objective:
         """The same for every run, so that their losses compare."""
-        return self._objective(MASK_RATE)
+        return self._objective(STANDARD)
 
-    def _objective(self, mask_rate: float) -> Objective:
+    def _objective(self, masking: Masking) -> Objective:
         if self.description is None:  # a stock fairseq model has none
-            return MaskedLM(self.vocabulary, mask_rate)
-        return objective_of(self.description, self.vocabulary, self.length, mask_rate)
+            return MaskedLM(self.vocabulary, masking)
+        return objective_of(self.description, self.vocabulary, self.length, masking)
 
     # The model
 
@@ -109,7 +108,7 @@ class LifelongMLMTask(LifelongTask):
         self.load_dataset("train")
         self.resume_fingerprint = self._fingerprint(criterion)
         if resumed is not None:
-            self._check_same_run(resumed.task_state.get(FINGERPRINT, {}))
+            check_same_run(resumed, self.resume_fingerprint)
 
         terms = []
         if isinstance(criterion, LifelongCriterion):
@@ -117,10 +116,9 @@ class LifelongMLMTask(LifelongTask):
             terms = list(criterion.terms.values())
             components = [type(each) for each in (*terms, *self.adaptations)]
             check_suited(components, self.model.description.traits, self.dropouts)
-        start = Path(self.cfg.finetune_from_model) if self.cfg.finetune_from_model else None
         examples = partial(batches_of, self.step, self.objective, self.length, seed=self.cfg.seed)
         self.hooks = Hooks(
-            StepContext(self.model, start, examples, length=self.length), self.adaptations, terms
+            StepContext(self.model, self.start, examples, length=self.length), self.adaptations, terms
         )
         self._check_last_update_is_known(self.hooks)
 
@@ -149,6 +147,7 @@ class LifelongMLMTask(LifelongTask):
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
         assert self.hooks is not None
         optimizer.step()
+        self.hooks.step.rate = optimizer.get_lr()
         updates = update_num + 1
         last = updates == self.cfg.max_update
         self.hooks.after_update(updates, last)
@@ -158,7 +157,7 @@ class LifelongMLMTask(LifelongTask):
     def state_dict(self) -> dict[str, Any]:
         if self.description is not None and self.hooks is not None:
             self.description = replace(self.description, term_states=self.hooks.states())
-        return {**super().state_dict(), FINGERPRINT: self.resume_fingerprint}
+        return {**super().state_dict(), FINGERPRINT: self.resume_fingerprint, START: str(self.start or "")}
 
     def _fingerprint(self, criterion: Any) -> dict[str, Any]:
         """What a resumed run must keep. The keys are stored, and are shown in the error."""
@@ -177,16 +176,6 @@ class LifelongMLMTask(LifelongTask):
             "set of adaptations": self.cfg.adaptations or None,
             "set of loss terms": getattr(criterion, "weights", {}),
         }
-
-    def _check_same_run(self, saved: dict[str, Any]) -> None:
-        """Otherwise a forgotten --save-dir would 'resume' the last step, and train nothing."""
-        for what, value in self.resume_fingerprint.items():
-            if saved.get(what) != value:
-                raise LptError(
-                    f"{self.cfg.save_dir} holds a run with another {what} "
-                    f"({saved.get(what)!r}, not {value!r}). "
-                    "Name a new --save-dir, or resume with that run's options."
-                )
 
     def _check_last_update_is_known(self, hooks: Hooks) -> None:
         waiting = hooks.inheriting()
@@ -239,6 +228,10 @@ class LifelongMLMTask(LifelongTask):
                 raise LptError(
                     f"{other.dictionary} differs from {self.dictionary_path}. Mix one stream's steps."
                 )
+
+        for step in (self.step, *(other for other, _ in others)):
+            for shard in step.train:
+                shard.check_ids(len(self.vocabulary))
 
         mix = ReplayMix(
             self.step,

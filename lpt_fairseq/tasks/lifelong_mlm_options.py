@@ -1,12 +1,12 @@
 """The options of the tasks `lifelong_mlm` and `lifelong_clm`."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, List, Optional  # noqa: UP035 - fairseq's parser needs the old spellings
 
 from omegaconf import II, MISSING
 
-from lpt_fairseq.data.masked_lm import MASK_RATE
+from lpt_fairseq.data.masked_lm import STANDARD, Masking
 from lpt_fairseq.data.stream import Step, open_step
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.flags import flag
@@ -24,7 +24,16 @@ class _TaskConfig(LifelongConfig):
     time_step: str = flag("", "the stream's step to train on; for a data-bin, its name in the memory")
     tokens_per_sample: int = flag(128, "the longest example, <s> and </s> included")
     examples: str = flag("", "packed or document; by default, as the step was prepared")
-    mask_prob: float = flag(MASK_RATE, "the share of tokens to predict in training")
+    mask_prob: float = flag(STANDARD.mask_prob, "the share of tokens to predict in training")
+    leave_unmasked_prob: float = flag(
+        STANDARD.leave_unmasked_prob, "the share of those that stay as they are"
+    )
+    random_token_prob: float = flag(
+        STANDARD.random_token_prob, "the share of those that become random tokens"
+    )
+    mask_whole_words: bool = flag(False, "mask whole words; --mask-prob is then a share of the words")
+    mask_multiple_length: int = flag(1, "mask spans of so many tokens or words")
+    mask_stdev: float = flag(0.0, "the standard deviation of that length")
     mix_with: str = flag("", 'train on other corpora too: [{"data": ..., "step": ..., "share": ...}, ...]')
 
     replay_memory: str = flag("", "the memory to replay")
@@ -51,12 +60,26 @@ class LifelongCLMConfig(LifelongMLMConfig):  # type: ignore[misc, valid-type]
     mask_prob: float = flag(1.0, "a decoder predicts every token")
 
 
+def masking_of(cfg: Any) -> Masking:
+    return Masking(**{field.name: getattr(cfg, field.name) for field in fields(Masking)})
+
+
 def check_config(cfg: Any, objective: str = "mlm") -> None:
+    kept, random = cfg.leave_unmasked_prob, cfg.random_token_prob
     rules = [
         (cfg.tokens_per_sample >= 3, "--tokens-per-sample must be at least 3"),
         (cfg.examples in ("", "packed", "document"), "--examples must be packed or document"),
         (objective != "mlm" or 0 < cfg.mask_prob < 1, "--mask-prob must be between 0 and 1"),
-        (objective != "clm" or cfg.mask_prob == 1, "A decoder predicts every token, so leave out mask_prob"),
+        (
+            objective != "clm" or masking_of(cfg) == replace(STANDARD, mask_prob=1),
+            "A decoder predicts every token, so leave out mask_prob and the other masking options",
+        ),
+        (
+            min(kept, random) >= 0 and kept + random <= 1,
+            "--leave-unmasked-prob and --random-token-prob must be shares that sum to 1 at most",
+        ),
+        (cfg.mask_multiple_length >= 1, "--mask-multiple-length must be at least 1"),
+        (cfg.mask_stdev >= 0, "--mask-stdev can't be negative"),
         (cfg.replay_every >= 1, "--replay-every must be at least 1"),
         (0 <= cfg.replay_share < 1, "--replay-share must be at least 0 and below 1"),
         (cfg.memory_size >= 0, "--memory-size can't be negative"),

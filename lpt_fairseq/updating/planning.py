@@ -29,7 +29,7 @@ def plan_update(run: Path, accepted: list[Attempt], new: Attempt) -> Planned:
     planned = plan_points([("", experiment)], inputs, plugins, run.absolute().name, by_step)
 
     for attempt, stage in zip(accepted, planned.plan.chains[0].stages, strict=False):
-        if stage.model != attempt.job:
+        if attempt.job not in ("", stage.model):
             raise LptError(
                 f"The step {attempt.step} would be trained again, since a plug-in or the run that this "
                 f"one continues from has changed. Restore it, or go on in a new folder with --model {run}."

@@ -6,8 +6,9 @@ import random
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
+from lpt_fairseq.corpora.documents import documents
 from lpt_fairseq.corpora.show import decoded
-from lpt_fairseq.corpora.source import Source, documents
+from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.data.tokenizers.huggingface import write_huggingface_tokenizer
 
 WORDS = "the a cell model oxide learns grows binds in of with fast slow protein network layer".split()  # noqa: SIM905

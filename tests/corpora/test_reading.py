@@ -14,9 +14,11 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from lpt_fairseq.corpora import archives, json_values
+from lpt_fairseq.corpora.documents import DocumentReader
+from lpt_fairseq.corpora.formats import archives, json_values
+from lpt_fairseq.corpora.formats.record import MAX_CHARACTERS
+from lpt_fairseq.corpora.formats.text import zstd
 from lpt_fairseq.corpora.source import Source, expand
-from lpt_fairseq.corpora.text import MAX_CHARACTERS, zstd
 from lpt_fairseq.errors import LptError
 from tests.corpora.samples import read, sentences, write
 
@@ -97,7 +99,13 @@ def test_odd_characters_neither_split_a_document_nor_crash(tmp_path):
     for encoding in ("utf-8", "utf-16"):
         assert read(write(tmp_path / "a.txt", text.encode(encoding, "surrogatepass"))) == expected
         assert (
-            read(write(tmp_path / "a.csv", f"n,text\n1,{text}".encode(encoding, "surrogatepass"))) == expected
+            read(
+                write(
+                    tmp_path / "a.csv",
+                    f"the number of the row,text\n1,{text}".encode(encoding, "surrogatepass"),
+                )
+            )
+            == expected
         )
     assert read(write(tmp_path / "a.txt", "a\rb\nc\n")) == ["a\nb", "c"]
 
@@ -157,8 +165,6 @@ def test_a_broken_line_is_named_and_skipped_only_on_request(tmp_path, name, cont
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.txt", "Привет, это текст".encode("cp1251"), "name its encoding"),
-        ("a.txt", "Un café et une crêpe".encode("mac_roman"), "name its encoding"),
         ("a.txt", b"%PDF-1.7", "is a PDF"),
         ("a.xlsx", b"PK\3\4", "Excel"),
         ("a.csv", "1,Hello there\n2,More of it\n", "Add a header row"),
@@ -256,4 +262,4 @@ def test_folders_and_globs_give_each_file_once_in_natural_order(tmp_path):
 )
 def test_bad_settings_are_found_before_any_work(tmp_path, settings, message):
     with pytest.raises(LptError, match=message):
-        Source([write(tmp_path / "a.jsonl", ROWS)], **settings).check()
+        DocumentReader(Source([write(tmp_path / "a.jsonl", ROWS)], **settings))

@@ -94,3 +94,26 @@ def test_damaged_weights_are_named_before_any_work(moved):
     with pytest.raises(lpt.LptError, match=r"model\.pt is gone or cut short.*or delete .*train-logit_kd-c"):
         again(moved, *GO_ON)
     assert markers(moved) == before
+
+
+@pytest.mark.usefixtures("warm")
+def test_a_prepared_stream_trains_as_its_files_do(file):
+    folder = file.parent
+    again(folder / "run", "methods=[er, joint]")
+    tokenizer = folder_of(folder / "run", "tokenizer").model
+    for step in "ab":
+        words = [
+            folder / f"{step}.txt",
+            "--stream",
+            folder / "prepared",
+            "--step",
+            step,
+            "--model",
+            tokenizer,
+        ]
+        assert main(["prepare", *map(str, words)]) == 0
+    with pytest.raises(lpt.LptError, match="Name it as data_bin"):
+        again(folder / "other", "stream.b.files=prepared")
+    steps = "stream=[{name: a, data_bin: prepared, updates: 6}, {name: b, data_bin: prepared, updates: 6}]"
+    again(folder / "other", "methods=[er, joint]", steps, "model.vocab_size=null", "model.tokenizer=prepared")
+    assert losses(folder / "other") == losses(folder / "run")

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from lpt_fairseq.criterions import vocabulary_loss
 from lpt_fairseq.data.loading import MicroBatches
-from lpt_fairseq.data.masked_lm import MaskedLM
+from lpt_fairseq.data.masked_lm import MaskedLM, Masking
 from lpt_fairseq.data.memory import write_memory
 from lpt_fairseq.data.replay import ReplayMix, total_updates
 from lpt_fairseq.data.vocabulary import Vocabulary
@@ -54,7 +54,10 @@ def test_joint_training_mixes_corpora_in_their_shares(toy, tmp_path):
 def test_distilling_the_memory_alone_equals_distilling_a_batch_of_it(toy, memory, monkeypatch, terms):
     monkeypatch.setitem(vocabulary_loss.CHUNK, "cpu", 5 * len(VOCABULARY))
     mix = ReplayMix(toy.step("b"), memory, length=16, every=10, seed=1, share=0.4)
-    sample, model = MicroBatches(mix, MaskedLM(VOCABULARY, 0.3), size=8, per_update=1)[0], student_of(toy)
+    sample, model = (
+        MicroBatches(mix, MaskedLM(VOCABULARY, Masking(0.3)), size=8, per_update=1)[0],
+        student_of(toy),
+    )
     loss = toy.criterion(terms, model, distill_share=0)(model, sample)[0]
     plain, full, old = toy.criterion("", model), toy.criterion(terms, model), sample["memory"]
     expected = plain(model, sample)[0] + full(model, old)[0] - plain(model, old)[0]
@@ -66,7 +69,7 @@ def test_distilling_the_memory_alone_equals_distilling_a_batch_of_it(toy, memory
 @pytest.mark.parametrize(("every", "taught"), [(4, [3, 4, 8, 9]), (3, [3, 4, 7, 9, 11])])
 def test_the_teacher_sees_its_share_of_the_stream_and_every_replay(toy, memory, every, taught):
     mix = ReplayMix(toy.step("b"), memory, length=16, every=every, seed=1)
-    batches = MicroBatches(mix, MaskedLM(VOCABULARY, 0.3), 2, 1)
+    batches = MicroBatches(mix, MaskedLM(VOCABULARY, Masking(0.3)), 2, 1)
     model = student_of(toy)
     criterion = toy.criterion("logit_kd", model, distill_share=0.25)
     assert [u for u in range(12) if criterion(model, batches[u])[2]["nats/logit_kd"]] == taught
@@ -109,9 +112,7 @@ def test_seed_kd_is_the_cross_entropy_over_the_queue_and_the_own_vector(toy):
 
 def fisher(checkpoint, step, count):
     model, masked, squares = stock_model(checkpoint), 0, {}
-    singles = MicroBatches(
-        ReplayMix(step, None, length=16, every=0, seed=1), MaskedLM(VOCABULARY, 0.15), 1, 1
-    )
+    singles = MicroBatches(ReplayMix(step, None, length=16, every=0, seed=1), MaskedLM(VOCABULARY), 1, 1)
     for sample in (singles[number] for number in range(count)):
         model.zero_grad()
         logits = model(sample["net_input"]["src_tokens"])[0]

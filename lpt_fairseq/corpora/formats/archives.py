@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
-from lpt_fairseq.corpora.text import DAMAGE, Reading, decompressed, open_binary
+from lpt_fairseq.corpora.formats.record import Reading
+from lpt_fairseq.corpora.formats.text import DAMAGE, decompressed, open_binary
 from lpt_fairseq.errors import LptError
 
 PART_BYTES = 1 << 22
@@ -62,10 +63,10 @@ class Part:
                     yield member.filename, file
 
     def _tar_members(self, raw: Any) -> Iterator[tuple[str, Any]]:
-        content = decompressed(raw)
-        with tarfile.open(fileobj=content, mode="r:", tarinfo=_CheckedHeader) as archive:
+        is_last_part = self.stop == self.path.stat().st_size
+        with tarfile.open(fileobj=decompressed(raw), mode="r:", tarinfo=_CheckedHeader) as archive:
             for member in archive:
-                if member.offset >= self.stop and content is raw:
+                if member.offset >= self.stop and not is_last_part:
                     return
                 if member.offset >= self.start and member.isfile():
                     yield member.name, archive.extractfile(member)
@@ -86,9 +87,8 @@ class _CheckedHeader(tarfile.TarInfo):
 
 def parts(path: Path) -> list[Part]:
     """Zip files and uncompressed tar files can be read from the middle; all others are one part."""
-    with open_binary(path) as raw:
-        size = path.stat().st_size
-        seekable = path.suffix.lower() in (".tar", ".zip") and decompressed(raw) is raw
+    open_binary(path).close()
+    size, seekable = path.stat().st_size, path.suffix.lower() in (".tar", ".zip")
     count = min(size // PART_BYTES, MAX_PARTS)
     if not (count > 1 and seekable and _is_whole(path)):  # damage is to be reported once, in its place
         count = 1

@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from lpt_fairseq.corpora.text import HEAD_BYTES, MAX_CHARACTERS, TextFile, too_long
+from lpt_fairseq.corpora.formats.record import MAX_CHARACTERS, Record, is_prose, too_long
+from lpt_fairseq.corpora.formats.text import HEAD_BYTES, TextFile
 from lpt_fairseq.errors import LptError
 
 _DECODER = json.JSONDecoder(strict=False)  # a raw tab in a string is a tab
+_WRAPPERS = ("data", "records", "rows", "items", "results", "documents")
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -16,10 +18,29 @@ def looks_like_json(head: str) -> bool:
     return bool(re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', head))
 
 
-def json_values(file: TextFile) -> Iterator[tuple[int, Any]]:
-    """Each value with its line: an array's items, or the objects that follow one another."""
-    start = re.match(r"\s*(\[|\{\s*[\r\n])", file.head)
-    return _Scanner(file).values() if start else _json_lines(file)
+def read_json(file: TextFile) -> Iterator[Record]:
+    """An array's items, or the objects that follow one another."""
+    spans_lines = re.match(r"\s*(\[|\{\s*[\r\n])", file.head)
+    for line, value in _Scanner(file).values() if spans_lines else _json_lines(file):
+        for item in _unwrapped(value, file.reading.columns):
+            if isinstance(item, dict | str):
+                yield Record(item if isinstance(item, dict) else {"text": item}, file.name, line)
+            else:
+                message = f"{file.name}, line {line} holds neither an object nor a string. Repair it."
+                file.reading.broken("broken lines", message)
+
+
+def _unwrapped(value: Any, wanted: tuple[str, ...]) -> list[Any]:
+    """The records in a wrapper such as {"data": [...]}. A Twitter page needs its `includes`, and is kept."""
+    if not isinstance(value, dict) or value.keys().isdisjoint(_WRAPPERS) or "includes" in value:
+        return [value]
+    items = next(value[key] for key in _WRAPPERS if key in value)
+    strings = {key.casefold(): each for key, each in value.items() if isinstance(each, str)}
+    has_text = "text" in strings or any(" " in each or is_prose(each) for each in strings.values())
+    if has_text or not (items and isinstance(items, list) and isinstance(items[0], dict)):
+        return [value]
+    is_asked_for = any(name.casefold() in strings and name not in items[0] for name in wanted)
+    return [value] if is_asked_for else items
 
 
 def _too_deep(name: str, line: int) -> LptError:

@@ -1,47 +1,39 @@
-"""Records from text, JSON, CSV and Parquet files, compressed or in archives."""
+"""Telling a file's format, and handing it to that reader. It is plain text only if it is nothing else."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from lpt_fairseq.corpora.archives import Part, parts
-from lpt_fairseq.corpora.json_values import json_values, looks_like_json
-from lpt_fairseq.corpora.tables import table_rows
-from lpt_fairseq.corpora.text import DAMAGE, MAX_CHARACTERS, Reading, TextFile, too_long
+from lpt_fairseq.corpora.formats import columnar, delimited, excel, json_values, plain, xml_elements
+from lpt_fairseq.corpora.formats.archives import Part, parts
+from lpt_fairseq.corpora.formats.record import Reading, Record, Unreadable
+from lpt_fairseq.corpora.formats.text import DAMAGE, TextFile
 from lpt_fairseq.errors import LptError, nearest
 
-FORMATS = ("lines", "blocks", "files", "json", "jsonl", "csv", "tsv", "parquet")
-_EXTENSIONS = {"json": "json", "jsonl": "json", "ndjson": "json", "csv": "csv", "tsv": "tsv", "tab": "tsv"}
-_WRAPPERS = ("data", "records", "rows", "items", "results", "documents")  # as in {"data": [...]}
+_BINARY = {"parquet": columnar.read_parquet, "arrow": columnar.read_arrow, "xlsx": excel.read_xlsx}
+_TEXT: dict[str, Callable[[TextFile], Iterator[Record]]] = {
+    "lines": plain.read_lines,
+    "blocks": plain.read_blocks,
+    "files": plain.read_whole,
+    "json": json_values.read_json,
+    "jsonl": json_values.read_json,
+    "csv": delimited.read_delimited,
+    "tsv": partial(delimited.read_delimited, likeliest="\t"),
+    "xml": xml_elements.read_xml,
+}
+FORMATS = (*_TEXT, *_BINARY)
 
-
-class Record(NamedTuple):
-    fields: dict[str, Any]
-    path: str
-    line: int  # in Parquet, the row
-
-    @property
-    def place(self) -> str:
-        return f"{self.path}, line {self.line}"
-
-    def get(self, name: str) -> Any:
-        """A field in any letter case, or None. `user.lang` is the field `lang` of the field `user`."""
-        return self.fields[name] if name in self.fields else _find(self.fields, name.casefold())
-
-
-def _find(fields: Any, name: str) -> Any:
-    if not isinstance(fields, dict):
-        return None
-    for key, value in fields.items():
-        if key.strip().casefold() == name:
-            return value
-    outer, dot, inner = name.partition(".")
-    return _find(_find(fields, outer), inner) if dot else None
+_MAGIC = {b"PAR1\x15": "parquet", b"ARROW1\0\0": "arrow", b"\xff\xff\xff\xff": "arrow"}
+_EXTENSIONS = {
+    **{name: name for name in ("json", "csv", "tsv", "xml", "parquet", "arrow", "xlsx")},
+    **{"jsonl": "json", "ndjson": "json", "tab": "tsv", "nxml": "xml", "xlsm": "xlsx"},
+}
+_HTML = re.compile(r"\s*(<\?xml[^>]*>\s*)?<(!doctype html|html[\s>])", re.IGNORECASE)
 
 
 def records_in(path: Path, format: str | None = None, reading: Reading | None = None) -> Iterator[Record]:
-    """A file's records. Plain text gives the one field `text`."""
     if format not in (None, *FORMATS):
         raise LptError(
             f"Unknown format {format!r}.{nearest(str(format), FORMATS)} Use: {', '.join(FORMATS)}."
@@ -54,90 +46,35 @@ def records_in(path: Path, format: str | None = None, reading: Reading | None = 
 def part_records(part: Part, format: str | None, reading: Reading) -> Iterator[Iterator[Record]]:
     """The records of each file in a part. One file's must be used before the next is asked for."""
     for name, raw in part.files(reading):
-        yield _file_records(name, raw, format, reading)
+        try:
+            yield _file_records(name, raw, format, reading)
+        except Unreadable as error:
+            reading.broken("files that are not text", str(error))
+        except DAMAGE as error:
+            reading.broken(
+                "cut-off files", f"{name} is cut off or damaged at line 1 ({error}). Fetch it again."
+            )
 
 
 def _file_records(name: str, raw: Any, format: str | None, reading: Reading) -> Iterator[Record]:
     extension = re.sub(r"\.(gz|bz2|xz|zstd?)$", "", name.lower()).rpartition(".")[2]
-    try:
-        magic = raw.peek(4)
-    except DAMAGE as error:
-        reading.broken("cut-off files", f"{name} is cut off or damaged at line 1 ({error}). Fetch it again.")
-        return
-    if "parquet" in (format, extension) or magic.startswith(b"PAR1\x15"):
-        yield from _parquet_records(name, raw, reading)
-        return
+    named = _EXTENSIONS.get(extension)
+    by_magic = next((each for magic, each in _MAGIC.items() if raw.peek(8).startswith(magic)), None)
+    for binary in (by_magic, format, named):
+        if binary in _BINARY:
+            reading.found_format, reading.found_encoding = binary, ""
+            return _BINARY[binary](raw, name, reading)
+
     file = TextFile(raw, name, reading)
-    format = format or ("json" if looks_like_json(file.head) else _EXTENSIONS.get(extension, "lines"))
-    if format in ("json", "jsonl"):
-        yield from _json_records(file)
-    elif format in ("csv", "tsv"):
-        for line, cells in table_rows(file, "," if format == "csv" else "\t"):
-            yield Record(cells, name, line)
-    elif format == "blocks":
-        yield from _blocks(file)
-    elif format == "files":
-        yield Record({"text": file.read()}, name, 1)
-    else:
-        yield from (
-            Record({"text": line.rstrip("\n")}, name, file.line) for line in file if not line.isspace()
-        )
+    reading.found_format, reading.found_encoding = format or _text_format(file, named), file.encoding
+    return _TEXT[reading.found_format](file)
 
 
-def _blocks(file: TextFile) -> Iterator[Record]:
-    """Documents with blank lines between them."""
-    lines: list[str] = []
-    start = size = 0
-    for line in file:
-        if line.strip(" \t\n"):
-            start, size = (start, size + len(line)) if lines else (file.line, len(line))
-            lines.append(line.rstrip(" \t\n"))
-            if size > MAX_CHARACTERS:
-                raise too_long(file.name, start, "block")
-        elif lines:
-            yield Record({"text": "\n".join(lines)}, file.name, start)
-            lines = []
-    if lines:
-        yield Record({"text": "\n".join(lines)}, file.name, start)
-
-
-def _json_records(file: TextFile) -> Iterator[Record]:
-    for line, value in json_values(file):
-        for item in _unwrapped(value):
-            if isinstance(item, dict | str):
-                yield Record(item if isinstance(item, dict) else {"text": item}, file.name, line)
-            else:
-                message = f"{file.name}, line {line} holds neither an object nor a string. Repair it."
-                file.reading.broken("broken lines", message)
-
-
-def _unwrapped(value: Any) -> list[Any]:
-    """The records in a wrapper such as {"data": [...]}. A Twitter page needs its `includes`, and is kept."""
-    if isinstance(value, dict) and not value.keys().isdisjoint(_WRAPPERS) and "includes" not in value:
-        items = next(value[key] for key in _WRAPPERS if key in value)
-        has_text = any(isinstance(other, str) and " " in other for other in value.values())
-        if items and isinstance(items, list) and isinstance(items[0], dict) and not has_text:
-            return items
-    return [value]
-
-
-def _parquet_records(name: str, raw: Any, reading: Reading) -> Iterator[Record]:
-    import pyarrow
-    import pyarrow.parquet
-
-    row = 0
-    try:
-        for batch in pyarrow.parquet.ParquetFile(raw).iter_batches(batch_size=256, use_threads=False):
-            # Times become UTC in microseconds: Python has no finer ones, and may lack the time zone.
-            columns = [
-                column.cast(pyarrow.timestamp("us"), safe=False)
-                if pyarrow.types.is_timestamp(column.type)
-                else column
-                for column in batch.columns
-            ]
-            for fields in pyarrow.record_batch(columns, names=batch.schema.names).to_pylist():
-                row += 1
-                yield Record(fields, name, row)
-    except (pyarrow.ArrowException, UnicodeDecodeError, *DAMAGE) as error:
-        message = f"{name} is cut off, damaged or not Parquet, at row {row + 1} ({error}). Fetch it again."
-        reading.broken("cut-off files", message)
+def _text_format(file: TextFile, named: str | None) -> str:
+    if _HTML.match(file.head) and not file.reading.element:
+        raise Unreadable(f"{file.name} is HTML. Extract its text first, or set format to read it as it is.")
+    if json_values.looks_like_json(file.head):
+        return "json"
+    if xml_elements.looks_like_xml(file.head) or (file.reading.element and not named):
+        return "xml"
+    return named or ("csv" if delimited.looks_like_table(file) else "lines")

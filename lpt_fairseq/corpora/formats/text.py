@@ -11,13 +11,15 @@ import tarfile
 import unicodedata
 import zipfile
 import zlib
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import chardet
+
+from lpt_fairseq.corpora.formats.record import MAX_CHARACTERS, Reading, Unreadable, too_long
 from lpt_fairseq.data.tokenizers.base import without_surrogates
 from lpt_fairseq.errors import LptError
 
@@ -26,49 +28,21 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-MAX_CHARACTERS = 32_000_000  # of a line, a record or a document: ten times War and Peace
 HEAD_BYTES = 1 << 18  # what encodings, formats and separators are told from
 DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, tarfile.TarError, zipfile.BadZipFile)
 UNDECODABLE = "\udcff"  # no decoder gives this for valid bytes
-
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
+_COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh\d(1AY&SY|\x17rE8P\x90)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": partial(
+        zstd.open, options={zstd.DecompressionParameter.window_log_max: 31}
+    ),
 }
-_NOT_TEXT = {
-    b"%PDF-": "a PDF",
-    b"PK\x03\x04": "a zip, Excel or Word file",
-    b"\xd0\xcf\x11\xe0": "an Excel or Word file",
-    b"{\\rtf": "an RTF file",
-    b"version https://git-lfs": "a Git LFS pointer",
-}
-
-
-@dataclass
-class Reading:
-    """How files are to be read, and what was left out of them."""
-
-    encoding: str | None = None
-    skip_broken: bool | None = None  # None where the user has no such option
-    columns: tuple[str, ...] = ()  # that the caller will ask for; they help to find a table's header
-    skipped: Counter[str] = field(default_factory=Counter)
-    notes: set[str] = field(default_factory=set)
-    values: set[tuple[str, str]] = field(default_factory=set)  # met in the fields that records are chosen by
-
-    def include(self, other: "Reading") -> None:
-        self.skipped += other.skipped
-        self.notes |= other.notes
-        self.values |= other.values
-
-    def broken(self, reason: str, message: str) -> None:
-        """Count something unreadable if the user allows that, and else stop."""
-        if not self.skip_broken:
-            option = "" if self.skip_broken is None else " To skip and count such input, set skip_broken."
-            raise LptError(message + option)
-        self.skipped[reason] += 1
+# DOS's and mainframes' code pages are rare, and short Windows text would be taken for them.
+_ERAS = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC
+_TEXT_IN_DISGUISE = {b"{\\rtf": "an RTF file", b"version https://git-lfs": "a Git LFS pointer"}
+_NAMES = {"zip": "zip, Excel or Word", "x-ole-storage": "binary Excel or Word", "octet-stream": "binary"}
 
 
 def normalize(text: str) -> str:
@@ -80,13 +54,6 @@ def normalize(text: str) -> str:
     return text.strip()
 
 
-def too_long(name: str, line: int, what: str) -> LptError:
-    return LptError(
-        f"{name}, line {line}: this {what} is over the limit of {MAX_CHARACTERS:,} characters. "
-        "Split it, or check the file's format."
-    )
-
-
 def open_binary(path: Path) -> io.BufferedReader:
     try:
         return path.open("rb")
@@ -96,16 +63,9 @@ def open_binary(path: Path) -> io.BufferedReader:
 
 def decompressed(raw: Any) -> Any:
     """The content of a buffered binary file. Its first bytes tell the compression; names can lie."""
-    magic = raw.peek(10)
-    if magic.startswith(b"\x1f\x8b"):
-        return gzip.GzipFile(fileobj=raw)
-    if re.match(rb"BZh\d(1AY&SY|\x17rE8P\x90)", magic):
-        return bz2.BZ2File(raw)
-    if magic.startswith(b"\xfd7zXZ\x00"):
-        return lzma.LZMAFile(raw)
-    if re.match(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", magic):
-        return zstd.ZstdFile(raw, options={zstd.DecompressionParameter.window_log_max: 31})
-    return raw
+    return next(
+        (opener(raw) for magic, opener in _COMPRESSIONS.items() if re.match(magic, raw.peek(10))), raw
+    )
 
 
 class _Previewed(io.RawIOBase):
@@ -149,25 +109,26 @@ codecs.register_error("lpt", _mark_undecodable)
 
 
 def _find_encoding(head: bytes, name: str) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > max(len(head) // 16, 4 * min(even, odd), 3):  # the high bytes of UTF-16
-        return "utf-16-be" if even > odd else "utf-16-le"
-    text = codecs.getincrementaldecoder("utf-8")("lpt").decode(head, final=len(head) < HEAD_BYTES)
-    bad = text.count(UNDECODABLE)
-    if bad <= len(text) - len(text.encode("ascii", "ignore")) - bad:  # UTF-8, if with broken lines
+    if re.match(rb"\xff\xfe(?!\0\0)|\xfe\xff", head):  # chardet doubts this mark after half an emoji
+        return "utf-16"
+    found = chardet.detect(head, encoding_era=_ERAS, max_bytes=HEAD_BYTES, prefer_superset=True)
+    encoding, kind = found["encoding"], str(found["mime_type"]).partition("/")[2]
+    if encoding and encoding.lower().startswith("utf"):
+        return codecs.lookup(encoding).name
+    if (encoding or kind == "octet-stream") and _is_mostly_utf8(head):
         return "utf-8"
-    # Western text has its accents one by one among ASCII letters. Other code pages give runs of them,
-    # or signs in the middle of words.
-    odd_bytes = re.findall(rb"[\x80-\xff]{4}|[a-z][\x81-\x84\x86-\x90]|[a-z][\xb3\xb9\xbf][a-z]|\0", head)
-    if len(odd_bytes) > bad // 50:
-        raise LptError(
-            f"{name} is not text in UTF-8, UTF-16 or Windows-1252. "
-            "Save it as UTF-8, or name its encoding (such as cp1251, shift_jis or mac_roman)."
+    if encoding is None:
+        kind = _NAMES.get(kind, kind.removeprefix("x-").upper())
+        raise Unreadable(
+            f"{name} is a {kind} file, not text. Leave it out, or export it as text, CSV or JSON."
         )
-    return "cp1252"
+    return codecs.lookup(encoding).name
+
+
+def _is_mostly_utf8(head: bytes) -> bool:
+    """One broken byte must be reported by its line, and not have the file read in a code page."""
+    text = codecs.getincrementaldecoder("utf-8")("lpt").decode(head, final=len(head) < HEAD_BYTES)
+    return 2 * text.count(UNDECODABLE) <= len(text) - len(text.encode("ascii", "ignore"))
 
 
 class TextFile:
@@ -176,12 +137,12 @@ class TextFile:
     def __init__(self, raw: Any, name: str, reading: Reading) -> None:
         self.name, self.reading, self.line = name, reading, 0
         stream = _Previewed(decompressed(raw))
-        for magic, kind in _NOT_TEXT.items():
+        for magic, kind in _TEXT_IN_DISGUISE.items():
             if stream.head.startswith(magic):
-                raise LptError(f"{name} is {kind}, not text. Export its content as text, CSV or JSON.")
+                raise Unreadable(f"{name} is {kind}. Fetch or export its content as text, CSV or JSON.")
         self.encoding = reading.encoding or _find_encoding(stream.head, name)
-        if self.encoding == "cp1252" and not reading.encoding:
-            reading.notes.add("Read as Windows-1252.")
+        if not (reading.encoding or self.encoding.startswith("utf")):
+            reading.notes.add(f"Read as {self.encoding}, which is a guess. If it is wrong, set encoding.")
         decoder = codecs.getincrementaldecoder(self.encoding)("lpt")
         self.head = decoder.decode(stream.head).removeprefix("\ufeff")
         self.head_is_all = len(stream.head) < HEAD_BYTES
@@ -235,6 +196,13 @@ class TextFile:
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextFile]:
+def open_text(path: Path, encoding: str | None = None) -> Iterator[TextFile]:
     with open_binary(path) as raw:
-        yield TextFile(raw, str(path), Reading())
+        yield TextFile(raw, str(path), Reading(encoding))
+
+
+def one_line(text: str) -> str:
+    """Line breaks become spaces, and the characters that would steer a terminal are spelled out."""
+    return re.sub(
+        r"[\0-\x08\x0e-\x1f\x7f-\x9f]", lambda c: f"\\x{ord(c[0]):02x}", " ".join(text.splitlines())
+    )

@@ -1,75 +1,80 @@
-"""Examples from records: JSON lines, CSV, TSV and Parquet."""
+"""Examples from records: JSON, tables, Parquet and the like."""
 
 import ast
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-from lpt_fairseq.corpora.labelled.kinds import Example, Text
-from lpt_fairseq.corpora.labelled.lines import check_tag
+from lpt_fairseq.corpora.formats.record import Record
+from lpt_fairseq.corpora.formats.text import normalize
+from lpt_fairseq.corpora.labelled.columns import Columns
+from lpt_fairseq.corpora.labelled.kinds import Example, Pair, Text, check_tag
 from lpt_fairseq.corpora.labelled.source import LabelledSource
-from lpt_fairseq.corpora.records import Record
-from lpt_fairseq.corpora.tables import TEXT_NAMES
-from lpt_fairseq.corpora.text import normalize
-from lpt_fairseq.errors import LptError, nearest
+from lpt_fairseq.errors import LptError
 
-WORD_NAMES = ("tokens", "words", *TEXT_NAMES)
-LABEL_NAMES = {
-    "classification": ("label", "labels", "class", "category", "target"),
-    "tagging": ("tags", "ner_tags", "labels", "label", "ner"),
-    "multilabel": ("labels", "label", "tags", "hashtags", "categories"),
-}
 SEPARATORS = "|;,"
 MAX_LIST_CHARACTERS = 1_000_000  # of a list written in one cell
 _WRAPPED = re.compile(r"\[[^][]*\]|\{[^{}]*\}|\((?=.*,)[^()]*\)")
 
 
-def text_names(kind: str) -> tuple[str, ...]:
-    return WORD_NAMES if kind == "tagging" else TEXT_NAMES
-
-
-def find_field(record: Record, given: str | None, usual: Sequence[str], key: str) -> str:
-    """The name of a field: the one given, or else the first usual one that the record has."""
-    present = {name.strip().casefold() for name in record.fields}
-    for name in [given] if given else usual:
-        if name.casefold() in present or record.get(name) is not None:
-            return name
-    names = [name[:40] for name in record.fields][:20]
-    if given:
-        raise LptError(f"{record.place} has no field {given!r}.{nearest(given, names)} It has {names}.")
-    raise LptError(
-        f"{record.place} has no field {usual[0]!r}, only {names}. Set {key} to the right one; "
-        "a table needs a header row, and a name that ends in .csv or .tsv."
-    )
-
-
-def read_text(record: Record, field: str, kind: str) -> Text:
-    value = record.get(field)
-    if kind == "tagging" and (words := _items(value)):
+def read_text(record: Record, fields: Sequence[str], kind: str) -> Text:
+    if len(fields) == 2:
+        return Pair(*(_sentence(record, field) for field in fields))
+    (field,) = fields
+    if kind != "tagging":
+        return _sentence(record, field)
+    words = _items(record.get(field))
+    if words:
         return tuple(_scalar(word, record, field) for word in words)
-    if not (text := _scalar(value or None if isinstance(value, list) else value, record, field)):
+    return tuple(_sentence(record, field).split())
+
+
+def _sentence(record: Record, field: str) -> str:
+    value = record.get(field)
+    text = _scalar(None if value == [] else value, record, field)
+    if not text:
         raise LptError(f"{record.place} has an empty {field}. Fill it in, or remove the row.")
-    return tuple(text.split()) if kind == "tagging" else text
+    return text
 
 
-def read_examples(records: list[Record], source: LabelledSource, separator: str | None) -> list[Example]:
-    if not records:
-        return []
-    kind = source.kind
-    text_field = find_field(records[0], source.text_field, text_names(kind), "text_field")
-    label_field = find_field(records[0], source.label_field, LABEL_NAMES[kind], "label_field")
-    examples = []
-    for record in records:
-        text = read_text(record, text_field, kind)
-        if kind == "classification":
-            labels: tuple[str, ...] = (_one_label(record, label_field),)
-        elif kind == "tagging":
-            labels = _tags(record, label_field, len(text))
-        else:
-            labels = _label_set(record, label_field, separator)
-        examples.append(Example(text, labels))
-    return examples
+def read_example(
+    record: Record, columns: Columns, source: LabelledSource, names: list[str], separator: str | None
+) -> Example:
+    """`names` are those of numbered labels, and `separator` stands between a cell's labels."""
+    text, field = read_text(record, columns.texts, source.kind), columns.label
+    if source.kind == "regression":
+        return Example(text, (_number(record, field),))
+    if source.kind == "classification":
+        labels: tuple[str, ...] = (_one_label(record, field),)
+    elif isinstance(text, tuple):
+        labels = _tags(record, field, len(text))
+    else:
+        labels = _label_set(record, field, separator)
+
+    labels = tuple(
+        names[int(each)] if each.isdecimal() and len(each) < 9 and int(each) < len(names) else each
+        for each in labels
+    )
+    if source.kind == "tagging" and not (source.label_field or names):
+        labels = tuple(check_tag(tag, record.place) for tag in labels)
+    return Example(text, labels)
+
+
+def _number(record: Record, field: str) -> str:
+    written = _one_label(record, field)
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", written):
+        raise LptError(
+            f"{record.place}: the comma in {written} can be read in two ways. Use a decimal point."
+        )
+    with suppress(ValueError):
+        number = float(written.replace(",", "."))
+        if abs(number) < 1e18:  # and so not NaN
+            return repr(number)
+    raise LptError(
+        f"{record.place}: {written[:40]!r} is not a number. Repair it, or set kind: classification."
+    )
 
 
 def _one_label(record: Record, field: str) -> str:
@@ -90,7 +95,7 @@ def _tags(record: Record, field: str, words: int) -> tuple[str, ...]:
         tags = _scalar(value, record, field).split()
     if len(tags) != words:
         raise LptError(f"{record.place} has {words} words and {len(tags)} tags. Give each word one tag.")
-    return tuple(check_tag(_scalar(tag, record, field), record.place) for tag in tags)
+    return tuple(_scalar(tag, record, field) for tag in tags)
 
 
 def _label_set(record: Record, field: str, separator: str | None) -> tuple[str, ...]:
@@ -105,11 +110,12 @@ def _label_set(record: Record, field: str, separator: str | None) -> tuple[str, 
     return tuple(sorted(set(labels) - {""}))
 
 
-def find_separator(records: list[Record], source: LabelledSource, earlier: str | None) -> str | None:
+def find_separator(
+    records: list[Record], field: str, source: LabelledSource, earlier: str | None
+) -> str | None:
     """What stands between a cell's labels. `earlier` is that of the set's files before this one."""
     if source.kind != "multilabel" or source.label_separator or not records:
         return source.label_separator or earlier
-    field = find_field(records[0], source.label_field, LABEL_NAMES[source.kind], "label_field")
     values = (record.get(field) for record in records)
     cells = [value for value in values if isinstance(value, str) and _label_items(value) is None]
     found = [separator for separator in SEPARATORS if any(separator in cell for cell in cells)]

@@ -1,18 +1,20 @@
-"""Scores from 0 to 100, by scikit-learn and seqeval. A label that a model doesn't know is a miss."""
+"""Scores up to 100, by scikit-learn, scipy and seqeval. A label that a model doesn't know is a miss."""
 
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from statistics import fmean
 
 import numpy as np
+from scipy.stats import pearsonr, spearmanr
 from seqeval.metrics import f1_score as entity_f1_score
 from sklearn.metrics import f1_score, label_ranking_average_precision_score
 
-from lpt_fairseq.corpora.labelled.kinds import Example
+from lpt_fairseq.corpora.labelled.kinds import ENTITY_TAG, Example
 
 # What a model says of one example: the index of a label (one a word, for tagging), or, for multilabel,
-# a score for each label.
+# a score for each label; for regression, its one number.
 Output = Sequence[int] | Sequence[float]
 
 _AS_IOBES = {"L": "E", "U": "S"}  # seqeval doesn't know BILOU's letters
@@ -24,11 +26,13 @@ def score(
     gold = [example.labels for example in examples]
     if kind == "multilabel":
         return {"lrap": 100 * _lrap(labels, gold, outputs)}
+    if kind == "regression":
+        return _correlations([float(row[0]) for row in gold], [output[0] for output in outputs])
     predicted = [[labels[int(index)] for index in output] for output in outputs]
-    if kind == "tagging":
+    if kind == "tagging" and all(ENTITY_TAG.fullmatch(tag) for row in (labels, *gold) for tag in row):
         f1 = partial(entity_f1_score, _iobes(gold), _iobes(predicted))
-    else:
-        f1 = partial(f1_score, [row[0] for row in gold], [row[0] for row in predicted])
+    else:  # classes, or tags such as parts of speech, each of which counts alone
+        f1 = partial(f1_score, list(chain(*gold)), list(chain(*predicted)))
     return {
         f"{average}_f1": 100 * float(np.nan_to_num(f1(average=average, zero_division=0)))
         for average in ("macro", "micro")
@@ -39,6 +43,8 @@ def baseline(
     kind: str, labels: Sequence[str], train: Sequence[Example], test: Sequence[Example]
 ) -> tuple[str, dict[str, float]]:
     """The name and test scores of a model that knows only how often each label occurs in train."""
+    if kind == "regression":
+        return "constant", {"pearson": 0, "spearman": 0}
     counter = Counter(label for example in train for label in example.labels)
     counts = [counter[label] for label in labels]
     if kind == "multilabel":
@@ -47,6 +53,16 @@ def baseline(
         }
     commonest = counts.index(max(counts))
     return "majority", score(kind, labels, test, [[commonest] * len(example.labels) for example in test])
+
+
+def _correlations(gold: list[float], predicted: list[float]) -> dict[str, float]:
+    """A constant prediction has none, and gets 0."""
+    if not np.ptp(predicted) > 0:
+        return {"pearson": 0, "spearman": 0}
+    return {
+        "pearson": 100 * float(pearsonr(gold, predicted)[0]),
+        "spearman": 100 * float(spearmanr(gold, predicted)[0]),
+    }
 
 
 def _lrap_of_counts(counts: dict[str, int], test: Sequence[Example]) -> float:

@@ -1,10 +1,12 @@
 """Checking a labelled set once, and saving it in the form that fine-tuning jobs read."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lpt_fairseq.corpora.labelled.fields import LABEL_NAMES, text_names
+from lpt_fairseq.corpora.labelled.columns import LABEL_NAMES
+from lpt_fairseq.corpora.labelled.kinds import Example, Pair, Text
 from lpt_fairseq.corpora.labelled.source import LabelledSource
 from lpt_fairseq.corpora.labelled.splits import LabelledSet, read_labelled
 from lpt_fairseq.files import read_json, replacing, write_json
@@ -27,18 +29,29 @@ def prepare_labelled(source: LabelledSource, out: Path) -> dict[str, Any]:
         "notes": data.notes,
         "baseline": {"name": name, "scores": scores},
     }
-    text_field, label_field = text_names(source.kind)[0], LABEL_NAMES[source.kind][0]
     for split, examples in data.splits.items():
         with replacing(out / f"{split}.jsonl") as partial, partial.open("w", encoding="utf-8") as file:
-            for text, labels, _ in examples:
-                label = labels[0] if source.kind == "classification" else labels
-                print(json.dumps({text_field: text, label_field: label}), file=file)
+            for example in examples:
+                print(json.dumps(as_row(example, source.kind)), file=file)
     write_json(out / SUMMARY, summary)
     return summary
 
 
+def text_cells(text: Text) -> dict[str, Any]:
+    if isinstance(text, Pair):
+        return {"text": text.first, "text_pair": text.second}
+    return {"text" if isinstance(text, str) else "tokens": text}
+
+
+def as_row(example: Example, kind: str) -> dict[str, Any]:
+    labels = example.labels if kind in ("tagging", "multilabel") else example.labels[0]
+    return text_cells(example.text) | {LABEL_NAMES[kind][0]: labels}
+
+
 def open_labelled(source: LabelledSource) -> LabelledSet:
     """Reads a set, prepared or not, and refuses one that a later release has prepared."""
-    if (summary := Path(source.path) / SUMMARY).is_file():
+    summary = Path(source.path) / SUMMARY
+    if summary.is_file():
         read_json(summary, FORMAT)
+        source = replace(source, label_field=LABEL_NAMES[source.kind][0])  # its labels have been accepted
     return read_labelled(source)

@@ -4,13 +4,14 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from lpt_fairseq.corpora.archives import is_clutter
+from lpt_fairseq.corpora.formats.archives import is_clutter
+from lpt_fairseq.corpora.formats.text import open_text
 from lpt_fairseq.corpora.labelled.kinds import SPLITS, check_metric
-from lpt_fairseq.corpora.text import open_text
+from lpt_fairseq.corpora.source import Source, without_datasets_own
 from lpt_fairseq.errors import LptError, nearest
 
-FORMATS = ("json", "jsonl", "csv", "tsv", "parquet", "conll", "rct", "brat")
-ONLY_FOR = {"conll": "tagging", "rct": "classification", "brat": "classification"}
+FORMATS = ("json", "jsonl", "csv", "tsv", "parquet", "arrow", "xlsx", "xml", "conll", "rct", "brat")
+ONLY_FOR = {"conll": ["tagging"], "rct": ["classification"], "brat": ["classification", "tagging"]}
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("dev", "devel", "development", "val", "valid", "validation", "testa"), "dev"),
@@ -25,10 +26,13 @@ class LabelledSource:
     path: str | Path
     kind: str
     format: str | None = None
-    text_field: str | None = None
+    text_field: str | list[str] | None = None  # two for a sentence pair
     label_field: str | None = None
     label_separator: str | None = None
     train_size: int | None = None
+    encoding: str | None = None
+    element: str | None = None
+    sheet: str | None = None
 
     def check(self) -> None:
         check_metric(self.kind)
@@ -37,7 +41,8 @@ class LabelledSource:
                 f"Unknown format {self.format!r} for a labelled set.{nearest(str(self.format), FORMATS)} "
                 f"Use: {', '.join(FORMATS)}."
             )
-        for key in ("text_field", "label_field", "label_separator"):
+        Source((), None, self.encoding, self.text_field, element=self.element).check_settings()
+        for key in ("label_field", "label_separator"):
             value = getattr(self, key)
             if value is not None and not (value and isinstance(value, str)):
                 raise LptError(f"{key} should be text in quotes, not {value!r}.")
@@ -46,8 +51,10 @@ class LabelledSource:
         if not Path(self.path).exists():
             raise LptError(f"{self.path}: no such file or folder. Check the labelled set's path.")
         format = "brat" if self.is_brat() else self.format
-        if format in ONLY_FOR and ONLY_FOR[format] != self.kind:
-            raise LptError(f"{self.path} is in {format} format, which needs kind: {ONLY_FOR[format]}.")
+        if format in ONLY_FOR and self.kind not in ONLY_FOR[format]:
+            raise LptError(
+                f"{self.path} is in {format} format, which needs kind: {' or '.join(ONLY_FOR[format])}."
+            )
 
     def is_brat(self) -> bool:
         if self.format is not None:
@@ -95,7 +102,14 @@ def _by_split(paths: list[Path], folder: Path) -> dict[str, list[Path]]:
 
 
 def _named_splits(folder: Path) -> dict[str, list[Path]]:
+    """By the files' names, or as `datasets` saves a set: a folder for each split, or one undivided."""
+    shards = without_datasets_own(sorted(folder.glob("*/*.arrow")))
+    if shards and (folder / "dataset_dict.json").exists():
+        folders = _by_split(sorted({path.parent for path in shards}), folder)
+        return {split: [path for path in shards if path.parent in folders[split]] for split in folders}
     files = [path for path in sorted(folder.iterdir()) if path.is_file() and not is_clutter(Path(path.name))]
+    if (folder / "state.json").exists() and any(folder.glob("data-*.arrow")):
+        return {"train": without_datasets_own(files)}
     return _by_split(files, folder)
 
 

@@ -1,22 +1,30 @@
 """Reading a labelled set into train, dev and test, and saying all that was odd about it."""
 
+import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from lpt_fairseq.corpora.labelled.brat import read_brat
-from lpt_fairseq.corpora.labelled.fields import LABEL_NAMES, find_separator, read_examples, text_names
-from lpt_fairseq.corpora.labelled.kinds import MARKERS, SPLITS, Example
-from lpt_fairseq.corpora.labelled.lines import line_format, read_conll, read_rct
+from lpt_fairseq.corpora.fields import as_names
+from lpt_fairseq.corpora.formats.recognising import records_in
+from lpt_fairseq.corpora.formats.record import Reading, Record
+from lpt_fairseq.corpora.labelled.brat import read_brat, read_brat_entities
+from lpt_fairseq.corpora.labelled.columns import find_columns, label_names, remarks_on, usual_columns
+from lpt_fairseq.corpora.labelled.conll import read_conll
+from lpt_fairseq.corpora.labelled.fields import find_separator, read_example
+from lpt_fairseq.corpora.labelled.kinds import MARKERS, SCORE, SPLITS, Example, Pair
+from lpt_fairseq.corpora.labelled.lines import line_format, read_rct
 from lpt_fairseq.corpora.labelled.source import SPLIT_NAMES, LabelledSource
-from lpt_fairseq.corpora.records import Record, records_in
-from lpt_fairseq.corpora.text import Reading
 from lpt_fairseq.data import rng
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import digest
 
 CARVED_SHARE = 0.1
 MAX_LABELS = 50_000
+MAX_DECIMAL_CLASSES = 10
+SAMPLE = 200  # the first records of a file, which show its columns
 
 Splits = dict[str, list[Example]]
 
@@ -44,40 +52,77 @@ def read_labelled(source: LabelledSource) -> LabelledSet:
             notes.append(f"There is no {split} split: {len(splits[split])} examples were carved from train.")
     if source.train_size is not None:
         splits["train"] = _subsample(splits["train"], source.train_size, notes)
-    labels = tuple(sorted({label for example in splits["train"] for label in example.labels}))
-    _check(splits, labels, source)
-    notes += _oddities(splits, labels)
+    labels = labels_of(splits["train"], source.kind)
+    if source.kind == "regression":
+        _check_scores(splits, source)
+    else:
+        _check(splits, labels, source)
+        notes += _oddities(splits, labels) + _numbers_as_classes(labels, source)
     return LabelledSet({split: splits[split] for split in SPLITS}, labels, list(dict.fromkeys(notes)))
+
+
+def labels_of(train: list[Example], kind: str) -> tuple[str, ...]:
+    if kind == "regression":
+        return (SCORE,)
+    return tuple(sorted({label for example in train for label in example.labels}))
 
 
 def _read(source: LabelledSource, notes: list[str]) -> Splits:
     files = source.splits()
     known_format = "brat" if source.is_brat() else source.format
     splits: Splits = {split: [] for split in files}
-    separator = None
+    tables = _TableReader(source, notes)
+    losses: Counter[str] = Counter()  # of brat's entities
     for split, paths in files.items():
         for path in paths:
-            format = known_format or line_format(path, source.kind)
+            format = known_format or line_format(path, source.kind, source.encoding)
             if format == "conll":
-                splits[split] += read_conll(path, notes)
+                splits[split] += read_conll(path, source, notes)
             elif format == "rct":
-                splits[split] += read_rct(path)
+                splits[split] += read_rct(path, source.encoding)
+            elif format == "brat" and source.kind == "tagging":
+                splits[split] += read_brat_entities(path, losses, source.encoding)
             elif format == "brat":
-                splits[split] += read_brat(path)
+                splits[split] += read_brat(path, source.encoding)
             else:
-                records = _records(path, format, source)
-                separator = find_separator(records, source, separator)
-                if separator != source.label_separator:
-                    notes.append(f"Labels were split at {separator!r}.")
-                for record, example in zip(records, read_examples(records, source, separator), strict=True):
+                for record, example in tables.read(path, format):
                     splits.setdefault(_split_of(record) if len(files) == 1 else split, []).append(example)
+    notes += [f"{count:,} entities {what}." for what, count in losses.items() if count]
     return splits
 
 
-def _records(path: Path, format: str | None, source: LabelledSource) -> list[Record]:
-    given = [name for name in (source.text_field, source.label_field) if name]
-    columns = (*given, *text_names(source.kind), *LABEL_NAMES[source.kind])
-    return list(records_in(path, format, Reading(columns=columns)))
+class _TableReader:
+    """Reads one set's files of records, all of which must have the same kind of text."""
+
+    def __init__(self, source: LabelledSource, notes: list[str]) -> None:
+        self.source, self.notes = source, notes
+        self.separator: str | None = None
+        self.texts_in_an_example = 0
+
+    def read(self, path: Path, format: str | None) -> Iterator[tuple[Record, Example]]:
+        source = self.source
+        named = [*as_names(source.text_field), *as_names(source.label_field)]
+        reading = Reading(
+            source.encoding, None, (*named, *usual_columns(source.kind)), source.element, sheet=source.sheet
+        )
+        records = list(records_in(path, format, reading))
+        if not records:
+            return
+        columns = find_columns(records[:SAMPLE], source.kind, source.text_field, source.label_field)
+        if self.texts_in_an_example not in (0, len(columns.texts)):
+            raise LptError(f"{path} and the files before it are not all sentence pairs. Set text_field.")
+        self.texts_in_an_example = len(columns.texts)
+        self.notes += [
+            *sorted(reading.notes),
+            *remarks_on(columns, records[:SAMPLE], bool(source.text_field)),
+        ]
+
+        self.separator = find_separator(records, columns.label, source, self.separator)
+        if self.separator != source.label_separator:
+            self.notes.append(f"Labels were split at {self.separator!r}.")
+        names = label_names(path, reading.features, columns.label)
+        for record in records:
+            yield record, read_example(record, columns, source, names, self.separator)
 
 
 def _split_of(record: Record) -> str:
@@ -103,7 +148,9 @@ def _carve(examples: list[Example], source: LabelledSource) -> tuple[list[Exampl
 
 
 def _unmarked(example: Example) -> str:
-    text = "".join(example.text)
+    text = (
+        example.text.first + example.text.second if isinstance(example.text, Pair) else "".join(example.text)
+    )
     for opening, closing in MARKERS:
         text = text.replace(opening, "").replace(closing, "")
     return text
@@ -126,7 +173,7 @@ def _check(splits: Splits, labels: tuple[str, ...], source: LabelledSource) -> N
         raise LptError(
             f"{source.path} has {len(labels):,} labels, and the limit is {MAX_LABELS:,}. Check label_field."
         )
-    if source.kind == "tagging" and len(train) > 20 and all(len(example.text) == 1 for example in train):
+    if source.kind == "tagging" and len(train) > 20 and all(len(example.labels) == 1 for example in train):
         raise LptError(
             f"{source.path}: every sentence has one word. Give a sentence a row, or save a word and its "
             "tag a line in a .txt file, with blank lines between sentences."
@@ -137,6 +184,26 @@ def _check(splits: Splits, labels: tuple[str, ...], source: LabelledSource) -> N
                 f"{source.path}: none of the labels in {split} occurs in train. "
                 "Check that it is labelled, and spelled in the same way."
             )
+
+
+def _check_scores(splits: Splits, source: LabelledSource) -> None:
+    for split, examples in splits.items():
+        if len({example.labels for example in examples}) < 2:
+            raise LptError(f"{source.path}: every score in {split} is the same. Check that it is labelled.")
+
+
+def _numbers_as_classes(labels: tuple[str, ...], source: LabelledSource) -> list[str]:
+    if source.kind != "classification" or not all(
+        re.fullmatch(r"[-+]?\d+([.,]\d+)?", each) for each in labels
+    ):
+        return []
+    has_decimals = any(re.search(r"[.,]0*[1-9]", label) for label in labels)
+    remark = (
+        f"{len(labels)} labels are numbers, such as {labels[-1]}. If they are scores, set kind: regression"
+    )
+    if has_decimals and len(labels) > MAX_DECIMAL_CLASSES and not source.label_field:
+        raise LptError(f"{source.path}: its {remark}; if they are classes, set label_field.")
+    return [f"The {remark}."] if has_decimals or len(labels) > MAX_DECIMAL_CLASSES else []
 
 
 def _oddities(splits: Splits, labels: tuple[str, ...]) -> list[str]:

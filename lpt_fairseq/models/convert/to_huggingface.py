@@ -11,7 +11,7 @@ from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.models.checkpoint import Weights
 from lpt_fairseq.models.convert.config import original_config
 from lpt_fairseq.models.convert.tokenizer_out import huggingface_ids, write_tokenizer
-from lpt_fairseq.models.convert.weights import FAMILIES, Family, to_huggingface
+from lpt_fairseq.models.convert.weights import FAMILIES, Family, to_huggingface, with_one_token_type
 from lpt_fairseq.models.description import Description, Head
 from lpt_fairseq.models.huggingface.building import label_settings
 
@@ -38,6 +38,8 @@ def write_huggingface(
     config["architectures"] = [f"{family.class_prefix}ForMaskedLM"]
     if description.head is not None:
         hf_weights = _with_head(hf_weights, fairseq_weights, family, description.head)
+        if description.head.pair_separators:
+            hf_weights = with_one_token_type(hf_weights)
         unit = "Token" if description.head.kind == "tagging" else "Sequence"
         config["architectures"] = [f"{family.class_prefix}For{unit}Classification"]
         config |= label_settings(description.head)

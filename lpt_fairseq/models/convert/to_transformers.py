@@ -9,6 +9,7 @@ from lpt_fairseq.files import write_json
 from lpt_fairseq.models.convert.config import FILE_KEYS, LABEL_KEYS, without
 from lpt_fairseq.models.convert.source import read_settings
 from lpt_fairseq.models.convert.tokenizer_out import write_original_files
+from lpt_fairseq.models.convert.weights import with_one_token_type
 from lpt_fairseq.models.huggingface.building import label_settings
 from lpt_fairseq.models.huggingface.model import HuggingFaceModel
 from lpt_fairseq.transformers_library import calling_transformers, trusts_remote_code
@@ -34,7 +35,10 @@ def write_transformers(model: HuggingFaceModel, dtype: torch.dtype, out: Path) -
         spare = {name: each.to(dtype) if each.is_floating_point() else each for name, each in spare.items()}
         if getattr(module, "generation_config", None):  # the original's file is kept, even if it is at fault
             module.generation_config = type(module.generation_config)()
-        module.save_pretrained(out, state_dict=module.to(dtype).state_dict() | spare)
+        weights = module.to(dtype).state_dict() | spare
+        if description.head is not None and description.head.pair_separators:
+            weights = with_one_token_type(weights)
+        module.save_pretrained(out, state_dict=weights)
         (out / "generation_config.json").unlink(missing_ok=True)
     write_original_files(description, out)
     if description.head is not None:

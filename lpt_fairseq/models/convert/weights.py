@@ -192,3 +192,9 @@ def pretrained_pooler(description: Description) -> Weights:
 def _is_spare(name: str, family: Family) -> bool:
     """The pooler and BERT's next-sentence head have no place in fairseq's model."""
     return name.startswith((f"{family.body}.pooler.", "cls.seq_relationship."))
+
+
+def with_one_token_type(weights: Weights) -> Weights:
+    """Both texts of a pair were trained as type 0, where BERT's tokenizer gives the second type 1."""
+    types = {name: table for name, table in weights.items() if name.endswith("token_type_embeddings.weight")}
+    return weights | {name: table[:1].repeat(len(table), 1) for name, table in types.items()}

@@ -84,6 +84,8 @@ def label_settings(head: Head) -> dict[str, Any]:
     }
     if head.kind == "multilabel":
         settings["problem_type"] = "multi_label_classification"
+    if head.kind == "regression":
+        settings["problem_type"] = "regression"
     return settings
 
 

@@ -42,7 +42,7 @@ class LabelledDataset(FairseqDataset):
         self.examples = examples
         self.head = head
         texts = [example.text for example in examples]
-        self.windows = cut_windows(texts, tokenizer, head.settings["tokens_per_sample"])
+        self.windows = cut_windows(texts, tokenizer, head.settings["tokens_per_sample"], head.pair_separators)
         self.lengths = np.array([len(window.tokens) for window in self.windows])
 
     def __len__(self) -> int:
@@ -96,9 +96,11 @@ class LabelledDataset(FairseqDataset):
         return {label: index for index, label in enumerate(self.head.labels)}
 
     def _target(self, index: int) -> np.ndarray:
-        """A label's index for each position read or, for multilabel, one row of zeros and ones."""
+        """A label's index for each position read; or one row, of a number or of zeros and ones."""
         window = self.windows[index]
         labels = self.examples[window.example].labels
+        if self.head.kind == "regression":
+            return np.array([labels], np.float32)
         if self.head.kind == "multilabel":
             row = np.zeros((1, len(self.head.labels)), np.float32)
             for label in labels:
@@ -109,17 +111,17 @@ class LabelledDataset(FairseqDataset):
         return np.array([self._label_index.get(label, UNKNOWN_LABEL) for label in labels], np.int64)
 
     def _sample_size(self, target: np.ndarray) -> int:
-        """`target` is [windows, labels] for multilabel, and otherwise [positions read]."""
-        if self.head.kind == "multilabel":
+        """`target` is [windows, labels] or [positions read]."""
+        if target.ndim == 2:
             return len(target)
         return int((target != UNKNOWN_LABEL).sum())
 
     def window_outputs(self, indices: Sequence[int], logits: torch.Tensor) -> dict[int, list]:
-        """Each window's best label at each position read or, for multilabel, its logits.
+        """Each window's best label at each position read or, for multilabel and regression, its logits.
 
         `logits` is [positions read, labels], for all these windows end to end.
         """
-        if self.head.kind == "multilabel":
+        if self.head.kind in ("multilabel", "regression"):
             return dict(zip(indices, logits.float().tolist(), strict=True))
         positions_per_window = [len(self.windows[index].read) for index in indices]
         best = logits.argmax(-1).cpu().split(positions_per_window)

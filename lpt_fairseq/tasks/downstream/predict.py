@@ -11,10 +11,13 @@ from typing import Any, TextIO
 
 import torch
 
-from lpt_fairseq.corpora.labelled.fields import LABEL_NAMES, find_field, read_text, text_names
+from lpt_fairseq.corpora.fields import as_names, has_field
+from lpt_fairseq.corpora.formats.recognising import records_in
+from lpt_fairseq.corpora.formats.record import Reading
+from lpt_fairseq.corpora.labelled.columns import find_texts, text_names, usual_columns
+from lpt_fairseq.corpora.labelled.fields import read_text
 from lpt_fairseq.corpora.labelled.kinds import Example
-from lpt_fairseq.corpora.records import records_in
-from lpt_fairseq.corpora.text import Reading
+from lpt_fairseq.corpora.labelled.prepare import as_row, text_cells
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import replacing, spreadsheet_cell
 from lpt_fairseq.models.opening import load_model
@@ -53,19 +56,16 @@ class Predictor:
 
     def rows(self, examples: Sequence[Example], outputs: list[list], with_labels: bool) -> Iterator[Row]:
         """For each example, its text, its true labels on request, and the prediction."""
-        kind = self.head.kind
-        text_column = text_names(kind)[0]
-        label_column = LABEL_NAMES[kind][0]
         for example, output in zip(examples, outputs, strict=True):
-            row: Row = {text_column: example.text}
-            if with_labels:
-                row[label_column] = example.labels[0] if kind == "classification" else example.labels
+            row = as_row(example, self.head.kind) if with_labels else text_cells(example.text)
             yield row | self._prediction(output)
 
     def _prediction(self, output: list) -> Row:
         labels = self.head.labels
         if self.head.kind == "classification":
             return {"predicted": labels[output[0]]}
+        if self.head.kind == "regression":
+            return {"predicted": output[0]}
         if self.head.kind == "tagging":
             return {"predicted": [labels[index] for index in output]}
         ranking = sorted(range(len(labels)), key=lambda index: output[index], reverse=True)
@@ -94,14 +94,22 @@ def predict_file(checkpoint: Path, path: Path, out: Path | None, text_field: str
 
 def predicted_rows(predictor: Predictor, path: Path, given_field: str | None) -> Iterator[Row]:
     kind = predictor.head.kind
-    candidate_fields = (given_field,) if given_field else text_names(kind)
-    records = records_in(path, reading=Reading(columns=candidate_fields))
+    records = records_in(path, reading=Reading(columns=(*as_names(given_field), *usual_columns(kind))))
     chunk = list(islice(records, CHUNK_SIZE))
     if not chunk:
         raise LptError(f"{path} holds no text.")
-    field = find_field(chunk[0], given_field, candidate_fields, "--text-field")
+    is_for_pairs = bool(predictor.head.pair_separators)
+    sample = chunk[:200]
+    if not (is_for_pairs or given_field):  # a file of pairs may still have the one text that this model reads
+        given_field = next((name for name in text_names(kind) if has_field(sample, name)), None)
+    fields = find_texts(sample, kind, given_field)
+    if len(fields) != 1 + is_for_pairs:
+        wanted = "pairs of texts. Name both fields of" if is_for_pairs else "single texts. Name the field of"
+        raise LptError(
+            f"This model reads {wanted} {path}, as in --text-field {'a,b' if is_for_pairs else 'a'}."
+        )
     while chunk:
-        examples = [Example(read_text(record, field, kind), ()) for record in chunk]
+        examples = [Example(read_text(record, fields, kind), ()) for record in chunk]
         yield from predictor.rows(examples, predictor.outputs(examples), with_labels=False)
         chunk = list(islice(records, CHUNK_SIZE))
 

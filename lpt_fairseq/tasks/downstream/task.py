@@ -1,9 +1,10 @@
-"""The fairseq tasks `lifelong_classification`, `lifelong_tagging` and `lifelong_multilabel`."""
+"""The fairseq tasks `lifelong_classification`, `_tagging`, `_multilabel` and `_regression`."""
 
 import logging
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import fmean
 from typing import Any, ClassVar
 
 import torch
@@ -12,7 +13,7 @@ from fairseq.logging import metrics
 from omegaconf import MISSING
 
 from lpt_fairseq.compat import Resumed
-from lpt_fairseq.corpora.labelled.kinds import KINDS
+from lpt_fairseq.corpora.labelled.kinds import KINDS, Pair
 from lpt_fairseq.corpora.labelled.metrics import score
 from lpt_fairseq.corpora.labelled.prepare import open_labelled
 from lpt_fairseq.corpora.labelled.source import SPLIT_NAMES, LabelledSource
@@ -34,7 +35,7 @@ logger = logging.getLogger(__name__)
 @dataclass
 class DownstreamConfig(LifelongConfig):
     data: str = flag(MISSING, "a folder with train, dev and test files, or one file to split")
-    text_field: str = flag("", "the field or column of the text, where it isn't obvious")
+    text_field: str = flag("", "the field or column of the text, where it isn't obvious; a,b for pairs")
     label_field: str = flag("", "the field or column of the labels, where it isn't obvious")
     tokens_per_sample: int = flag(256, "the longest input, if the model takes that many")
 
@@ -55,7 +56,10 @@ class DownstreamTask(LifelongTask):
 
     def describe(self, description: Description) -> Description:
         length = min(self.cfg.tokens_per_sample, description.sizes.positions)
-        head = Head(self.kind, self.data.labels, {"tokens_per_sample": length})
+        settings = {"tokens_per_sample": length}
+        if isinstance(self.data.splits["train"][0].text, Pair):
+            settings["pair_separators"] = description.pair_separators
+        head = Head(self.kind, self.data.labels, settings)
         return replace(description, head=head, fused=bool(description.adapters))
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Backbone:
@@ -72,6 +76,10 @@ class DownstreamTask(LifelongTask):
             pooler = pretrained_pooler(model.description)
             if pooler:
                 model.head.dense.load_state_dict(pooler)  # as `transformers` does for BERT
+        if self.kind == "regression" and model.label_projection.bias is not None:
+            model.label_projection.bias.fill_(
+                fmean(float(each.labels[0]) for each in self.data.splits["train"])
+            )
         if self.kind == "multilabel" and model.label_projection.bias is not None:
             # Start each label's bias at its log-odds in the training set. Most labels are absent from
             # most examples, and with a zero bias the encoder's first updates would only learn that.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpt_fairseq.corpora.labelled.kinds import MARKERS, Text
+from lpt_fairseq.corpora.labelled.kinds import MARKERS, Pair, Text
 from lpt_fairseq.data.tokenizers.base import Tokenizer
 from lpt_fairseq.data.vocabulary import Vocabulary
 
@@ -24,17 +24,22 @@ class Window(NamedTuple):
     first_word: int = 0  # the word at read[0]
 
 
-def cut_windows(texts: Sequence[Text], tokenizer: Tokenizer, length: int) -> list[Window]:
+def cut_windows(
+    texts: Sequence[Text], tokenizer: Tokenizer, length: int, separators: int = 1
+) -> list[Window]:
     """Windows of at most `length` tokens.
 
-    A string gives one window, and is truncated to fit. A sequence of words, for tagging, gives as many
-    as it takes for the head to read every word once.
+    A string gives one window, and is truncated to fit. So does a pair, with `separators` times </s> between.
+    A sequence of words, for tagging, gives as many as it takes for the head to read every word once.
     """
     max_tokens = length - 2  # less <s> and </s>
     windows: list[Window] = []
     for example, text in enumerate(texts):
         if isinstance(text, str):
             tokens = _encode_truncated(text, tokenizer, max_tokens)
+            windows.append(Window(example, _with_bos_and_eos(tokens), _FIRST_TOKEN))
+        elif isinstance(text, Pair):
+            tokens = _encode_pair(text, tokenizer, max_tokens, separators)
             windows.append(Window(example, _with_bos_and_eos(tokens), _FIRST_TOKEN))
         else:
             windows += _sliding_windows(example, tokenizer.encode_words(text), max_tokens)
@@ -43,6 +48,14 @@ def cut_windows(texts: Sequence[Text], tokenizer: Tokenizer, length: int) -> lis
 
 def _with_bos_and_eos(tokens: np.ndarray) -> np.ndarray:
     return np.concatenate([[Vocabulary.bos], tokens, [Vocabulary.eos]])
+
+
+def _encode_pair(pair: Pair, tokenizer: Tokenizer, max_tokens: int, separators: int) -> np.ndarray:
+    """The longer text is cut first."""
+    first, second = tokenizer.encode([pair.first, pair.second])
+    room = max_tokens - separators
+    first = first[: max(room // 2, room - len(second))]
+    return np.concatenate([first, [Vocabulary.eos] * separators, second[: room - len(first)]])
 
 
 def _encode_truncated(text: str, tokenizer: Tokenizer, max_tokens: int) -> np.ndarray:

@@ -67,3 +67,15 @@ def test_without_lists_whole_documents_are_carved(tmp_path):
 def test_annotations_that_do_not_fit_are_refused(tmp_path, change, message):
     with pytest.raises(LptError, match=message):
         list(read_brat(write_document(tmp_path, **change)))
+
+
+def test_for_tagging_the_longest_of_nested_entities_stands(tmp_path):
+    annotations = ANNOTATIONS + "T5\tRecipe 15 23\t2 g salt\n*\tSynonym-of T2 T3\n"
+    for number in range(10):
+        write_document(tmp_path, f"d{number}", annotations=annotations)
+    data = read_labelled(LabelledSource(tmp_path, "tagging"))
+    assert data.splits["test"][1][:2] == (
+        ("We", "mixed", "2", "g", "salt", "."),
+        ("O", "B-Operation", "B-Recipe", "I-Recipe", "I-Recipe", "O"),
+    )
+    assert "20 entities lie in or across a longer one, and are left out." in data.notes

@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from lpt_fairseq.corpora.labelled.kinds import Pair
 from lpt_fairseq.corpora.labelled.prepare import open_labelled, prepare_labelled
 from lpt_fairseq.corpora.labelled.source import LabelledSource
 from lpt_fairseq.errors import LptError
@@ -224,3 +225,60 @@ def test_shards_are_joined_but_two_candidates_for_a_split_are_refused(tmp_path):
     (tmp_path / "train_old.jsonl").write_text(json_lines(GOOD))
     with pytest.raises(LptError, match="look like the train split"):
         read(tmp_path)
+
+
+CONLLU = (
+    "# text = Ada ran\n1-2\tAdaran\t_\t_\t_\t_\t_\t_\t_\t_\n"
+    "1\tAda\tAda\tPROPN\tNNP\t_\t2\tnsubj\t_\t{}\n2\tran\trun\tVERB\tVBD\t_\t0\troot\t_\tSpaceAfter=No\n\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("content", "settings", "tags"),
+    [
+        ("1\tAda\tB-PER\n2\tran\tO\n", {}, ("B-PER", "O")),
+        ("B-PER\tAda\nO\tran\n", {}, ("B-PER", "O")),
+        ("# sent_id = 1\n1\tAda\tB-PER\t-\t-\n2\tran\tO\t-\t-\n", {}, ("B-PER", "O")),
+        (
+            "#\thttp://a.example\t[2009]\n1\tAda\tB-PER\tO\n2\tran\tO\tO\n",
+            {"label_field": "3"},
+            ("B-PER", "O"),
+        ),
+        ("Ada NNP B-PER\nran VBD O\n", {"label_field": "2"}, ("NNP", "VBD")),
+        (CONLLU.format("NER=B-PER"), {}, ("B-PER", "O")),
+        (CONLLU.format("_"), {}, ("PROPN", "VERB")),
+        (CONLLU.format("_"), {"label_field": "xpos"}, ("NNP", "VBD")),
+    ],
+)
+def test_conlls_dialects_give_the_words_and_the_tags(tmp_path, content, settings, tags):
+    prepare_labelled(
+        LabelledSource(write_set(tmp_path, content, ".txt"), "tagging", **settings), tmp_path / "out"
+    )
+    assert pairs(read(tmp_path / "out", "tagging")) == [(("Ada", "ran"), tags)]
+
+
+def test_two_columns_of_entities_are_asked_about(tmp_path):
+    with pytest.raises(LptError, match="Set label_field to 3 or 4"):
+        read(write_set(tmp_path, "1\tAda\tB-PER\tO\n2\tran\tO\tO\n", ".txt"), "tagging")
+
+
+def test_a_second_text_is_read_or_named(tmp_path):
+    content = "{},sentence,label\nwhere is it,it is here,yes\nwho is it,it is here,no\n"
+    data = read(write_set(tmp_path, content.format("question"), ".csv"))
+    assert pairs(data)[0] == (Pair("where is it", "it is here"), ("yes",))
+    data = read(write_set(tmp_path, content.format("asked"), ".csv"))
+    assert (
+        "The model doesn't see the text in asked. For pairs, set text_field: [asked, sentence]." in data.notes
+    )
+    assert pairs(read(tmp_path, text_field=["asked", "sentence"]))[1][0] == Pair("who is it", "it is here")
+
+
+def test_scores_are_numbers_and_never_classes_in_silence(tmp_path):
+    write_set(
+        tmp_path, "text;label\n" + "".join(f"text {n};{n // 5},{n % 5 * 2}\n" for n in range(26)), ".csv"
+    )
+    with pytest.raises(LptError, match="set kind: regression"):
+        read(tmp_path)
+    assert [float(label) for _, (label,) in pairs(read(tmp_path, "regression"))] == [n / 5 for n in range(26)]
+    with pytest.raises(LptError, match="line 3: 'high' is not a number"):
+        read(write_set(tmp_path, "text,label\na,1\nb,high\n", ".csv"), "regression")

@@ -21,6 +21,8 @@ def row(kind, rng):
         words.insert(rng.randint(0, len(words)), clue)
     if kind == "tagging":
         return {"tokens": words, "tags": [f"B-{word.upper()}" if word in LABELS else "O" for word in words]}
+    if kind == "regression":  # of pairs, in which only the second text counts
+        return {"sentence1": "a bc", "sentence2": " ".join(words), "score": 1.5 * "xyz".index(clues[0])}
     if kind == "multilabel":
         return {"text": " ".join(words), "labels": sorted(LABELS[clue] for clue in clues)}
     return {"text": " ".join(words), "label": LABELS[clues[0]]}
@@ -30,7 +32,7 @@ def row(kind, rng):
 def sets(tmp_path_factory):
     """A folder with an easy set of each kind."""
     folder, rng = tmp_path_factory.mktemp("sets"), random.Random(0)
-    for kind in ("classification", "tagging", "multilabel"):
+    for kind in ("classification", "tagging", "multilabel", "regression"):
         (folder / kind).mkdir()
         for split, size in {"train": 160, "dev": 20, "test": 30}.items():
             lines = (json.dumps(row(kind, rng)) + "\n" for _ in range(size))

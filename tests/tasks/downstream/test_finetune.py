@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+import statistics
 import sys
 from dataclasses import replace
 
@@ -204,3 +205,28 @@ def test_misuse_is_refused_with_the_cure(sets, models, tmp_path):
         train([*finetune_argv(*arguments, kind="tagging"), "--criterion", "cross_entropy"])
     with pytest.raises(LptError, match="is not fine-tuned"):
         Predictor(models / "bert")
+
+
+@pytest.mark.parametrize("model", ["bert", "roberta"])
+def test_a_regression_on_pairs_is_learned_predicted_and_exported(sets, models, tmp_path, model, capsys):
+    options = OPTIONS | {"tokens_per_sample": 32}
+    found = finetune(
+        sets / "regression", models / model, tmp_path, kind="regression", options=options, keep_weights=True
+    )
+    rows = read_csv(tmp_path / "predictions.csv")
+    gold, predicted = ([float(row[name]) for row in rows] for name in ("label", "predicted"))
+    assert found["test"]["pearson"] == pytest.approx(100 * statistics.correlation(gold, predicted), abs=1e-3)
+    assert found["test"]["pearson"] > 90
+
+    assert main(["predict", str(tmp_path / "model"), str(sets / "regression/test.jsonl")]) == 0
+    lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith('{"text"')]
+    assert [json.loads(line)["predicted"] for line in lines] == pytest.approx(predicted)
+    assert main(["predict", str(tmp_path / "model"), str(sets / "classification/test.jsonl")]) == 1
+    assert "reads pairs of texts" in capsys.readouterr().err
+
+    assert main(["export", str(tmp_path / "model"), str(tmp_path / "hf")]) == 0
+    theirs = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "hf")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "hf")
+    for row, ours in zip(rows, predicted, strict=True):
+        logits = theirs(**tokenizer(row["text"], row["text_pair"], return_tensors="pt")).logits
+        assert logits.item() == pytest.approx(ours, abs=1e-4)

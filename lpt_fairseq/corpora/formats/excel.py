@@ -1,0 +1,73 @@
+"""One sheet of an .xlsx workbook, as a table. A formula gives the value that was last saved for it."""
+
+import warnings
+import zipfile
+from collections.abc import Iterator
+from datetime import date
+from itertools import chain, islice
+from typing import Any
+
+from lpt_fairseq.corpora.formats.record import Reading, Record
+from lpt_fairseq.corpora.formats.tables import SAMPLE_ROWS, Row, table_records
+from lpt_fairseq.errors import LptError, nearest
+
+MAX_UNPACKED_BYTES = 1 << 30  # a workbook's strings are all held in memory
+
+
+def read_xlsx(raw: Any, name: str, reading: Reading) -> Iterator[Record]:
+    rows = _rows(raw, name, reading)
+    head = list(islice(rows, SAMPLE_ROWS))
+    width = max((len(row) for _, row in head), default=0)
+    padded = ((line, row + [""] * (width - len(row))) for line, row in chain(head, rows))
+    yield from table_records(padded, name, reading)
+
+
+def _rows(raw: Any, name: str, reading: Reading) -> Iterator[tuple[int, Row]]:
+    import openpyxl
+
+    try:
+        if sum(member.file_size for member in zipfile.ZipFile(raw).infolist()) > MAX_UNPACKED_BYTES:
+            raise LptError(
+                f"{name} unpacks to over {MAX_UNPACKED_BYTES >> 30} GB, the limit. Save it as CSV."
+            )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of styles and extensions that it drops
+            workbook = openpyxl.load_workbook(raw, read_only=True, data_only=True)
+        yield from _filled_rows(_chosen_sheet(workbook, name, reading.sheet))
+    except LptError:
+        raise
+    except Exception as error:  # openpyxl passes on whatever its parsers raise
+        message = f"{name} is cut off, damaged or not an Excel workbook ({error!r:.80}). Save it again."
+        reading.broken("cut-off files", message)
+
+
+def _chosen_sheet(workbook: Any, name: str, wanted: str | None) -> Any:
+    sheets = {sheet.title: sheet for sheet in workbook.worksheets}
+    if wanted is None:
+        filled = [title for title, sheet in sheets.items() if next(_filled_rows(sheet), None)]
+        if len(filled) > 1:
+            raise LptError(f"Which sheet of {name} is to be read? Set sheet to one of: {', '.join(filled)}.")
+        wanted = (filled or list(sheets))[0]
+    if wanted not in sheets:
+        raise LptError(
+            f"{name} has no sheet {wanted!r}.{nearest(wanted, sheets)} It has: {', '.join(sheets)}."
+        )
+    return sheets[wanted]
+
+
+def _filled_rows(sheet: Any) -> Iterator[tuple[int, Row]]:
+    sheet.reset_dimensions()  # some programs state them wrongly
+    for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        row = [_as_text(value) for value in values]
+        if "".join(row).strip():
+            yield line, row
+
+
+def _as_text(value: Any) -> str:
+    from openpyxl.utils.escape import unescape
+
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else unescape(str(value))

@@ -1,0 +1,33 @@
+"""Plain text, by line, by block or whole. A record has the one field `text`."""
+
+from collections.abc import Iterator
+
+from lpt_fairseq.corpora.formats.record import MAX_CHARACTERS, Record, too_long
+from lpt_fairseq.corpora.formats.text import TextFile
+
+
+def read_lines(file: TextFile) -> Iterator[Record]:
+    for line in file:
+        if not line.isspace():
+            yield Record({"text": line.rstrip("\n")}, file.name, file.line)
+
+
+def read_whole(file: TextFile) -> Iterator[Record]:
+    yield Record({"text": file.read()}, file.name, 1)
+
+
+def read_blocks(file: TextFile) -> Iterator[Record]:
+    """Documents with blank lines between them."""
+    lines: list[str] = []
+    start = size = 0
+    for line in file:
+        if line.strip(" \t\n"):
+            start, size = (start, size + len(line)) if lines else (file.line, len(line))
+            lines.append(line.rstrip(" \t\n"))
+            if size > MAX_CHARACTERS:
+                raise too_long(file.name, start, "block")
+        elif lines:
+            yield Record({"text": "\n".join(lines)}, file.name, start)
+            lines = []
+    if lines:
+        yield Record({"text": "\n".join(lines)}, file.name, start)

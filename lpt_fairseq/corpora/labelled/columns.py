@@ -1,0 +1,114 @@
+"""Which columns of a labelled set hold the text and the labels, and what the labels' numbers stand for."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lpt_fairseq.corpora.fields import (
+    field_names,
+    find_text_field,
+    has_field,
+    holds_prose,
+    listed_fields,
+    named_fields,
+    require_field,
+)
+from lpt_fairseq.corpora.formats.record import TEXT_NAMES, Record
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.files import read_json
+
+WORD_NAMES = ("tokens", "words", *TEXT_NAMES)
+LABEL_NAMES = {
+    "classification": ("label", "labels", "class", "category", "target"),
+    "tagging": ("tags", "ner_tags", "labels", "label", "ner"),
+    "multilabel": ("labels", "label", "tags", "hashtags", "categories"),
+    "regression": ("label", "score", "labels", "target", "similarity_score", "rating"),
+}
+PAIR_NAMES = (  # ours, then those of GLUE, SuperGLUE and their like
+    ("text", "text_pair"),
+    ("sentence1", "sentence2"),
+    ("premise", "hypothesis"),
+    ("question1", "question2"),
+    ("question", "sentence"),
+    ("question", "passage"),
+    ("query", "passage"),
+    ("text1", "text2"),
+    ("text_a", "text_b"),
+    ("sentence_a", "sentence_b"),
+)
+
+
+class Columns(NamedTuple):
+    texts: list[str]  # two for a pair
+    label: str
+
+
+def text_names(kind: str) -> tuple[str, ...]:
+    return WORD_NAMES if kind == "tagging" else TEXT_NAMES
+
+
+def usual_columns(kind: str) -> tuple[str, ...]:
+    return (*text_names(kind), *LABEL_NAMES[kind], *(name for pair in PAIR_NAMES for name in pair))
+
+
+def find_texts(sample: Sequence[Record], kind: str, given: str | Sequence[str] | None) -> list[str]:
+    if given:
+        names = named_fields(sample, given)
+        if len(names) > (1 if kind == "tagging" else 2):
+            raise LptError(f"text_field names {len(names)} fields. A text has one, and a sentence pair two.")
+        return names
+    for pair in PAIR_NAMES if kind != "tagging" else ():
+        if all(has_field(sample, name) for name in pair):
+            return list(pair)
+    usual = [name for name in text_names(kind) if has_field(sample, name)]
+    return usual[:1] or [find_text_field(sample)]
+
+
+def find_columns(
+    sample: Sequence[Record], kind: str, text_field: str | Sequence[str] | None, label_field: str | None
+) -> Columns:
+    labels = [name for name in LABEL_NAMES[kind] if has_field(sample, name)]
+    if not (label_field or labels):
+        raise LptError(
+            f"Which field of {sample[0].path} has the labels? "
+            f"Set label_field to one of: {listed_fields(sample)}. A table needs a header row."
+        )
+    label = require_field(sample, label_field) if label_field else labels[0]
+    others = [
+        record._replace(fields={key: value for key, value in record.fields.items() if not _is(key, [label])})
+        for record in sample
+    ]
+    return Columns(find_texts(others, kind, text_field), label)
+
+
+def remarks_on(columns: Columns, sample: Sequence[Record], was_named: bool) -> list[str]:
+    """What was read, where there was more to choose from."""
+    ignored = [
+        name for name in field_names(sample) if not _is(name, [*columns.texts, columns.label, "split"])
+    ]
+    remarks = []
+    if len(columns.texts) == 2:
+        remarks.append(f"It is read as pairs of {' and '.join(columns.texts)}.")
+    prose = [name for name in ignored if holds_prose(sample, name)]
+    if prose and not was_named:
+        remarks.append(
+            f"The model doesn't see the text in {', '.join(prose)[:200]}. "
+            f"For pairs, set text_field: [{prose[0][:40]}, {columns.texts[-1]}]."
+        )
+    return remarks
+
+
+def _is(name: str, among: Sequence[str]) -> bool:
+    return name.strip().casefold() in map(str.casefold, among)
+
+
+def label_names(path: Path, features: dict[str, Any], field: str) -> list[str]:
+    """By number, as `datasets` notes them in the file or beside it. None where it doesn't."""
+    info = path.with_name("dataset_info.json")
+    with suppress(AttributeError, KeyError, TypeError, StopIteration):
+        features = features or (read_json(info)["features"] if info.exists() else {})
+        feature = next(value for name, value in features.items() if _is(name, [field]))
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        return list(map(str, feature["names"]))
+    return []
