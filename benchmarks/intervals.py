@@ -1,0 +1,51 @@
+"""How often the 95% interval from a validation set covers the loss of the whole corpus.
+
+python benchmarks/intervals.py MODEL CORPUS [--clean tweets] [--tokens 50000 5000] [--sets 200]
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from lpt_fairseq.corpora.prepare import prepare_step
+from lpt_fairseq.corpora.source import Source
+from lpt_fairseq.intervals import DocumentLosses
+from lpt_fairseq.models.convert.importing import import_model
+from lpt_fairseq.tasks.scoring import Scorer
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("model")
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("--clean", choices=["tweets"])
+    parser.add_argument("--tokens", type=int, nargs="+", default=[50_000, 5_000], help="in a validation set")
+    parser.add_argument("--sets", type=int, default=200)
+    args = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as scratch:
+        model = Path(scratch) / "model"
+        import_model(args.model, model)
+        source = Source([args.corpus], clean=args.clean)
+        step = prepare_step(
+            source, Path(scratch) / "stream", "all", model, validation_only=True, tokens=10**9
+        )
+        whole = Scorer(model / "model.pt", 128).losses(step)
+
+    print(f"{step.valid.documents:,} documents, {step.valid.tokens:,} tokens, a loss of {whole.mean:.4f}")
+    rng = np.random.default_rng(0)
+    for tokens in args.tokens:
+        size = round(tokens * step.valid.documents / step.valid.tokens)
+        samples = rng.integers(step.valid.documents, size=(args.sets, size))
+        intervals = [DocumentLosses(whole.nats[each], whole.targets[each]).interval() for each in samples]
+        covered = sum(each.low <= whole.mean <= each.high for each in intervals)
+        half_width = np.mean([each.high - each.mean for each in intervals])
+        print(
+            f"{size:,} documents: {covered} of {args.sets} intervals cover it; ± {half_width:.3f} on average"
+        )
+
+
+if __name__ == "__main__":
+    main()

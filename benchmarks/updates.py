@@ -1,0 +1,120 @@
+"""`lpt update` with a toy model: its cost on long streams, and what kills do to it.
+
+python benchmarks/updates.py --lengths 10 100
+python benchmarks/updates.py --kills 30
+"""
+
+import argparse
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from lpt_fairseq.execution import children
+from lpt_fairseq.files import file_digest
+from lpt_fairseq.models.checkpoint import read_checkpoint
+from lpt_fairseq.runs.plan import Plan
+from lpt_fairseq.runs.results import find_checkpoint
+from lpt_fairseq.updating import defaults
+from lpt_fairseq.updating.ledger import Attempt, Ledger
+from lpt_fairseq.updating.planning import plan_update
+from lpt_fairseq.updating.settings import read_settings
+
+SETTINGS = [
+    "model={layers: 1, width: 16, ffn_width: 32, heads: 2, positions: 16, vocab_size: 50}",
+    "train={tokens_per_sample: 16, batch_size: 4, lr: 3e-3, laplace_examples: 8}",
+    "gate={min_gain: -1, max_forgetting: 1}",
+]
+
+
+def write_corpus(folder: Path, number: int) -> Path:
+    rng = random.Random(number)
+    words = ["".join(rng.choices("abcdefgh", k=rng.randint(1, 5))) for _ in range(50)]
+    path = folder / f"{number}.txt"
+    path.write_text("\n".join(" ".join(rng.choices(words, k=12)) for _ in range(200)))
+    return path
+
+
+def lpt(*words: object) -> list[str]:
+    return [sys.executable, "-m", "lpt_fairseq", *map(str, words)]
+
+
+def timed(command: list[str]) -> float:
+    began = time.monotonic()
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return time.monotonic() - began
+
+
+def long_stream(folder: Path, length: int) -> None:
+    """The stream's jobs are planned at once and done in one go, which spares each step its start-up."""
+    run, settings = folder / f"run{length}", read_settings([*SETTINGS, "updates=2"], None, "")
+    attempts = [
+        Attempt(f"s{number}", [str(write_corpus(folder, number))], settings, defaults.FIXED)
+        for number in range(length)
+    ]
+    began = time.monotonic()
+    planned = plan_update(run, attempts[:-1], attempts[-1])
+    children.warm_up(planned.plan.jobs.values(), threads=1)
+    for job in planned.plan.jobs.values():
+        children.attempt(run, job, [{}])
+    seconds = time.monotonic() - began
+    planned.plan.save(run)
+    planned.sources.save()
+    stages = planned.plan.chains[0].stages
+    accepted = [replace(each, job=stage.model) for each, stage in zip(attempts, stages, strict=True)]
+    Ledger(accepted).save(run)
+
+    update = timed(lpt("update", run, write_corpus(folder, length), "--step", "more"))
+    print(
+        f"{length} steps: {len(planned.plan.jobs)} jobs in {seconds:.0f} s. One more update: {update:.1f} s. "
+        f"Status: {timed(lpt('status', run)):.1f} s. The report: {timed(lpt('report', run)):.1f} s."
+    )
+
+
+def outcome(run: Path) -> dict[str, object]:
+    found: dict[str, object] = {name: (run / name).read_text() for name in ("updates.json", "results.csv")}
+    found["trial"] = Plan.load(run).on_trial
+    found |= {str(path.relative_to(run)): file_digest(path) for path in run.rglob("*.bin")}
+    weights = read_checkpoint(find_checkpoint(run))[1]
+    return found | {name: weight.numpy().tobytes() for name, weight in weights.items()}
+
+
+def with_kills(folder: Path, wanted: int) -> bool:
+    """Each call is killed at a random moment of the time that a whole one takes, until one ends first."""
+    rng, kills, step = random.Random(1), 0, 0
+    while kills < wanted:
+        words = [write_corpus(folder, step), "--step", f"s{step}", "--forget", *SETTINGS]
+        words += ["updates=60", "train.save_interval_updates=10", "replay.size=8"]
+        seconds = timed(lpt("update", folder / "whole", *words))
+        while True:
+            with subprocess.Popen(
+                lpt("update", folder / "killed", *words), stdout=subprocess.DEVNULL
+            ) as call:
+                with suppress(subprocess.TimeoutExpired):
+                    call.wait(rng.uniform(0.15, 1) * seconds if kills < wanted else None)
+                call.kill()
+            if call.returncode != -signal.SIGKILL:
+                assert call.returncode == 0
+                break
+            kills += 1
+        step += 1
+    is_same = outcome(folder / "killed") == outcome(folder / "whole")
+    print(f"{kills} kills in {step} updates. The ledger, scores, text and weights are the same: {is_same}.")
+    return is_same
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--lengths", type=int, nargs="+", default=[])
+    parser.add_argument("--kills", type=int, default=0)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for each in args.lengths:
+            long_stream(Path(scratch), each)
+        if args.kills and not with_kills(Path(scratch), args.kills):
+            sys.exit(1)
