@@ -1,4 +1,4 @@
-# docs/study.md, part 5: a model of 82 million weights, for as long as a CPU can bear.
+# docs/study.md, "A larger encoder": a model of 82 million weights, for as long as a CPU can bear.
 # papers_sample/ has the first 600 documents of each corpus, which keeps the validation sets small.
 #
 #   LPT_DATA=/path/to/data lpt run examples/study_distilroberta.yaml --out runs/study_distilroberta

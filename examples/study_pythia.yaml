@@ -1,20 +1,21 @@
-# docs/study.md, "A decoder": pythia-14m on three fields of papers.
+# docs/study.md, "A decoder": pythia-14m on three fields, with the rates of study_pythia_tuning.yaml.
 #
 #   LPT_DATA=/path/to/data lpt run examples/study_pythia.yaml --out runs/pythia
 
 model: EleutherAI/pythia-14m
 
 stream:
-  - {name: biomedical, files: ["${oc.env:LPT_DATA}/papers/biomedical.jsonl.gz"], updates: 150}
-  - {name: computer_science, files: ["${oc.env:LPT_DATA}/papers/computer_science.jsonl.gz"], updates: 75}
-  - {name: materials_science, files: ["${oc.env:LPT_DATA}/papers/materials_science.jsonl.gz"], updates: 75}
+  - {name: biomedical, files: ["${oc.env:LPT_DATA}/fields/biomedical.jsonl.gz"], updates: 30}
+  - {name: computer_science, files: ["${oc.env:LPT_DATA}/fields/computer_science.jsonl.gz"], updates: 30}
+  - {name: physics, files: ["${oc.env:LPT_DATA}/fields/physics.jsonl.gz"], updates: 30}
 
-train: {tokens_per_sample: 128, batch_size: 8, lr: 2e-4, warmup_updates: 10}
-replay: {size: 200, every: 5}
+train: {tokens_per_sample: 128, batch_size: 8, lr: 5e-5, warmup_updates: 3, laplace_examples: 128}
+replay: {size: 200}
+score_matrix: thin
 
 methods:
-  - naive
-  - er
-  - {name: logit_kd, loss_terms: {logit_kd: 0.5}}
+  - laplace
+  - {name: er, later_steps: {lr: 2.5e-5}, replay: {share: 0.25}}
+  - {name: recommended, later_steps: {lr: 5e-5}}
 
 local: {workers: 2}

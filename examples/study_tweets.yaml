@@ -1,23 +1,29 @@
-# docs/study.md, part 4: the stream of tweets_small.yaml, with nothing tuned on it.
+# docs/study.md, "Streams that nothing was tuned on": four years of tweets.
 #
-#   LPT_DATA=/path/to/data lpt run examples/study_tweets.yaml --out runs/study_tweets
+#   LPT_DATA=/path/to/data lpt run examples/study_tweets.yaml --out runs/tweets
 
 model: google/bert_uncased_L-2_H-128_A-2  # BERT-tiny
 
 stream:
-  - &year {name: 2014, files: ["${oc.env:LPT_DATA}/tweets/2014.jsonl.gz"], clean: tweets, holdout: 0.5, updates: 100}
-  - {<<: *year, name: 2016, files: ["${oc.env:LPT_DATA}/tweets/2016.jsonl.gz"]}
-  - {<<: *year, name: 2018, files: ["${oc.env:LPT_DATA}/tweets/2018.jsonl.gz"]}
-  - {<<: *year, name: 2020, files: ["${oc.env:LPT_DATA}/tweets/2020.jsonl.gz"]}
+  - {name: 2014, files: ["${oc.env:LPT_DATA}/tweets/2014.jsonl.gz"], clean: tweets, updates: 40}
+  - {name: 2016, files: ["${oc.env:LPT_DATA}/tweets/2016.jsonl.gz"], clean: tweets, updates: 40}
+  - {name: 2018, files: ["${oc.env:LPT_DATA}/tweets/2018.jsonl.gz"], clean: tweets, updates: 40}
+  - {name: 2020, files: ["${oc.env:LPT_DATA}/tweets/2020.jsonl.gz"], clean: tweets, updates: 40}
 
-train: {tokens_per_sample: 128, batch_size: 32, lr: 5e-4}
-replay: {size: 200, every: 10}
+train: {tokens_per_sample: 128, batch_size: 16, lr: 5e-4}
+replay: {size: 200}
+score_matrix: thin
 
-methods:
-  - naive
-  - {name: er_tuned, method: er, replay: {every: 5}}
-  - {name: logit_kd_tuned, method: logit_kd, loss_terms: {logit_kd: 0.5}}
-  - recommended
+methods:  # as study_tuning.yaml chose them; laplace has its defaults
+  - laplace
+  - {name: laplace_memory, method: laplace, replay: {size: 120}}
+  - {name: naive, later_steps: {lr: 2.1e-4}}
+  - {name: er, later_steps: {lr: 2.5e-4}, replay: {share: 0.5}}
+  - {name: ewc, later_steps: {lr: 2.5e-4}, loss_terms: {ewc: 10}}
+  - {name: logit_kd, later_steps: {lr: 3.5e-4}, loss_terms: {logit_kd: 0.25}, replay: {every: 5}}
+  - {name: recommended, later_steps: {lr: 3.5e-4, average_share: 0.1}}
+  - {name: no_memory, method: recommended, later_steps: {lr: 3.5e-4, average_share: 0.3}, replay: {size: 0}}
+  - {name: joint, train: {lr: 3.5e-4}}
 
 sweep: {train.seed: [1, 2, 3]}
 

@@ -223,6 +223,14 @@ def _announce_clipping(trainer: Any) -> None:
     trainer.clip_grad_norm = announce_and_clip
 
 
+def step_unless_overflowed(optimizer: Any) -> bool:
+    """Return whether there was an update. After an overflow, fairseq asks for a step and then tries again."""
+    scaler = getattr(optimizer, "_grad_scaler", None)  # under --amp
+    scale = scaler and scaler.get_scale()
+    optimizer.step()
+    return not scaler or scaler.get_scale() >= scale
+
+
 def _explain_failures(trainer: Any) -> None:
     """fairseq answers a NaN or a full disk with a traceback, and skips batches that don't fit in memory."""
     train_step, save_checkpoint = trainer.train_step, trainer.save_checkpoint
@@ -230,7 +238,11 @@ def _explain_failures(trainer: Any) -> None:
     def step(samples: list[Any], raise_oom: bool = True) -> Any:
         try:
             return train_step(samples, raise_oom=True)
-        except FloatingPointError:
+        except FloatingPointError as error:
+            if "inconsistent between workers" in str(error):
+                raise LptError(
+                    "The ranks' gradients differ. Check that a plug-in's state is equal on all."
+                ) from None
             raise LptError(
                 f"The loss or its gradient is NaN or infinite at update {trainer.get_num_updates() + 1}. "
                 "Lower the learning rate or the loss terms' weights, or use --precision fp32."
@@ -306,6 +318,10 @@ def _call_main(original: Callable, cfg: Any, main: Callable, **options: Any) -> 
         ranks.distributed_rank = launched.rank
         ranks.distributed_world_size = launched.ranks
         ranks.distributed_init_method = launched.meeting_point
+        if on_gpu and 1 < torch.cuda.device_count() <= launched.local_rank:  # one may be this rank's own
+            raise LptError(
+                f"There are more ranks than the {torch.cuda.device_count()} GPUs here. Start fewer."
+            )
         ranks.device_id = launched.local_rank % torch.cuda.device_count() if on_gpu else 0
         ranks.distributed_no_spawn = True
     elif launched or ranks.distributed_world_size == 1:

@@ -4,7 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from lpt_fairseq.corpora.source import Source, documents, expand
+from lpt_fairseq.corpora.documents import documents
+from lpt_fairseq.corpora.source import Source, expand
 from lpt_fairseq.data.tokenizers import load_tokenizer
 from lpt_fairseq.errors import LptError
 

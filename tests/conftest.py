@@ -68,10 +68,16 @@ def warm(monkeypatch):
     """
     from lpt_fairseq.execution import launch
 
-    monkeypatch.setattr(launch, "_work_here", work_in_turn)
+    with_workers = launch._work_here
+
+    def work(*arguments):
+        *_, planned = arguments
+        (with_workers if planned.local.ranks > 1 else work_in_turn)(*arguments)
+
+    monkeypatch.setattr(launch, "_work_here", work)
 
 
-def work_in_turn(console, run, plan, jobs, resources):
+def work_in_turn(console, run, plan, jobs, planned):
     from lpt_fairseq.execution import children
     from lpt_fairseq.jobs.folder import JobFolder
     from lpt_fairseq.jobs.train import Train
@@ -79,6 +85,8 @@ def work_in_turn(console, run, plan, jobs, resources):
     children.warm_up([Train(step="", model="", data="", in_transformers=True)], threads=None)
     for job in jobs:
         try:
-            children.attempt(run.absolute(), job, [{}])
+            children.attempt(run.absolute(), job, [{}], planned.device)
         except children.JobFailed as failure:
             JobFolder(run, job.name).fail(str(failure))
+        else:
+            console.print(*job.news(JobFolder(run, job.name).result()), sep="\n")

@@ -27,7 +27,10 @@ def write_corpora(data):
     for field in ("biomedical", "computer_science", "materials_science"):
         for path in (f"papers/{field}.jsonl.gz", f"papers_sample/{field}.jsonl"):
             write_rows(data / path, [{"text": f"On {field}."}])
-    write_rows(data / "fields/physics.jsonl.gz", [{"text": "On physics."}])
+    for field in ("biomedical", "computer_science", "materials_science", "physics"):
+        write_rows(data / f"fields/{field}.jsonl.gz", [{"text": f"On {field}."}])
+    for half in "ab":
+        write(data / f"news_{half}.txt", f"The news, part {half}.\n")
     write_rows(data / "wikipedia.jsonl", [{"text": "On everything."}])
     for year in (2014, 2016, 2018, 2020):
         tweet = {

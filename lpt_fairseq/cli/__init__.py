@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from lpt_fairseq import __version__
-from lpt_fairseq.cli import corpora, demo, memories, methods, models, report, runs, updates
+from lpt_fairseq.cli import corpora, demo, doctor, memories, methods, models, report, runs, updates
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import USER_DIR
 
@@ -18,7 +18,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="lpt", description="Lifelong pretraining for language models.")
     parser.add_argument("--version", action="version", version=f"lpt {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for group in (demo, updates, runs, report, methods, models, corpora, memories):
+    for group in (demo, updates, runs, report, methods, models, corpora, memories, doctor):
         group.add_commands(commands)
     user_dir = commands.add_parser("user-dir", help="print the --user-dir for fairseq's commands")
     user_dir.set_defaults(run=lambda _: print(USER_DIR))

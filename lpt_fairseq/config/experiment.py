@@ -6,7 +6,7 @@ from typing import Any
 from lpt_fairseq.config.downstream import DownstreamSection
 from lpt_fairseq.config.fairseq_options import TRAIN_DEFAULTS, Options
 from lpt_fairseq.config.resources import Local, Resources
-from lpt_fairseq.config.schema import Amount, validated
+from lpt_fairseq.config.schema import Amount, choice_problem, validated
 from lpt_fairseq.config.sections import (
     ContinueFrom,
     Corpus,
@@ -20,6 +20,7 @@ from lpt_fairseq.config.sections import (
     read_file,
 )
 from lpt_fairseq.corpora.labelled.kinds import check_metric
+from lpt_fairseq.errors import LptError
 from lpt_fairseq.methods.table import Method
 
 FINETUNE_SEEDS = [1, 2, 3]
@@ -66,6 +67,7 @@ class Experiment:
     downstream: list[DownstreamEntry]
     gate: dict[str, float]  # the limits that are set
     thin_matrix: bool
+    device: str  # like the resources, it is in no job's key
     local: Local
     slurm: dict[str, Resources]
 
@@ -75,6 +77,10 @@ def read_experiment(values: dict[str, Any]) -> Experiment:
     start = file.continue_from or file.model
     assert start is not None
     train = TRAIN_DEFAULTS | file.train
+    device = train.pop("device", "auto")
+    problem = choice_problem(device, ("auto", "cpu", "cuda"), "train.device")
+    if problem:
+        raise LptError(problem)
     steps = [step.name for step in file.stream]
     return Experiment(
         start=start,
@@ -87,6 +93,7 @@ def read_experiment(values: dict[str, Any]) -> Experiment:
         downstream=[_downstream(entry, steps, file.finetune) for entry in file.downstream],
         gate=file.gate.given(),
         thin_matrix=file.score_matrix == "thin",
+        device=device,
         local=file.local,
         slurm=file.slurm.by_group(),
     )

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from lpt_fairseq.config.schema import HERE, Count, ListOf, Number, Section, Text, Whole, refuse
 
@@ -36,6 +36,7 @@ class Resources(Section):
     timeout_min: Count = 720
     max_requeues: Whole = 20
     array_parallelism: Count = 8
+    max_jobs: Count | None = None  # in the queue at once; it counts for the whole run
     setup: ListOf[Text] = []
     sbatch: dict[str, Any] = {}
     srun: ListOf[Text] = []
@@ -54,17 +55,47 @@ class Resources(Section):
         for key, value in options.items():
             if re.fullmatch(_RESERVED, key.lstrip("-").replace("_", "-")):
                 problems.append(f"{HERE}.{key} can't be set: `lpt run` sets it. See docs/slurm.md.")
+            if key.lstrip("-") in ("clusters", "M"):
+                problems.append(
+                    f"{HERE}.{key} would hide the jobs from `lpt status`. Set SLURM_CLUSTERS instead."
+                )
             if "\n" in f"{key}{value}" or isinstance(value, dict | list):
                 problems.append(f"{HERE}.{key} should be one value on one line, or true for a flag.")
         refuse(*problems)
         return options
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_gpus_in_one_place(cls, values: Any) -> Any:
+        """In `sbatch`, they would get one rank, and each fine-tuning job would get them all."""
+        if not (isinstance(values, dict) and isinstance(values.get("sbatch"), dict)):
+            return values
+        values = values | {"sbatch": dict(values["sbatch"])}
+        for key in list(values["sbatch"]):
+            name = key.lstrip("-").replace("-", "_")
+            if name in ("gpus_per_node", "gres") or (name == "gpus" and values.get("nodes") in (None, 1)):
+                values["gres" if name == "gres" else "gpus_per_node"] = values["sbatch"].pop(key)
+            elif name in ("gpus", "gpus_per_task"):
+                refuse(
+                    f"{HERE}.sbatch.{key} doesn't say how many ranks a node has. Set gpus_per_node instead."
+                )
+        return values
+
+    @property
+    def gpus(self) -> int:
+        """On each node."""
+        in_gres = re.search(r"\bgpu(:[^:,]+)?:(\d+)(,|$)", self.gres or "")
+        return int(in_gres[2] if in_gres else str(self.gpus_per_node or 0).rpartition(":")[2])
+
     @property
     def ranks(self) -> int:
         """The processes on each node: one a GPU, unless the user says otherwise."""
-        in_gres = re.search(r"\bgpu(:[^:,]+)?:(\d+)(,|$)", self.gres or "")
-        gpus = in_gres[2] if in_gres else str(self.gpus_per_node or 1).rpartition(":")[2]
-        return self.ranks_per_node or max(1, int(gpus))
+        return self.ranks_per_node or max(1, self.gpus)
+
+    @property
+    def names_cpus(self) -> bool:
+        """Whether `sbatch` asks for CPUs in a way of its own."""
+        return any("cpus" in key or "exclusive" in key for key in self.sbatch)
 
 
 class Slurm(Resources):

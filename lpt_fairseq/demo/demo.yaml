@@ -6,7 +6,7 @@ stream:
   - {name: python, files: [python.jsonl], updates: 80}
   - {name: sklearn, files: [sklearn.jsonl], updates: 80}
 
-methods: [base, naive, er, logit_kd]
+methods: [base, naive, logit_kd, laplace]
 
 train: {tokens_per_sample: 64, batch_size: 32, lr: 1e-3}
 replay: {size: 200, every: 10}

@@ -16,8 +16,9 @@ EXPERIMENT = Path(__file__).with_name("demo.yaml")
 FROM_SCRATCH = "model={layers: 2, width: 128, ffn_width: 512, heads: 2, positions: 128, vocab_size: 4000}"
 INTRODUCTION = """\
 A small model reads the documentation of SymPy, then of Python, then of
-scikit-learn. naive just goes on training, er replays a little old text, and
-logit_kd also distils the previous model. Which of them forgets least?
+scikit-learn. naive just goes on training, logit_kd replays old text and
+distils the previous model, and laplace keeps no text at all. Which of them
+forgets least?
 """
 
 

@@ -10,6 +10,7 @@ import os
 import resource
 import signal
 import sys
+import tempfile
 import threading
 import time
 import traceback
@@ -26,6 +27,7 @@ from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _NOTE_TIME_EVERY = 5  # seconds
+_LONGEST_TEMPORARY_FOLDER = 75  # bytes
 _RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 Environment = dict[str, str]
@@ -53,13 +55,24 @@ def share_of_cores(processes: int) -> int | None:
     return max(1, cores // processes)
 
 
+def check_temporary_folder() -> None:
+    """The jobs are started through a socket in it, whose whole path may have only about 100 bytes."""
+    folder = tempfile.gettempdir()
+    if len(os.fsencode(folder)) > _LONGEST_TEMPORARY_FOLDER:
+        raise LptError(
+            f"The path of the temporary folder is too long for a socket: {folder}. Set TMPDIR=/tmp."
+        )
+
+
 def warm_up(jobs: Iterable[Job], threads: int | None) -> None:
     """Start the process that the jobs will be forked from. It runs nothing, so it never starts CUDA."""
     if threads:
         os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
     modules = {module for job in jobs for module in (type(job).__module__, *job.slow_imports)}
     _CONTEXT.set_forkserver_preload([__name__, *sorted(modules)])
-    with holding_back(signal.SIGUSR2):  # SLURM's warning of a time-out is for the worker, and would kill them
+    with holding_back(
+        signal.SIGUSR2, signal.SIGTERM
+    ):  # SLURM's warnings are for the worker, and would kill them
         forkserver.ensure_running()
 
 
@@ -76,7 +89,7 @@ def rank_environments(
     return environments
 
 
-def attempt(run: Path, job: Job, environments: Sequence[Environment]) -> None:
+def attempt(run: Path, job: Job, environments: Sequence[Environment], device: str = "auto") -> None:
     """Run a job with one process for each environment. The node with the first rank keeps its folder."""
     folder = JobFolder(run, job.name)
     keeps_folder = environments[0].get("RANK", "0") == "0"
@@ -88,7 +101,7 @@ def attempt(run: Path, job: Job, environments: Sequence[Environment]) -> None:
         earlier = folder.start(job.to_record()) if keeps_folder else 0.0
         for environment in environments:
             receiver, sender = _CONTEXT.Pipe(duplex=False)
-            process = _CONTEXT.Process(target=_child, args=(run, job, environment, sender))
+            process = _CONTEXT.Process(target=_child, args=(run, job, environment, device, sender))
             process.start()
             sender.close()
             children[process] = receiver
@@ -148,11 +161,15 @@ def _kill(process: BaseProcess) -> None:
     process.join()
 
 
-def _child(run: Path, job: Job, environment: Environment, sender: Connection) -> None:
+def _child(run: Path, job: Job, environment: Environment, device: str, sender: Connection) -> None:
     os.setpgid(0, 0)
     parent = multiprocessing.parent_process()
     assert parent is not None
     end_group_after(parent.join)
+    # It works on through a warning of preemption. Its own pools and loaders are ended by that signal.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
     multiprocessing.set_start_method(None, force=True)  # the job's own pools start as they would elsewhere
     for name in list(os.environ):
         if name.startswith("SLURM_") or name in _RANK_VARIABLES:  # the ranks are ours to set
@@ -163,6 +180,7 @@ def _child(run: Path, job: Job, environment: Environment, sender: Connection) ->
         folder = folder_here(job.name)
         rank = environment.get("RANK", "0")
         _log_to(folder.log if rank == "0" else folder.log.with_name(f"log.rank{rank}.txt"))
+        _take_device(job, device)
         result = job.work(folder)
         sys.stdout.flush()
         sender.send({**result, "peak_memory_bytes": peak_memory()})
@@ -170,6 +188,15 @@ def _child(run: Path, job: Job, environment: Environment, sender: Connection) ->
         with suppress(OSError):  # the log is on the disk that may be full
             traceback.print_exc()
         sender.send(cause_of(error))
+
+
+def _take_device(job: Job, device: str) -> None:
+    if device == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    elif device == "cuda" and not job.prepares:
+        from lpt_fairseq.tasks.device import require_gpu
+
+        require_gpu()
 
 
 def end_group_after(wait_for_owner: Callable[[], object]) -> None:
@@ -197,7 +224,7 @@ def peak_memory() -> int:
     """In bytes: of the GPU if this process used one, or else its resident memory."""
     torch = sys.modules.get("torch")
     if torch and torch.cuda.is_initialized():
-        return torch.cuda.max_memory_allocated()
+        return torch.cuda.max_memory_reserved()  # fairseq resets the peak of what is allocated at each update
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 

@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock, Timeout
 from rich.console import Console
 
-from lpt_fairseq.config.resources import Local
 from lpt_fairseq.config.schema import choice_problem
 from lpt_fairseq.errors import LptError, Problems
-from lpt_fairseq.execution import local, overview, slurm
+from lpt_fairseq.execution import children, local, overview, slurm
 from lpt_fairseq.execution.progress import Follower
 from lpt_fairseq.files import remove
 from lpt_fairseq.jobs.base import Job, JobSet
@@ -56,7 +55,7 @@ def run_experiment(
 
 class Launcher:
     def __init__(self, run: Path, cluster: str, dry_run: bool = False) -> None:
-        self.run, self.console = run, status.plain_console()
+        self.run, self.dry_run, self.console = run, dry_run, status.plain_console()
         self.on_slurm = _is_slurm(cluster, dry_run)
         _check_folder(run)
 
@@ -72,6 +71,12 @@ class Launcher:
             self.console.print(f"Note: {note}")
         jobs = checks.jobs_to_run(self.run, planned.plan)
         checks.check_jobs(jobs, JobSet(self.run, planned.plan.jobs), self.ranks(planned))
+        if jobs and not (self.on_slurm or self.dry_run):
+            children.check_temporary_folder()
+            if planned.device == "cuda":
+                from lpt_fairseq.tasks.device import require_gpu
+
+                require_gpu()
         return jobs
 
     def work(self, planned: "Planned", wait: bool) -> bool:
@@ -83,9 +88,9 @@ class Launcher:
                 return True
             overview.print_plan(self.console, JobSet(self.run, plan.jobs), plan, jobs)
             if not self.on_slurm:
-                _work_here(self.console, self.run, plan, jobs, planned.local)
+                _work_here(self.console, self.run, plan, jobs, planned)
                 return True
-            submitted = slurm.submit(self.run, plan, planned.slurm)
+            submitted = slurm.submit(self.run, plan, planned.slurm, planned.device)
         self.console.print(f"Submitted {submitted} jobs; {len(jobs) - submitted} were in the queue already.")
         if wait:
             _wait_for_slurm(self.console, self.run, plan, jobs)
@@ -101,7 +106,7 @@ class Launcher:
             preparation = replace(plan, jobs={name: job for name, job in plan.jobs.items() if job.prepares})
             jobs = preparation.missing(self.run)
             if jobs:
-                _work_here(self.console, self.run, preparation, jobs, planned.local)
+                _work_here(self.console, self.run, preparation, jobs, planned)
         check_complete(self.run, preparation)
 
     def _saved(self, planned: "Planned") -> Plan:
@@ -197,10 +202,10 @@ def _reopen_damaged(console: Console, run: Path, jobs: list[Job]) -> None:
             folder.reopen()
 
 
-def _work_here(console: Console, run: Path, plan: Plan, jobs: list[Job], resources: Local) -> None:
+def _work_here(console: Console, run: Path, plan: Plan, jobs: list[Job], planned: "Planned") -> None:
     for job in jobs:
         JobFolder(run, job.name).forget_failure()
-    with local.working(run, jobs, resources) as is_working:
+    with local.working(run, jobs, planned.local, planned.device) as is_working:
         Follower(console, run, plan, jobs).follow(
             lambda: status.job_states(run, plan),
             lambda: is_working() and not (run / CANCEL).exists(),
@@ -251,7 +256,13 @@ def check_complete(run: Path, plan: Plan) -> None:
     causes = "\n".join(status.problem(plan.jobs[name].label, states[name]) for name in failed[:_MAX_CAUSES])
     if not causes:
         logs = squeue.slurm_folder(run) if squeue.read_ledger(run) else local.workers_folder(run)
-        causes = f"Its workers stopped early: is the disk full? See {logs}."
+        is_full = shutil.disk_usage(run).free < 1 << 20
+        cause = (
+            "The disk is full"
+            if is_full
+            else "They were killed, perhaps for lack of memory, or could not start"
+        )
+        causes = f"Its workers stopped early. {cause}. See their logs in {logs}, and `lpt doctor`."
     raise LptError(
         f"The run is not complete: {status.counts(states.values())}.\n{causes}\n"
         "The same command does what is missing."

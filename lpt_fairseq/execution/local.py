@@ -27,7 +27,7 @@ def workers_folder(run: Path) -> Path:
 
 
 @contextmanager
-def working(run: Path, jobs: list[Job], local: Local) -> Iterator[Callable[[], bool]]:
+def working(run: Path, jobs: list[Job], local: Local, device: str) -> Iterator[Callable[[], bool]]:
     """Start the workers, and yield a function that says whether any still runs. Leaving ends them all."""
     remove(workers_folder(run))
     executor = submitit.LocalExecutor(workers_folder(run))
@@ -40,7 +40,7 @@ def working(run: Path, jobs: list[Job], local: Local) -> Iterator[Callable[[], b
         with lifeline:
             with children.holding_back(signal.SIGINT):  # Ctrl-C is for this process, which ends the rest
                 for number in range(min(local.workers, len(jobs))):
-                    worker = Worker(run.absolute(), jobs, local, number, lifeline.lock_file, gpus)
+                    worker = Worker(run.absolute(), jobs, local, number, lifeline.lock_file, gpus, device)
                     started.append(executor.submit(worker))
             yield lambda: not all(worker.done() for worker in started)
     finally:
@@ -64,6 +64,7 @@ class Worker:
     number: int
     lifeline: str
     gpus: str | None  # submitit hides them all unless it is told their number
+    device: str
 
     def __call__(self) -> None:
         os.setpgid(0, 0)
@@ -110,7 +111,7 @@ class Worker:
             with folder.lock().acquire(timeout=0):
                 if not folder.done and folder.failure() is None:
                     try:
-                        children.attempt(self.run, job, self._environments(job))
+                        children.attempt(self.run, job, self._environments(job), self.device)
                     except children.JobFailed as failure:
                         folder.fail(str(failure))
                 return Verdict.DONE if folder.done else Verdict.FAILED

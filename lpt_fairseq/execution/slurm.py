@@ -9,9 +9,10 @@ import signal
 import sys
 import time
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import submitit
 from submitit.core.utils import FailedJobError
@@ -19,6 +20,7 @@ from submitit.core.utils import FailedJobError
 from lpt_fairseq.config.resources import Resources
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.execution import children
+from lpt_fairseq.execution.partitions import fitted, read_partitions
 from lpt_fairseq.jobs.base import Job
 from lpt_fairseq.jobs.folder import JobFolder
 from lpt_fairseq.runs import squeue
@@ -30,23 +32,42 @@ MAX_ARRAY = 1000  # under SLURM's default MaxArraySize
 _SIGNAL_SPREAD = 2  # seconds within which SLURM's signals reach all of a job's processes
 
 
-def submit(run: Path, plan: Plan, resources: dict[str, Resources]) -> int:
+def submit(run: Path, plan: Plan, resources: dict[str, Resources], device: str) -> int:
     """Submit the missing jobs that SLURM doesn't have already, and return their number."""
     run = run.resolve()
     if "%" in str(run) or not str(run).isprintable():
         raise LptError(f"SLURM can't write logs under {str(run)!r}. Choose a folder without % in its path.")
-    submitter = _Submitter(run, plan, resources)
+    partitions, site_default = read_partitions(), os.environ.get("SBATCH_PARTITION")
+    needed = {squeue.REPORT, *(job.slurm_group for job in plan.missing(run))}
+    resources = {
+        group: fitted(group, each, partitions, site_default) if group in needed else each
+        for group, each in resources.items()
+    }
+    submitter = _Submitter(run, plan, resources, device)
     new = [job for job in submitter.unfinished.values() if job.name not in submitter.live]
+    groups = _groups(new)
+    longest_array = _longest_array(groups, resources["finetune"].max_jobs, len(set(submitter.live.values())))
     for job in new:
         JobFolder(run, job.name).forget_failure()
-    for group, members in _groups(new):
-        if group == "finetune":
-            for first in range(0, len(members), MAX_ARRAY):
-                submitter.submit(group, [[job] for job in members[first : first + MAX_ARRAY]])
-        else:
-            submitter.submit(group, [members])
+    for group, members in groups:
+        length = min(len(members), longest_array) if group == "finetune" else 1
+        submitter.submit(group, [members[first::length] for first in range(length)])
     submitter.submit_report(renew=bool(new))
     return len(new)
+
+
+def _longest_array(groups: list[tuple[str, list[Job]]], max_jobs: int | None, queued: int) -> int:
+    """Sites count an array's elements as jobs. Where there is no room, one fine-tunes several times."""
+    if max_jobs is None:
+        return MAX_ARRAY
+    arrays = sum(group == "finetune" for group, _ in groups)
+    fewest = queued + len(groups) + 1  # with the report
+    if groups and fewest > max_jobs:
+        raise LptError(
+            f"This run takes at least {fewest} SLURM jobs, and slurm.max_jobs is {max_jobs}. "
+            "Run some of its methods first, and then all."
+        )
+    return min(MAX_ARRAY, 1 + (max_jobs - fewest) // max(arrays, 1))
 
 
 def _groups(jobs: list[Job]) -> list[tuple[str, list[Job]]]:
@@ -65,8 +86,8 @@ def _groups(jobs: list[Job]) -> list[tuple[str, list[Job]]]:
 
 
 class _Submitter:
-    def __init__(self, run: Path, plan: Plan, resources: dict[str, Resources]) -> None:
-        self.run, self.plan, self.resources = run, plan, resources
+    def __init__(self, run: Path, plan: Plan, resources: dict[str, Resources], device: str) -> None:
+        self.run, self.plan, self.resources, self.device = run, plan, resources, device
         queue, ledger = squeue.read_queue(run), squeue.read_ledger(run)
         states = job_states(run, plan, queue)
         self.unfinished = {name: job for name, job in plan.jobs.items() if states[name].state != DONE}
@@ -93,8 +114,11 @@ class _Submitter:
         after = _dependency("afterok", [self.live[name] for name in needs if name in self.live])
         label = group if group in ("prepare", "finetune") else jobs[0].name
         ranks = self.resources[group].ranks if group == "train" else 1
+        device = "cuda" if self.device == "auto" and self.resources[group].gpus else self.device
         with children.holding_back(signal.SIGINT):
-            ids = self._sbatch(group, label, after, [Worker(self.run, batch, ranks) for batch in batches])
+            ids = self._sbatch(
+                group, label, after, [Worker(self.run, batch, ranks, device) for batch in batches]
+            )
             given = {
                 job.name: slurm_id for batch, slurm_id in zip(batches, ids, strict=True) for job in batch
             }
@@ -121,7 +145,7 @@ class _Submitter:
             job_name=squeue.name_prefix(self.run) + label, dependency=after, **_parameters(resources)
         )
         # Submitted from inside another SLURM job, ours would inherit that one's identity.
-        configuration = {name: value for name, value in os.environ.items() if name == "SLURM_CONF"}
+        configuration = {name: value for name, value in os.environ.items() if _is_the_sites(name, resources)}
         try:
             with submitit.helpers.clean_env():
                 os.environ.update(configuration)
@@ -131,6 +155,13 @@ class _Submitter:
                 f"SLURM refused a {group} job: {str(error).strip()}\nCheck `slurm` and `slurm.{group}`. "
                 "What was submitted before goes on, and the same command submits the rest."
             ) from None
+
+
+def _is_the_sites(variable: str, resources: Resources) -> bool:
+    """Whether it says which cluster to use, or is a default that the experiment doesn't override."""
+    keys = ("account", "partition", "qos", "constraint")
+    defaults = {f"SBATCH_{key.upper()}" for key in keys if getattr(resources, key) is None}
+    return variable in {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SBATCH_RESERVATION", *defaults}
 
 
 def _dependency(condition: str, ids: Iterable[str]) -> str | None:
@@ -171,10 +202,11 @@ class Worker:
     run: Path
     jobs: list[Job]
     ranks: int  # on this node, for training
+    device: str
 
     def __call__(self) -> None:
         place = submitit.JobEnvironment()
-        signal.signal(signal.SIGTERM, _leave)
+        signal.signal(signal.SIGTERM, lambda *_: _leave_unless_warned(place.job_id))
         # A requeue can leave these behind, and they would fail this attempt.
         result = place.paths.result_pickle
         for stale in (result, Path(f"{result}.save_tmp"), Path(f"{place.paths.submitted_pickle}.save_tmp")):
@@ -184,13 +216,19 @@ class Worker:
         children.warm_up(jobs, self._threads())
         for job in jobs:
             try:
-                children.attempt(self.run, job, self._environments(job, place))
+                self._attempt(job, place)
             except children.JobFailed as failure:
                 time.sleep(_SIGNAL_SPREAD)  # if it died of a preemption, this worker's own signal is near
                 JobFolder(self.run, job.name).fail(str(failure))
                 print(f"{job.label} failed: {failure}", flush=True)
                 if not job.failure_is_tolerated:
                     sys.exit(1)
+
+    def _attempt(self, job: Job, place: submitit.JobEnvironment) -> None:
+        folder = JobFolder(self.run, job.name)
+        with folder.lock() if place.node == 0 else nullcontext():  # in case it has been submitted twice
+            if not folder.done:
+                children.attempt(self.run, job, self._environments(job, place), self.device)
 
     def checkpoint(self) -> submitit.helpers.DelayedSubmission:
         """submitit requeues at a time-out only what has this method."""
@@ -210,10 +248,14 @@ class Worker:
         return children.rank_environments(self.ranks, address, port, place.node, place.num_nodes)
 
 
-def _leave(*_: object) -> NoReturn:
-    """submitit ignores SIGTERM, so a cancelled job would hold its nodes until SLURM lost patience."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    time.sleep(_SIGNAL_SPREAD)  # a preemption may send the signal to requeue next
+def _leave_unless_warned(slurm_id: str) -> None:
+    """submitit ignores SIGTERM, so a cancelled job would hold its nodes until SLURM lost patience.
+
+    But it is also the warning of a preemption. A job that ended then would have failed, and not be requeued.
+    """
+    time.sleep(_SIGNAL_SPREAD)  # the signal to requeue may come next
+    if squeue.is_running(slurm_id):
+        return
     sys.exit(128 + signal.SIGTERM)
 
 

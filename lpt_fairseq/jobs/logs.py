@@ -66,3 +66,9 @@ def _lines(log: Path, tag: str, tail: bool = False) -> list[tuple[int, dict[str,
         if "loss" in line and "num_updates" in line:
             by_update[update_of(line)] = line
     return sorted(by_update.items())
+
+
+def device_and_precision(log: Path) -> str:
+    """Of the latest attempt."""
+    found = re.findall(r"\| device and precision: (.*)", log.read_text(encoding="utf-8", errors="replace"))
+    return found[-1] if found else ""

@@ -10,12 +10,20 @@ from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.data.stream import tokenizer_files
 from lpt_fairseq.data.tokenizers import load_tokenizer
 from lpt_fairseq.data.tokenizers.sentence_piece import train_sentencepiece, write_sentencepiece_tokenizer
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.files import replacing
 from lpt_fairseq.jobs.base import Job, JobSet, extra, input_job, setting
 from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here
 from lpt_fairseq.jobs.outputs import check_weights
 from lpt_fairseq.jobs.users_files import ReadsUsersFiles
-from lpt_fairseq.models.convert.source import HubError, download, locate, read_settings
+from lpt_fairseq.models.convert.source import (
+    HubError,
+    download,
+    gpt2_files,
+    holds_gpt2_ids,
+    locate,
+    read_settings,
+)
 from lpt_fairseq.models.convert.traits import hub_traits, local_traits
 from lpt_fairseq.models.description import Sizes, Traits
 
@@ -39,7 +47,13 @@ class ImportModel(ReadsUsersFiles):
         return self.hub
 
     def fetched(self) -> "ImportModel":
-        return replace(self, path=str(locate(self.hub).absolute())) if self.hub else self
+        if self.hub:
+            return replace(self, path=str(locate(self.hub).absolute()))
+        for file in map(Path, self.files):
+            is_fairseqs = file.name == "dict.txt" and len(tokenizer_files(file.parent)) == 1
+            if is_fairseqs and holds_gpt2_ids(Vocabulary.read(file)):
+                gpt2_files(file.parent)
+        return self
 
     def traits(self, folder: JobFolder) -> Traits:
         if folder.done:

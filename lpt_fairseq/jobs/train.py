@@ -274,6 +274,7 @@ class Train(FairseqJob, UsesComponents):
         return {
             "updates": updates,
             "tokens": logs.tokens_trained(folder.log),
+            "device": logs.device_and_precision(folder.log),
             "curve": logs.loss_curve(folder.log),
             "unchanged": _is_unchanged(folder_here(self.model).weights, folder.weights),
             "needed_bytes": size_of(folder.model),

@@ -36,6 +36,7 @@ class Planned(NamedTuple):
     sources: Sources  # with what planning found, not yet saved
     local: Local
     slurm: dict[str, Resources]
+    device: str
     notes: list[str]  # for the user
 
 
@@ -89,7 +90,9 @@ def plan_points(
         scores=[result for result in results if result.job not in impossible],
     )
     first = points[0].experiment
-    return Planned(plan, sources, first.local, first.slurm, list(dict.fromkeys(inputs.continuation.notes)))
+    return Planned(
+        plan, sources, first.local, first.slurm, first.device, list(dict.fromkeys(inputs.continuation.notes))
+    )
 
 
 def load_listed_plugins(written: Any, base: Path) -> list[str]:

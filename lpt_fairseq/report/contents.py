@@ -57,7 +57,7 @@ def _section(scores: Scores, records: Records) -> Section:
         retention_table(scores),
         adaptation_table(scores),
         temporal_table(scores),
-        cost_table(scores, records.costs),
+        cost_table(scores, records.costs, records.summary.devices),
     ]
     return Section(scores.variant.name, [table for table in tables if table], scores)
 

@@ -14,7 +14,7 @@ from lpt_fairseq.report.table import NOT_DONE, Cell, Column, Table
 LABELS = ["time", "tokens", "tokens/s", "peak memory", "stored"]
 
 
-def cost_table(scores: Scores, costs: list[Cost]) -> Table | None:
+def cost_table(scores: Scores, costs: list[Cost], devices: list[str]) -> Table | None:
     methods = [method for method in scores.methods if method.role != "base"]
     if not methods:
         return None
@@ -22,12 +22,15 @@ def cost_table(scores: Scores, costs: list[Cost]) -> Table | None:
     columns = []
     for index, label in enumerate(LABELS):
         columns.append(Column("", label, [Cell(row[index]) for row in rows]))
+    notes = ["Stored: the weights, memory and teacher that must be kept at the end."]
+    if devices:
+        notes.append(f"Device and precision: {'; '.join(devices)}.")
     return Table(
         "Cost of pretraining",
         "Over all steps. A step that methods share counts for each of them.",
         [method.name for method in methods],
         columns,
-        ["Stored: the weights, memory and teacher that must be kept at the end."],
+        notes,
     )
 
 

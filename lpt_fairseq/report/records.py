@@ -123,6 +123,7 @@ class Summary:
     model: str  # where the run started, in words
     variants: list[Variant]
     missing: list[Missing] = field(default_factory=list)
+    devices: list[str] = field(default_factory=list)  # that pretraining ran on, each with its precision
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,7 @@ def _read_summary(path: Path) -> Summary:
     stored = read_json(path, format=FORMAT)
     variants = [_read_variant(variant) for variant in stored["variants"]]
     missing = [Missing(**job) for job in stored["missing"]]
-    return Summary(stored["title"], stored["model"], variants, missing)
+    return Summary(stored["title"], stored["model"], variants, missing, stored.get("devices", []))
 
 
 def _read_variant(stored: dict[str, Any]) -> Variant:

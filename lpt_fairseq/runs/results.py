@@ -51,8 +51,9 @@ def gather(run: Path) -> Records:
         labelled = plan.labelled[variant.name]
         downstream = [_with_summary(task, done.get(labelled[task.name])) for task in variant.downstream]
         variants.append(replace(variant, downstream=downstream))
+    devices = {result.get("device") for result in done.values()}
     return Records(
-        Summary(plan.title, plan.model, variants, missing),
+        Summary(plan.title, plan.model, variants, missing, sorted(filter(None, devices))),
         [*_inherited_results(plan), *_results(plan, done)],
         [cost for chain in plan.chains for cost in _costs(chain, done)],
         [point for chain in plan.chains for point in _curves(run, chain, done)],

@@ -1,6 +1,7 @@
 """What a run has submitted to SLURM, and what has become of it. Needs no accounting database."""
 
 import getpass
+import os
 import shutil
 import subprocess
 import time
@@ -57,7 +58,7 @@ def read_queue(run: Path) -> dict[str, Entry]:
     """The run's jobs that SLURM still remembers, by id."""
     if not slurm_folder(run).exists() or not shutil.which("squeue"):
         return {}
-    lines = _ask(
+    lines = ask(
         "squeue",
         "--noheader",
         "--array",
@@ -71,6 +72,14 @@ def read_queue(run: Path) -> dict[str, Entry]:
     return {row[0]: Entry(row[1], row[2]) for row in rows if row[-1].startswith(prefix)}
 
 
+def is_running(slurm_id: str) -> bool:
+    """And not being cancelled or requeued."""
+    try:
+        return ask("squeue", "--noheader", f"--jobs={slurm_id}", "--format=%T") == ["RUNNING"]
+    except LptError:
+        return False
+
+
 def live_ids(run: Path) -> list[str]:
     return [slurm_id for slurm_id, entry in read_queue(run).items() if entry.live]
 
@@ -81,7 +90,7 @@ def read_accounts(ids: Iterable[str]) -> dict[str, Entry]:
     if not wanted:
         return {}
     try:
-        lines = _ask(
+        lines = ask(
             "sacct", "--noheader", "--parsable2", "--allocations", "--format=JobID,State", f"--jobs={wanted}"
         )
     except LptError:
@@ -94,7 +103,7 @@ def cancel(run: Path, ids: Iterable[str]) -> None:
     """Cancel jobs, and wait until they have stopped writing to the run."""
     ids = set(ids)
     if ids:
-        _ask("scancel", "--quiet", *sorted(ids))
+        ask("scancel", "--quiet", *sorted(ids))
     deadline = time.monotonic() + _TIMEOUT
     while ids and (left := ids.intersection(live_ids(run))):
         if time.monotonic() > deadline:
@@ -102,9 +111,14 @@ def cancel(run: Path, ids: Iterable[str]) -> None:
         time.sleep(0.5)
 
 
-def _ask(*command: str) -> list[str]:
+def ask(*command: str) -> list[str]:
+    """Without the user's defaults for these commands, such as SQUEUE_PARTITION, which would hide our jobs."""
+    filters = ("SQUEUE_", "SCANCEL_", "SACCT_", "SINFO_")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(filters)}
     try:
-        answer = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT)
+        answer = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT, env=environment
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise LptError(f"{command[0]} gave no answer: {error}. Is the cluster up?") from None
     if answer.returncode:

@@ -160,6 +160,12 @@ class Status:
 
     def __rich_console__(self, *_: Any) -> RenderResult:
         yield self._table()
+        reasons = Counter(job.detail.partition(": ")[2] for job in self.jobs if job.state == QUEUED)
+        yield from (
+            Text(f"{count} queued, by SLURM's reason: {reason}")
+            for reason, count in reasons.items()
+            if reason
+        )
         for state in (RUNNING, STOPPED, CANCELLED, FAILED):
             jobs = [job for job in self.jobs if job.state == state]
             listed = jobs if state == FAILED else jobs[:_MAX_LISTED]

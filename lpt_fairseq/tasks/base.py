@@ -1,5 +1,6 @@
 """What pretraining and fine-tuning share: the model's description, the dictionary check and precision."""
 
+import logging
 import zipfile
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,6 +28,8 @@ from lpt_fairseq.models.checkpoint import (
 from lpt_fairseq.models.description import Description, Sizes
 from lpt_fairseq.tasks import device
 from lpt_fairseq.tasks.resuming import beginning_of
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -61,6 +64,8 @@ class LifelongTask(FairseqTask, compat.Guarded):
         return cls(cfg)
 
     def begin(self, cfg: Any, last: Path) -> compat.Beginning:
+        dtype = torch.float16 if self.cfg.fp16 else self.autocast_to
+        logger.info(f"device and precision: {device.in_words(self.on_gpu, dtype)}")
         beginning = beginning_of(cfg, last)
         self.start = beginning.start
         return beginning

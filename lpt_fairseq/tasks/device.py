@@ -1,6 +1,7 @@
 """Getting the most from the device: its precision, and on CPUs the allocator."""
 
 import ctypes
+import os
 import platform
 from contextlib import AbstractContextManager
 
@@ -9,6 +10,26 @@ import torch
 from lpt_fairseq.errors import LptError
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
+
+
+def why_no_gpu() -> str:
+    if torch.version.cuda is None:
+        return f"torch {torch.__version__} is built without CUDA. Install a CUDA build."
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        return "CUDA_VISIBLE_DEVICES is empty. Unset it."
+    return (
+        f"If `nvidia-smi` shows one, its driver is older than CUDA {torch.version.cuda}. Use an older torch."
+    )
+
+
+def require_gpu() -> None:
+    if not torch.cuda.is_available():
+        raise LptError(f"A GPU was asked for, and torch finds none. {why_no_gpu()} Or set train.device: cpu.")
+
+
+def in_words(on_gpu: bool, dtype: torch.dtype | None) -> str:
+    name = torch.cuda.get_device_name() if on_gpu else "CPU"
+    return f"{name}, {str(dtype or torch.float32).removeprefix('torch.')}"
 
 
 def choose_precision(asked: str, *, on_gpu: bool, amp: bool, half_weights: bool) -> torch.dtype | None:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from fairseq.data.iterators import EpochBatchIterator
 from fairseq.distributed.utils import get_global_rank, get_global_world_size
 
-from lpt_fairseq.compat import Resumed
+from lpt_fairseq.compat import Resumed, step_unless_overflowed
 from lpt_fairseq.criterions.lifelong_mlm import LifelongCriterion
 from lpt_fairseq.data.loading import MicroBatches, UpdateIterator, ValidationSet, batches_of
 from lpt_fairseq.data.masked_lm import STANDARD, MaskedLM, Masking
@@ -146,7 +146,8 @@ class LifelongMLMTask(LifelongTask):
 
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
         assert self.hooks is not None
-        optimizer.step()
+        if not step_unless_overflowed(optimizer):
+            return
         self.hooks.step.rate = optimizer.get_lr()
         updates = update_num + 1
         last = updates == self.cfg.max_update

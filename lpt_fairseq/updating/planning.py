@@ -45,6 +45,7 @@ def _whole_run(documents: list[dict[str, Any]]) -> dict[str, Any]:
     """The first step fixes the starting model and the scores' length. The last says what is scored."""
     first, last = documents[0], documents[-1]
     whole = _without_whole_run_keys(first) | {key: last[key] for key in WHOLE_RUN_KEYS if key in last}
+    whole["train"] = first.get("train", {}) | {"device": last.get("train", {}).get("device")}
     whole["stream"] = [step for document in documents for step in document["stream"]]
     tasks = whole.get("downstream")
     if tasks:  # the gate needs the scores of the model before each step

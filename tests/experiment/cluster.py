@@ -44,6 +44,10 @@ NodeName=DEFAULT CPUs=2 RealMemory=8000 Gres=gpu:1
 NodeName={nodes[0]} NodeHostname=localhost NodeAddr=127.0.0.1 Port={ports[1]}
 NodeName={nodes[1]} NodeHostname=localhost NodeAddr=127.0.0.1 Port={ports[2]}
 PartitionName=main Nodes=ALL Default=YES State=UP
+PartitionName=short Nodes=ALL MaxTime=4:00:00 State=UP GraceTime=5
+PartitionName=urgent Nodes=ALL PriorityTier=9 State=UP
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
 """
 
 
@@ -108,7 +112,7 @@ def running_cluster(set_variable):
         def is_up():
             logs = "".join(path.read_text() for path in folder.glob("*.log"))
             assert all(process.poll() is None for process in daemons), logs
-            states = subprocess.run(["sinfo", "-hN", "-o%T"], capture_output=True, text=True).stdout
+            states = subprocess.run(["sinfo", "-hN", "-pmain", "-o%T"], capture_output=True, text=True).stdout
             return states.split() == ["idle"] * len(NODES)
 
         wait_until(is_up, "the cluster")

@@ -17,6 +17,7 @@ from lpt_fairseq.runs.plan import Plan
 from tests.experiment.workshop import THREE_STEPS, TOPICS, folder_of, losses, markers, plan_of, start_lpt
 from tests.report.runs import table_of, texts
 
+pytestmark = pytest.mark.usefixtures("warm")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "my_term.py"
 
 

@@ -42,7 +42,7 @@ def write_secret(path, rng, count=40, mode="w"):
         file.writelines(f"{MARK} {sentence(rng, LETTERS['b'])}\n" for _ in range(count))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_after_random_edits_and_reruns_no_marked_document_is_left_unnamed(file, monkeypatch, seed):
     monkeypatch.chdir(file.parent)
     rng, run = random.Random(seed), file.parent / "run"

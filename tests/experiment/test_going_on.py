@@ -10,6 +10,7 @@ from lpt_fairseq.cli import main
 from lpt_fairseq.files import file_digest
 from tests.experiment.workshop import REFERENCE, THREE_STEPS, folder_of, losses, markers
 
+pytestmark = pytest.mark.usefixtures("warm")
 FOUR_STEPS = THREE_STEPS[:-1] + ", {name: d, files: [d.txt], updates: 2}]"
 GO_ON = [FOUR_STEPS, "methods=[logit_kd]"]
 
@@ -96,7 +97,6 @@ def test_damaged_weights_are_named_before_any_work(moved):
     assert markers(moved) == before
 
 
-@pytest.mark.usefixtures("warm")
 def test_a_prepared_stream_trains_as_its_files_do(file):
     folder = file.parent
     again(folder / "run", "methods=[er, joint]")

@@ -1,5 +1,6 @@
 """The commands of the guide and the README, as they are written."""
 
+import json
 import os
 import re
 import shlex
@@ -8,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from lpt_fairseq.cli import main
 from lpt_fairseq.demo.run import set_up
@@ -25,6 +27,7 @@ def test_the_engineers_guide(file):
         (folder / quarter).mkdir()
         (folder / corpus).rename(folder / quarter / corpus)
     (folder / "c.txt").rename(folder / "general.txt")
+    (folder / "d.txt").rename(folder / "keep.txt")
     letters = "abcdefghijklmnopqrstuvwx"
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{letter}" for letter in letters)]
     config = transformers.BertConfig(
@@ -44,19 +47,23 @@ def test_the_engineers_guide(file):
 
     scores = losses(folder / "run")
     for corpus in ("q1", "q2"):
-        assert scores["recommended", "", "q2", corpus] < scores["base", "", "base", corpus]
-    assert ("recommended", "", "q2", "general") in scores
-    assert not (folder / "q1").exists() and not list(folder.glob("run/jobs/*/stream/steps/q1/train*"))
+        assert scores["updated", "", "q2", corpus] < scores["base", "", "base", corpus]
+    assert ("updated", "", "q2", "general") in scores
+    assert not (folder / "q1").exists() and not list(folder.glob("run/jobs/*/stream/steps/q?/train*"))
     updated = transformers.AutoModelForMaskedLM.from_pretrained(folder / "updated_model")
     original = transformers.AutoModelForMaskedLM.from_pretrained(folder / "my_model")
     assert type(updated) is type(original)
     assert not updated.cls.predictions.bias.equal(original.cls.predictions.bias)
 
-    (folder / "q3").mkdir()
-    (folder / "q3/backwards.txt").write_text((folder / "q2/b.txt").read_text()[::-1])
-    (folder / "later.yaml").write_text(re.findall(r"```yaml\n(.*?)```", GUIDE.read_text(), re.DOTALL)[0])
-    assert main(["run", str(folder / "later.yaml"), "--out", str(folder / "later")]) == 0
-    assert ("recommended", "", "q3", "q1") in losses(folder / "later")
+    # The crontab's line, as cron would hand it to the shell, and the step for CI.
+    (folder / "inbox").mkdir()
+    (folder / "inbox/backwards.txt").write_text((folder / "q2/b.txt").read_text()[::-1])
+    (folder / ".venv").symlink_to(Path(sys.executable).parents[1])
+    cron = re.search(r"cd /srv/model && (.*)", GUIDE.read_text())[1].replace("\\%", "%")
+    (ci_step,) = yaml.safe_load(code_in("docs/guide.md", "yaml")[0])
+    subprocess.run(["sh", "-ec", f"{cron}\n{ci_step['run']}"], cwd=folder, env=environment, check=True)
+    verdict = json.loads((folder / "verdict.json").read_text())
+    assert verdict["passed"] and verdict["step"] in (folder / "current/README.md").read_text()
 
 
 def code_in(page, language):
@@ -70,7 +77,7 @@ def test_the_first_examples_of_the_readme_and_of_the_api_run_on_the_demos_text(t
     Path("first.yaml").write_text(code_in("README.md", "yaml")[0].replace("updates: 40", "updates: 1"))
     for line in code_in("README.md", "sh")[1].splitlines()[1:]:
         assert main(shlex.split(line, comments=True)[1:]) == 0
-    assert ("recommended", "", "python", "sympy") in losses(Path("runs/first"))
+    assert ("laplace", "", "python", "sympy") in losses(Path("runs/first"))
 
     # The same folder, so that its jobs are done already.
     script = code_in("docs/python.md", "python")[0].replace("runs/python", "runs/first")

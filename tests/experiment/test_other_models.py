@@ -14,6 +14,7 @@ from tests.experiment.workshop import TOPICS, folder_of, jobs_of, plan_of
 from tests.published import save_embedder, save_published
 from tests.toy import weights
 
+pytestmark = pytest.mark.usefixtures("warm")
 TEXTS = ["ab cd e", "ghi jk l gh ij", "a"]
 
 

@@ -5,7 +5,9 @@ import re
 import shutil
 
 import pytest
+import torch
 
+from lpt_fairseq import Run
 from lpt_fairseq.cli import main
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.execution.launch import run_experiment
@@ -14,7 +16,7 @@ from lpt_fairseq.runs.plan import Plan
 from lpt_fairseq.runs.results import find_checkpoint
 from lpt_fairseq.runs.status import current_states
 from tests.experiment.cluster import ask, running_cluster, why_not
-from tests.experiment.workshop import REFERENCE, folder_of, losses, markers, results, wait_until
+from tests.experiment.workshop import REFERENCE, TOPICS, folder_of, losses, markers, results, wait_until
 from tests.published import save_published
 from tests.toy import same_weights
 
@@ -193,3 +195,50 @@ def test_status_explains_a_job_that_slurm_has_forgotten(moved, tmp_path, monkeyp
     assert (state.state, "OUT_OF_MEMORY" in state.detail) == (
         ("failed", True) if sacct else ("waiting", False)
     )
+
+
+def test_a_request_is_fitted_to_the_sites_default_partition_or_refused(file, monkeypatch):
+    run = file.parent / "run"
+    monkeypatch.setenv("SBATCH_PARTITION", "short")
+    monkeypatch.setenv("SQUEUE_PARTITION", "main")
+    for request in ("timeout_min=300", "gpus_per_node=2", "nodes=3", "cpus_per_task=4"):
+        with pytest.raises(LptError, match=f"ask for {request.replace('=', ': ')}, and the partition short"):
+            submit(run, f"slurm.{request}")
+    assert not squeue.live_ids(run)
+
+    submit(run, HELD, "slurm.sbatch.gpus=1")
+    job = shown(id_of(run, "train naive a"))
+    assert (job["Partition"], job["TimeLimit"], job["CPUs/Task"]) == ("short", "04:00:00", "2")
+    assert "gpu" not in shown(id_of(run, "prepare a")).get("TresPerNode", "")
+    assert "JobHeldUser" in str(Run(run).status())
+    assert "Cancelled 5 SLURM jobs" in Run(run).cancel()
+
+
+def test_fine_tunings_share_jobs_where_the_queue_is_short(file):
+    run = file.parent / "run"
+    with pytest.raises(LptError, match="at least 7 SLURM jobs"):
+        submit(run, TOPICS, HELD, "slurm.max_jobs=6")
+    submit(run, TOPICS, HELD, "slurm.max_jobs=9")
+    assert len(squeue.live_ids(run)) == 9 and set(Run(run).status().counts) == {"queued"}
+    Run(run).cancel()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the cluster's GPUs must be make-believe")
+def test_a_job_that_asked_for_a_gpu_does_not_train_on_the_cpu(moved):
+    with pytest.raises(LptError, match="A GPU was asked for, and torch finds none"):
+        submit(moved, "stream.b.updates=7", "slurm.gpus_per_node=1", wait=True)
+
+
+def test_a_job_that_is_preempted_after_a_warning_is_requeued(moved):
+    submit(moved, "stream.b.updates=100000", "slurm={partition: short, nodes: 2, cpus_per_task: 2}")
+    job, folder = id_of(moved, "train naive b"), folder_of(moved, "train naive b")
+    wait_until(lambda: folder.log.exists() and "train_inner" in folder.log.read_text(), "an update")
+    ask("sbatch", "--partition=urgent", "--cpus-per-task=2", "--output=/dev/null", "--wrap=true")
+    wait_until(lambda: shown(job)["Restarts"] != "0" or shown(job)["JobState"] == "FAILED", "the preemption")
+    assert shown(job)["Restarts"] == "1" and folder.failure() is None
+    Run(moved).cancel()
+
+
+def test_the_doctor_gives_the_partitions_limits(capsys):
+    assert main(["doctor"]) == 0
+    assert "short: 2 nodes with up to 2 CPUs and 1 GPUs; 240 minutes" in capsys.readouterr().out

@@ -23,6 +23,7 @@ from tests.experiment.workshop import folder_of, jobs_of, losses, plan_of, write
 from tests.published import save_published
 from tests.toy import random_sample, same_weights, student_of, weights
 
+pytestmark = pytest.mark.usefixtures("warm")
 STATE = "adaptation laplace"
 
 

@@ -22,7 +22,11 @@ from tests.release.inputs import lpt, write_experiment, write_inputs
 PINS = Path(__file__).with_name("pins")
 BUILD = "pip" if any(metadata.distributions(name="fairseq-fixed")) else "conda"
 KEYS, CURVES = PINS / "job_keys.json", PINS / f"loss_curves_{BUILD}.json"
-PLANNED_BY_THE_HUB = ("study_embedder", "study_pythia")  # their models' kinds decide their jobs
+PLANNED_BY_THE_HUB = (
+    "study_embedder",
+    "study_pythia",
+    "study_pythia_tuning",
+)  # their models' kinds decide their jobs
 TRAINING_METHODS = [name for name in METHODS if name != "base"]
 
 
@@ -31,6 +35,7 @@ def job_keys(example, run):
     names = defaultdict(list)
     for name in plan_experiment(example, run).plan.jobs:
         names[name.partition("-")[0]].append(name)
+    del names["score"]  # a score is found by its model and its set, whichever job has it
     return {kind: f"{len(of_kind)} {digest(sorted(of_kind))[:16]}" for kind, of_kind in names.items()}
 
 

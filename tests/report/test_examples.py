@@ -1,11 +1,14 @@
 """Each file in examples/ is planned by --dry-run, on a few rows in each source's published format."""
 
+import re
 import shlex
+from collections import Counter
 from itertools import pairwise
 
 import pytest
 
 from lpt_fairseq.cli import main
+from lpt_fairseq.config.document import read_document
 from lpt_fairseq.jobs import starting
 from lpt_fairseq.models.convert.source import HubError
 from tests.example_data import EXAMPLES, write_example_data
@@ -84,14 +87,7 @@ def test_tweets_small_plans_both_hashtag_tables(dry_run):
     assert count(dry_run("tweets_small.yaml"), "finetune") == 5 * (2 * (4 + 2) + 4)  # from_2014 has 4 seeds
 
 
-OF_OTHER_MODELS = {"study_embedder.yaml", "study_pythia.yaml"}
-
-
-@pytest.mark.parametrize(
-    "name", sorted({path.name for path in EXAMPLES.glob("study_*.yaml")} - OF_OTHER_MODELS)
-)
-def test_each_part_of_the_study_plans_the_recipe(dry_run, name):
-    shares = [
-        (options.get("--replay-share"), options.get("--average-share")) for options in dry_run(name).values()
-    ]
-    assert ("0.0625", "0.25") in shares
+def test_every_method_of_the_study_has_as_many_trials():
+    entries = read_document(EXAMPLES / "study_tuning.yaml")["methods"]
+    trials = Counter(re.sub(r"_\d.*", "", entry["name"]) for entry in entries)
+    assert len(trials) == 8 and set(trials.values()) == {9}

@@ -13,13 +13,12 @@ from lpt_fairseq.data.tokenizers.sentence_piece import write_sentencepiece_token
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import Weights, read_checkpoint
-from lpt_fairseq.models.convert.source import download, read_settings
+from lpt_fairseq.models.convert.source import gpt2_files, holds_gpt2_ids, read_settings
 from lpt_fairseq.models.description import Description
 
 CHECKPOINTS = ("model.pt", "checkpoint_best.pt", "checkpoint_last.pt")
 SENTENCEPIECE_NAMES = ("*.model",)
 FASTBPE_NAMES = ("bpe.codes", "codes", "code")
-GPT2 = "openai-community/gpt2"
 
 
 def read_fairseq(path: Path, scratch: Path) -> tuple[Description, Weights]:
@@ -59,7 +58,7 @@ def _find_tokenizer(folder: Path, out: Path, vocabulary: Vocabulary) -> None:
         write_sentencepiece_tokenizer(out, sentencepiece_model, out / "dict.txt")
     elif bpe_codes is not None:
         shutil.copyfile(bpe_codes, out / "bpecodes")
-    elif _holds_gpt2_ids(vocabulary):
+    elif holds_gpt2_ids(vocabulary):
         _write_gpt2_tokenizer(folder, out, vocabulary)
     else:
         raise LptError(
@@ -68,20 +67,12 @@ def _find_tokenizer(folder: Path, out: Path, vocabulary: Vocabulary) -> None:
         )
 
 
-def _holds_gpt2_ids(vocabulary: Vocabulary) -> bool:
-    numeric_symbols = sum(symbol.isdecimal() for symbol in vocabulary.symbols)
-    return numeric_symbols > len(vocabulary) / 2
-
-
 def _write_gpt2_tokenizer(folder: Path, out: Path, vocabulary: Vocabulary) -> None:
     """Write a tokenizer that goes from text straight to fairseq's indices.
 
     fairseq takes two steps: GPT-2's BPE turns text into ids, and dict.txt lists those ids as its symbols.
     """
-    encoder, merges = folder / "encoder.json", folder / "vocab.bpe"
-    if not (encoder.exists() and merges.exists()):
-        cached = download(GPT2, only=("vocab.json", "merges.txt"))
-        encoder, merges = cached / "vocab.json", cached / "merges.txt"
+    encoder, merges = gpt2_files(folder)
     token_of_symbol = {str(gpt2_id): token for token, gpt2_id in read_settings(encoder).items()}
     absent = token_of_symbol.keys() - set(vocabulary.symbols)
     if absent:

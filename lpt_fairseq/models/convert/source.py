@@ -6,11 +6,13 @@ import re
 from pathlib import Path
 from typing import Any
 
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.transformers_library import trusts_remote_code
 
 logger = logging.getLogger(__name__)
 
+GPT2 = "openai-community/gpt2"
 HUB_TIMEOUT = 10  # seconds
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 LANGUAGE_MODEL_CLASS = re.compile(r"\w*(ForMaskedLM|ForCausalLM|LMHeadModel)")
@@ -71,6 +73,32 @@ def download(name: str, only: tuple[str, ...] = ()) -> Path:
     if not (only or "config.json" in wanted):
         raise HubError(f"{name} on the Hugging Face hub holds no model.")
     return Path(paths[-1]).parent  # the weights come last, and are in no subfolder
+
+
+def holds_gpt2_ids(vocabulary: Vocabulary) -> bool:
+    """As the dictionary of fairseq's own RoBERTa does."""
+    numeric_symbols = sum(symbol.isdecimal() for symbol in vocabulary.symbols)
+    return numeric_symbols > len(vocabulary) / 2
+
+
+def gpt2_files(folder: Path) -> tuple[Path, Path]:
+    """GPT-2's vocabulary and merges: from a fairseq model's folder if it has them, and else from the hub."""
+    encoder, merges = folder / "encoder.json", folder / "vocab.bpe"
+    if encoder.exists() and merges.exists():
+        return encoder, merges
+    cached = download(GPT2, only=("vocab.json", "merges.txt"))
+    return cached / "vocab.json", cached / "merges.txt"
+
+
+def hub_failure(name: str) -> str | None:
+    """Why the hub doesn't answer for a model, if it doesn't."""
+    import huggingface_hub as hub
+
+    try:
+        hub.model_info(name, timeout=HUB_TIMEOUT)
+    except Exception as error:  # as in `download`
+        return type(error).__name__
+    return None
 
 
 def read_settings(path: Path) -> dict[str, Any]:

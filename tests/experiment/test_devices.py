@@ -1,0 +1,57 @@
+"""Devices, and faults of the machine, as far as a CPU can show them."""
+
+import tempfile
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import lpt_fairseq as lpt
+from lpt_fairseq.cli import main
+from lpt_fairseq.compat import step_unless_overflowed
+from lpt_fairseq.jobs.starting import ImportModel
+from lpt_fairseq.models.convert import source
+from tests.experiment.workshop import plan_of
+
+
+def test_the_device_is_in_no_key_and_a_missing_gpu_stops_the_run_at_once(file, monkeypatch):
+    assert plan_of(file, "train.device=cpu").jobs == plan_of(file).jobs
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    for device, message in (("cuda", "torch finds none"), ("cdua", "Did you mean 'cuda'")):
+        with pytest.raises(lpt.LptError, match=message):
+            lpt.run(file, file.parent / "run", {"train.device": device})
+    assert not (file.parent / "run").exists()
+
+
+def test_the_report_names_the_device(reference):
+    assert (
+        torch.cuda.is_available()
+        or "Device and precision: CPU, float32." in (reference / "report.md").read_text()
+    )
+
+
+@pytest.mark.parametrize("factor", [1, torch.inf])
+def test_an_overflow_is_no_update(factor):
+    weight, scaler = torch.ones(1, requires_grad=True), torch.amp.GradScaler("cpu")
+    inner = torch.optim.SGD([weight], lr=1)
+    scaler.scale((weight * factor).sum()).backward()
+    optimizer = SimpleNamespace(_grad_scaler=scaler, step=lambda: (scaler.step(inner), scaler.update()))
+    assert step_unless_overflowed(optimizer) == (weight.item() == 0) == (factor == 1)
+
+
+def test_a_long_temporary_folder_is_named_by_the_run_and_the_doctor(file, monkeypatch, capsys):
+    monkeypatch.setenv("PATH", "")
+    assert main(["doctor"]) == 0
+    monkeypatch.setattr(tempfile, "tempdir", str(file.parent / ("x" * 99)))
+    with pytest.raises(lpt.LptError, match="Set TMPDIR"):
+        lpt.run(file, file.parent / "run")
+    assert main(["doctor"]) == 1
+    assert "FAULT  files: The path of the temporary folder" in capsys.readouterr().out
+
+
+def test_gpt2s_vocabulary_is_fetched_before_a_node_without_a_network_needs_it(tmp_path, monkeypatch):
+    fetched = []
+    monkeypatch.setattr(source, "download", lambda name, only: fetched.append(name) or tmp_path)
+    (tmp_path / "dict.txt").write_text("".join(f"{number} 1\n" for number in range(20)))
+    ImportModel(content="a", files=[str(tmp_path / "dict.txt")]).fetched()
+    assert fetched == ["openai-community/gpt2"]
