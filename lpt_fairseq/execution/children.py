@@ -16,7 +16,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from multiprocessing import forkserver
+from multiprocessing import forkserver, resource_tracker
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -70,9 +70,8 @@ def warm_up(jobs: Iterable[Job], threads: int | None) -> None:
         os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
     modules = {module for job in jobs for module in (type(job).__module__, *job.slow_imports)}
     _CONTEXT.set_forkserver_preload([__name__, *sorted(modules)])
-    with holding_back(
-        signal.SIGUSR2, signal.SIGTERM
-    ):  # SLURM's warnings are for the worker, and would kill them
+    resource_tracker.ensure_running()  # first, since it lets SIGTERM through again
+    with holding_back(signal.SIGUSR2, signal.SIGTERM):  # SLURM's warnings are for the worker alone
         forkserver.ensure_running()
 
 

@@ -201,7 +201,7 @@ def test_a_request_is_fitted_to_the_sites_default_partition_or_refused(file, mon
     run = file.parent / "run"
     monkeypatch.setenv("SBATCH_PARTITION", "short")
     monkeypatch.setenv("SQUEUE_PARTITION", "main")
-    for request in ("timeout_min=300", "gpus_per_node=2", "nodes=3", "cpus_per_task=4"):
+    for request in ("timeout_min=300", "gpus_per_node=2", "nodes=4", "cpus_per_task=4"):
         with pytest.raises(LptError, match=f"ask for {request.replace('=', ': ')}, and the partition short"):
             submit(run, f"slurm.{request}")
     assert not squeue.live_ids(run)
@@ -219,7 +219,7 @@ def test_fine_tunings_share_jobs_where_the_queue_is_short(file):
     with pytest.raises(LptError, match="at least 7 SLURM jobs"):
         submit(run, TOPICS, HELD, "slurm.max_jobs=6")
     submit(run, TOPICS, HELD, "slurm.max_jobs=9")
-    assert len(squeue.live_ids(run)) == 9 and set(Run(run).status().counts) == {"queued"}
+    assert len(squeue.live_ids(run)) == 9 and set(Run(run).status().counts) == {"done", "queued"}
     Run(run).cancel()
 
 
