@@ -18,6 +18,10 @@ def likeness(texts: Sequence[str], are_lines: bool) -> str | None:
     for name, test in (("markup", _is_markup), ("numbers", _is_numbers)):
         if sum(len(text) for text in texts if test(text)) > size / 2:
             return name
+    if (
+        sum(bool(_TAG.fullmatch(text)) for text in texts) > len(texts) / 5
+    ):  # lines that open and close documents
+        return "markup"
     tabs = {text.count("\t") for text in texts}
     return "the rows of a table" if are_lines and len(texts) > 4 and len(tabs) == 1 and tabs != {0} else None
 

@@ -126,6 +126,8 @@ def test_a_cut_or_mutated_file_is_read_or_refused_and_nothing_else(tmp_path, ext
         ("Şirket çeyrekte ığdır şubesini açtı ve müşteri sayısı arttı", "cp1254"),
         ("Компания открыла новый офис в центре города", "cp1251"),
         ("Spółka otworzyła nowe biuro w śródmieściu Łodzi", "cp1250"),
+        ("We don’t know. That’s all, it’s fine", "cp1252"),
+        ("Компания открыла новый офис в центре города", "iso8859-5"),
         ("La société a ouvert un café près de l’hôtel", "cp1252"),
         ("会社は市の中心部に新しい事務所を開きました", "shift_jis"),
     ],
@@ -290,3 +292,36 @@ def test_semantic_scholars_papers_choose_among_its_full_texts(tmp_path, holder):
         tmp_path / "abstracts0", [{"corpusid": paper, "abstract": f"On {paper}"} for paper in (1, 3)]
     )
     assert read(abstracts, files[0], where={"s2fieldsofstudy.category": "art"}) == ["On 1"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "settings", "texts"),
+    [
+        (
+            "a.txt",
+            "Message, received at noon\nWell, fine.\nNo, not.",
+            {},
+            ["Message, received at noon", "Well, fine.", "No, not."],
+        ),
+        ("a.txt", json.dumps(["a b", "c d"], indent=1), {}, ["a b", "c d"]),
+        (
+            "a.csv",
+            "author,type,comment\nann,photo,A nice picture\nbob,text,Call me back later\n",
+            {},
+            ["A nice picture", "Call me back later"],
+        ),
+        ("a.csv", "Report,Notes export\nDate,2020-01-01\n\nid,comment\n1,a b\n2,c d\n", {}, ["a b", "c d"]),
+        ("a.csv", "Content,Customer notes\n\nid,text\n1,a b\n2,c d\n", {}, ["a b", "c d"]),
+        ("a.xml", "<a><r><id>1</id><Text>a b</Text></r><r><id>2</id></r></a>", {"element": "r"}, ["a b"]),
+        ("a.xml", '<a><row Id="1" Body="a b"/></a>', {"element": "row"}, ["a b"]),
+        ("a.xml", "<a><p><b>a</b> <i>b</i></p><p>c<br/>d</p></a>", {"element": "p"}, ["a b", "c\nd"]),
+        (
+            "a.xml",
+            '<?xml version="1.0" encoding="ISO-8859-2"?><p>Šťastný</p>'.encode("iso8859-2"),
+            {"element": "p"},
+            ["Šťastný"],
+        ),
+    ],
+)
+def test_a_file_that_could_be_misread_is_not(tmp_path, name, content, settings, texts):
+    assert read(write(tmp_path / name, content), **settings) == texts

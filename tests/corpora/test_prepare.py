@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from lpt_fairseq.cli import main
-from lpt_fairseq.corpora import source as source_module
+from lpt_fairseq.corpora import documents as documents_module
 from lpt_fairseq.corpora import step_writer
 from lpt_fairseq.corpora.prepare import prepare_step
 from lpt_fairseq.corpora.source import Source
@@ -120,7 +120,7 @@ def test_a_finished_step_is_kept_restored_or_defended(prepare):
 
 
 def test_the_number_of_workers_changes_no_byte(tmp_path, byte_bpe, monkeypatch):
-    monkeypatch.setattr(source_module, "PART_BYTES", 1000)
+    monkeypatch.setattr(documents_module, "PART_BYTES", 1000)
     monkeypatch.setattr(step_writer, "BATCH_BYTES", 700)
     monkeypatch.setattr(step_writer, "SHARD_TOKENS", 1000)
     files = [write(tmp_path / f"{n}.txt", sentences(n % 4 * 40, start=30 * n)) for n in range(9)]

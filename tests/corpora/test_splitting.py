@@ -32,8 +32,8 @@ def dated(tmp_path, *dates):
 
 def test_every_spelling_of_a_date_finds_its_month(tmp_path):
     path = dated(tmp_path, "2020-02-29", *MARCH_2020, None, "2021-03-14")
-    assert read(path, period="2020-03") == list(map(str, MARCH_2020))
-    assert len(read(path, period="2020q1")) == len(MARCH_2020) + 1
+    assert read(path, period="2020-03", format="json") == list(map(str, MARCH_2020))
+    assert len(read(path, period="2020q1", format="json")) == len(MARCH_2020) + 1
 
 
 def test_an_ambiguous_day_and_month_is_asked_about_when_it_matters(tmp_path):

@@ -21,19 +21,25 @@ from lpt_fairseq.corpora.formats.text import TextFile
 
 _SEPARATORS = ("\t", ";", ",", "|")
 _ONE_COLUMN = "\x1f"  # a separator that never occurs
+_COLUMN_NAME = r'"?[^\W\d][\w.-]{,30}"?'
 _QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
 
 
 def looks_like_table(file: TextFile) -> bool:
-    """Under any name: its first line names a text column among others, and the rows are as wide."""
+    """Under any name: one of its first lines is a row of names, and the rows below are as wide."""
     for separator in _SEPARATORS:
-        if holds_name(
-            file.head.lstrip().partition("\n")[0].replace('"', "").split(separator), usual_names(file.reading)
-        ):
-            rows = _sample(file.head, separator)
-            if sum(len(row) == len(rows[0]) > 1 for row in rows) > max(1, 0.8 * len(rows)):
-                return True
+        header = re.compile(f"{_COLUMN_NAME}(?:{re.escape(separator)}{_COLUMN_NAME})+")
+        for place, line in enumerate(file.head.split("\n", 3)[:3]):
+            if header.fullmatch(line.strip("\r")):
+                names, *rows = _sample(file.head.split("\n", place)[-1], separator)
+                is_even = sum(len(row) == len(names) for row in rows) > 0.8 * len(rows)
+                if is_even and (holds_name(names, usual_names(file.reading)) or _are_longer(rows, names)):
+                    return True
     return False
+
+
+def _are_longer(rows: list[Row], names: Row) -> bool:
+    return len(rows) > 4 and sum(len("".join(row)) for row in rows) > 2 * len(rows) * len("".join(names))
 
 
 def read_delimited(file: TextFile, likeliest: str = ",") -> Iterator[Record]:

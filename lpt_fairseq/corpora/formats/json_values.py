@@ -15,7 +15,7 @@ _NOT_SPACE = re.compile(r"\S")
 
 
 def looks_like_json(head: str) -> bool:
-    return bool(re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', head))
+    return bool(re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:|\s*\[\s*\n\s*"', head))
 
 
 def read_json(file: TextFile) -> Iterator[Record]:

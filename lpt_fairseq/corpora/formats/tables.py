@@ -3,13 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
+from statistics import mode
 
 from lpt_fairseq.corpora.formats.record import TEXT_NAMES, Reading, Record
 from lpt_fairseq.errors import LptError
 
 SAMPLE_ROWS = 300
 TITLE_ROWS = 30  # at most
+_NAME = re.compile(r"[^\W\d][\w.-]*")
 
 Row = list[str]
 
@@ -33,7 +35,7 @@ def table_records(rows: Iterator[tuple[int, Row]], name: str, reading: Reading) 
     if not head:
         return
     sample, names = [row for _, row in head], usual_names(reading)
-    titles = _rows_above_header(sample, names)
+    titles = _rows_above_header(head, names)
     if titles:
         reading.skipped["rows above the header"] += titles
     _check_header(sample[titles:], f"{name}, line {head[titles][0]}", names)
@@ -53,16 +55,35 @@ def table_records(rows: Iterator[tuple[int, Row]], name: str, reading: Reading) 
             yield Record({key: cell for key, cell in zip(header, row, strict=False) if key}, name, line)
 
 
-def _rows_above_header(rows: list[Row], names: set[str]) -> int:
-    # Titles are narrower or have gaps. pandas leaves the first column's name empty.
+def _rows_above_header(head: list[tuple[int, Row]], names: set[str]) -> int:
+    rows = [row for _, row in head]
     width, top = usual_width(rows), rows[:TITLE_ROWS]
+    # Titles are narrower or have gaps. pandas leaves the first column's name empty.
     filled = [sum(bool(cell.strip()) for cell in row[1:]) * (len(row) >= width) for row in top]
-    first_full = filled.index(max(filled))
+    usually_filled = max(mode(filled[len(filled) // 2 :]), min(max(filled), 1))
+    first_full = next(number for number, count in enumerate(filled) if count >= usually_filled)
+
+    def could_be_header(number: int) -> bool:
+        is_brief = all(len(cell.split()) < 4 for cell in rows[number])
+        return is_brief and not _looks_like_data(rows[number:], longest=30)
+
+    # Or they are set apart by the only blank line.
+    gaps = [
+        number
+        for number, ((line, row), (next_line, _)) in enumerate(pairwise(head), 1)
+        if next_line > line + 1 + "".join(row).count("\n")
+    ]
+    if len(gaps) == 1 and gaps[0] < min(len(top), 6) and len(rows) > 2 * gaps[0] and could_be_header(gaps[0]):
+        is_known = holds_name(top[gaps[0]], names) or not any(
+            holds_name(row, names) for row in top[: gaps[0]]
+        )
+        if is_known and all(_NAME.fullmatch(cell.strip()) for cell in top[gaps[0]]):
+            return gaps[0]
+
     named = [
         number
         for number, row in enumerate(top)
-        if holds_name(row, names)
-        and (number <= first_full or not _looks_like_data(rows[number:], longest=30))
+        if holds_name(row, names) and (number <= first_full or could_be_header(number))
     ]
     return next((number for number in named if len(top[number]) >= width), named[0] if named else first_full)
 

@@ -12,7 +12,7 @@ import unicodedata
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,8 +39,8 @@ _COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
         zstd.open, options={zstd.DecompressionParameter.window_log_max: 31}
     ),
 }
-# DOS's and mainframes' code pages are rare, and short Windows text would be taken for them.
-_ERAS = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC
+_CLEAR_LEAD = 0.06  # in chardet's confidence, which a code page needs over the commonest, Windows-1252
+_XML_DECLARATION = re.compile(rb"<\?xml[^>]{,80}encoding=[\"']((?:iso-8859|windows)-\d+)", re.IGNORECASE)
 _TEXT_IN_DISGUISE = {b"{\\rtf": "an RTF file", b"version https://git-lfs": "a Git LFS pointer"}
 _NAMES = {"zip": "zip, Excel or Word", "x-ole-storage": "binary Excel or Word", "octet-stream": "binary"}
 
@@ -111,8 +111,15 @@ codecs.register_error("lpt", _mark_undecodable)
 def _find_encoding(head: bytes, name: str) -> str:
     if re.match(rb"\xff\xfe(?!\0\0)|\xfe\xff", head):  # chardet doubts this mark after half an emoji
         return "utf-16"
-    found = chardet.detect(head, encoding_era=_ERAS, max_bytes=HEAD_BYTES, prefer_superset=True)
-    encoding, kind = found["encoding"], str(found["mime_type"]).partition("/")[2]
+    declared = _XML_DECLARATION.match(head)
+    if declared and (head.isascii() or not _is_mostly_utf8(head)):
+        with suppress(LookupError):
+            return codecs.lookup(declared[1].decode()).name
+
+    best, *others = chardet.detect_all(
+        head, ignore_threshold=True, max_bytes=HEAD_BYTES, prefer_superset=True
+    )
+    encoding, kind = best["encoding"], str(best["mime_type"]).partition("/")[2]
     if encoding and encoding.lower().startswith("utf"):
         return codecs.lookup(encoding).name
     if (encoding or kind == "octet-stream") and _is_mostly_utf8(head):
@@ -122,7 +129,8 @@ def _find_encoding(head: bytes, name: str) -> str:
         raise Unreadable(
             f"{name} is a {kind} file, not text. Leave it out, or export it as text, CSV or JSON."
         )
-    return codecs.lookup(encoding).name
+    close = [each["encoding"] for each in others if best["confidence"] - each["confidence"] < _CLEAR_LEAD]
+    return "cp1252" if "Windows-1252" in close else codecs.lookup(encoding).name
 
 
 def _is_mostly_utf8(head: bytes) -> bool:

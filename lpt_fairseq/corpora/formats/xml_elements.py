@@ -2,18 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from html.entities import html5
 from typing import Any
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from lpt_fairseq.corpora.formats.record import MAX_CHARACTERS, Record, too_long
+from lpt_fairseq.corpora.formats.record import MAX_CHARACTERS, TEXT_NAMES, Record, too_long
 from lpt_fairseq.corpora.formats.text import HEAD_BYTES, TextFile
 from lpt_fairseq.errors import LptError
 
 MAX_DEPTH = 200
 _PROLOG = re.compile(r"\s*<(\?xml\s|!DOCTYPE\s)", re.IGNORECASE)
+_BREAKS_A_LINE = {"p", "br", "break", "li", "list-item", "div"}
 _NOT_PROSE = {"table-wrap", "fig", "disp-formula", "tex-math", "supplementary-material", "ref-list", "fn"}
 
 
@@ -30,12 +31,22 @@ def read_xml(file: TextFile) -> Iterator[Record]:
         parser.feed(file.head.lstrip(), is_last=False)
         raise parser.no_element(f"{file.name} is XML. Which of its elements is a document?")
 
-    found = False
+    found, is_one_text = False, True
+    wanted = {each.casefold() for each in (*TEXT_NAMES, *file.reading.columns)} - {name.casefold()}
     for line, element in parser.elements(file):
-        found = True
         fields = _fields(element)
+        if (
+            not found
+        ):  # the first shows whether such elements are texts, or records with a text among their fields
+            is_one_text = _has_own_text(element) or (
+                len(element) > 0 and wanted.isdisjoint(map(str.casefold, fields))
+            )
+        found = True
         if name == usual:
             fields |= known[name](element)
+        elif is_one_text:
+            is_named_as_field = name == file.reading.text_field
+            fields[name if is_named_as_field else "text"] = _text(element)
         yield Record(fields, file.name, line)
     if not (found or parser.is_broken):
         raise parser.no_element(f"{file.name} is XML, and has no element {name!r}.")
@@ -133,31 +144,36 @@ class _Parser:
 
 
 def _fields(element: Element) -> dict[str, Any]:
-    """All of its text as `text`, its attributes, and the text of each element in it by name."""
+    """Its attributes, and the text of each element in it by name."""
     inner: dict[str, list[str]] = {}
-    for each in element.iter():
+    for each in element.iterfind(".//*"):
         inner.setdefault(each.tag, []).append(_text(each))
-    fields = {name: texts[0] if len(texts) == 1 else texts for name, texts in inner.items()}
-    return {"text": inner[element.tag][0], **element.attrib, **fields}
+    return element.attrib | {name: texts[0] if len(texts) == 1 else texts for name, texts in inner.items()}
+
+
+def _has_own_text(element: Element) -> bool:
+    """A space between two children counts, and indentation doesn't."""
+    between = [child.tail or "" for child in element]
+    return bool("".join([element.text or "", *between]).strip()) or " " in between
 
 
 def _text(element: Element) -> str:
     """Elements amid text are part of its line. Others have a line each."""
-    own = [element.text or "", *(child.tail or "" for child in element)]
-    if len(element) and not "".join(own).strip():
-        return "\n".join(filter(None, map(_text, element)))
-    return "".join(element.itertext()).strip()
+    if _has_own_text(element):
+        return "".join(_running_text(element, left_out=())).strip()
+    return "\n".join(filter(None, map(_text, element)))
 
 
 def _line(element: Element | None) -> str:
-    return "" if element is None else " ".join("".join(_running_text(element)).split())
+    return "" if element is None else " ".join("".join(_running_text(element, _NOT_PROSE)).split())
 
 
-def _running_text(element: Element) -> Iterator[str]:
+def _running_text(element: Element, left_out: Collection[str]) -> Iterator[str]:
     yield element.text or ""
     for child in element:
-        if child.tag not in _NOT_PROSE:
-            yield from _running_text(child)
+        if child.tag not in left_out:
+            edge = "\n" if child.tag in _BREAKS_A_LINE else ""
+            yield from (edge, *_running_text(child, left_out), edge if child.text or len(child) else "")
         yield child.tail or ""
 
 
@@ -186,10 +202,9 @@ def _pubmed_fields(article: Element) -> dict[str, Any]:
 
 
 def _jats_fields(article: Element) -> dict[str, Any]:
-    abstract, body = (
-        [line for part in article.findall(path)[:1] for line in _paragraphs(part)]
-        for path in ("front//abstract", "body")
-    )
+    abstracts = sorted(article.iterfind("front//abstract"), key=lambda each: "abstract-type" in each.attrib)
+    abstract = [line for part in abstracts[:1] for line in _paragraphs(part)]
+    body = [line for part in article.iterfind("body") for line in _paragraphs(part)]
     year, month = (_line(article.find(f"front//pub-date[1]/{tag}")) for tag in ("year", "month"))
     date = f"{year}-{month}-01" if month else year
     return _paper(_line(article.find("front//article-title")), abstract, body, date)

@@ -1,5 +1,6 @@
 """Which columns of a labelled set hold the text and the labels, and what the labels' numbers stand for."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from lpt_fairseq.corpora.fields import (
     require_field,
 )
 from lpt_fairseq.corpora.formats.record import TEXT_NAMES, Record
+from lpt_fairseq.corpora.labelled.source import LabelledSource
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import read_json
 
@@ -74,6 +76,10 @@ def find_columns(
             f"Which field of {sample[0].path} has the labels? "
             f"Set label_field to one of: {listed_fields(sample)}. A table needs a header row."
         )
+    if kind == "regression" and len(labels) > 1 and not label_field:
+        raise LptError(
+            f"Which field of {sample[0].path} is the score? Set label_field to {' or '.join(labels)}."
+        )
     label = require_field(sample, label_field) if label_field else labels[0]
     others = [
         record._replace(fields={key: value for key, value in record.fields.items() if not _is(key, [label])})
@@ -82,21 +88,28 @@ def find_columns(
     return Columns(find_texts(others, kind, text_field), label)
 
 
-def remarks_on(columns: Columns, sample: Sequence[Record], was_named: bool) -> list[str]:
+def remarks_on(columns: Columns, sample: Sequence[Record], source: LabelledSource) -> list[str]:
     """What was read, where there was more to choose from."""
-    ignored = [
-        name for name in field_names(sample) if not _is(name, [*columns.texts, columns.label, "split"])
-    ]
+    names = field_names(sample)
+    ignored = [name for name in names if not _is(name, [*columns.texts, columns.label, "split"])]
     remarks = []
     if len(columns.texts) == 2:
         remarks.append(f"It is read as pairs of {' and '.join(columns.texts)}.")
-    prose = [name for name in ignored if holds_prose(sample, name)]
-    if prose and not was_named:
+    texts = [name for name in ignored if holds_prose(sample, name) or _is_named_like(name, columns.texts[0])]
+    if texts and not source.text_field:
+        pair = [name[:40] for name in names if _is(name, [texts[0], columns.texts[-1]])]
         remarks.append(
-            f"The model doesn't see the text in {', '.join(prose)[:200]}. "
-            f"For pairs, set text_field: [{prose[0][:40]}, {columns.texts[-1]}]."
+            f"The model doesn't see the text in {', '.join(texts)[:200]}. "
+            f"For pairs, set text_field: [{', '.join(pair)}]."
         )
+    rivals = [name for name in ignored if _is(name, LABEL_NAMES[source.kind])]
+    if rivals and not source.label_field:
+        remarks.append(f"The labels are those in {columns.label}. For {rivals[0]}, set label_field.")
     return remarks
+
+
+def _is_named_like(name: str, text_field: str) -> bool:
+    return bool(re.fullmatch(f"{re.escape(text_field)}_?[2b]", name.strip(), re.IGNORECASE))
 
 
 def _is(name: str, among: Sequence[str]) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from lpt_fairseq.errors import LptError
 
 _COLUMN = re.compile(r"[^ \t\n]+")
 _COMMENT = re.compile(r"#( .*=|#| *$|\t\S+\t\[)")
+_NUMBER = re.compile(r"\d+([-.]\d+)*")
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _ENTITY_IN_MISC = re.compile(r"(?:^|\|)(?:NER?|ner|name|Entity_?Tag)=([^|]+)")
 
@@ -29,12 +31,16 @@ Sentence = list[_Line]
 def read_conll(path: Path, source: LabelledSource, notes: list[str]) -> Iterator[Example]:
     sentences = list(_sentences(path, source.encoding))
     lines = [line for sentence in sentences for line in sentence]
-    if (
-        lines
-        and sum(line.text.count("\t") == 9 and line.text[0].isdigit() for line in lines) > len(lines) / 2
-    ):
+    tab_counts = Counter(line.text.count("\t") for line in lines)
+    if 2 * sum(line.text.count("\t") == 9 and line.text[0].isdigit() for line in lines) > len(lines):
         return _read_conllu(sentences, source.label_field, notes)
+    if len(tab_counts) == 1 and min(tab_counts) > 1:  # then a word may hold spaces
+        sentences = [[_cut_at_tabs(line) for line in sentence] for sentence in sentences]
     return _Layout(path, sentences, source, notes).examples()
+
+
+def _cut_at_tabs(line: _Line) -> _Line:
+    return line._replace(columns=[cell.strip() for cell in line.text.rstrip().split("\t")])
 
 
 def _sentences(path: Path, encoding: str | None) -> Iterator[Sentence]:
@@ -68,21 +74,23 @@ class _Layout:
         widths = Counter(len(line.columns) for sentence in sentences for line in sentence)
         self.width = max(widths, key=widths.__getitem__, default=0)
         self.is_even = self.width > 2 and widths[self.width] > widths.total() / 2
-        self.is_numbered = self.width > 2 and all(map(_is_numbered, sentences))
-        self.takes_any_tag = source.label_field is not None
-        self.tag = self._column(source.label_field) if source.label_field else self._find_tags()
-        self.word = (
-            self._column(source.text_field) if source.text_field else int(self.is_numbered or self.tag == 0)
+        self.counters = [place for place in range(self.width - 2) if _only_counts(sentences, place)]
+        word_field, tag_field = (
+            str(each).isdecimal() and str(each) for each in (source.text_field, source.label_field)
         )
+        self.takes_any_tag = bool(tag_field)
+        self.tag = self._column(tag_field) if tag_field else self._find_tags()
+        taken = [self.tag, *self.counters]
+        self.word = self._column(word_field) if word_field else next(n for n in count() if n not in taken)
         if (self.word, self.tag) != (0, -1):
             notes.append(
                 f"The words are column {self.word + 1}, and the tags column {self.tag % self.width + 1}."
             )
 
-    def _column(self, given: object) -> int:
-        if not (str(given).isdecimal() and 1 <= int(str(given)) <= self.width):
-            raise LptError(f"{self.path} has no column {given!r}. Give a number from 1 to {self.width}.")
-        return int(str(given)) - 1
+    def _column(self, number: str) -> int:
+        if not 1 <= int(number[:9]) <= self.width:
+            raise LptError(f"{self.path} has no column {number}. Give a number from 1 to {self.width}.")
+        return int(number) - 1
 
     def _find_tags(self) -> int:
         rows = [line.columns for each in self.sentences for line in each if len(line.columns) == self.width]
@@ -91,7 +99,11 @@ class _Layout:
         ]
         last_is_tagged = 2 * sum(bool(ENTITY_TAG.fullmatch(row[-1])) for row in rows) > len(rows)
         # CoNLL-2003 has its entities last. A numbered file, such as GermEval, may have inner ones there.
-        if not tagged or (last_is_tagged and not (self.is_numbered and len(tagged) > 1)):
+        if not tagged or (last_is_tagged and not (self.counters and len(tagged) > 1)):
+            if len(tagged) > 1:
+                self.notes.append(
+                    "Several columns hold tags, and the last is read. For another, set label_field."
+                )
             return -1
         if len(tagged) > 1:
             numbers = " or ".join(str(place + 1) for place in tagged)
@@ -132,17 +144,19 @@ class _Layout:
         return normalize(" ".join(columns[:-1]) if is_word_and_tag else columns[self.word]), tag
 
 
-def _is_numbered(sentence: Sentence) -> bool:
-    numbers = [line.columns[0] for line in sentence]
-    if not all(number.isdecimal() and len(number) < 10 for number in numbers):
-        return False
-    return [int(number) - int(numbers[0]) for number in numbers] == list(range(len(numbers)))
+def _only_counts(sentences: list[Sentence], place: int) -> bool:
+    """Whether a column numbers the words, or names their sentence or document."""
+    columns = [[line.columns[place] for line in each if len(line.columns) > place] for each in sentences]
+    cells = [cell for column in columns for cell in column]
+    are_numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > 0.9 * len(cells)
+    is_constant = len(cells) > 2 * len(columns) and all(len(set(column)) <= 1 for column in columns)
+    return are_numbers or is_constant
 
 
 def _read_conllu(sentences: list[Sentence], label_field: str | None, notes: list[str]) -> Iterator[Example]:
     """The tags are the entities in MISC if there are any, and else UPOS."""
     rows = [[_conllu_row(line) for line in sentence if line.text[0] != "#"] for sentence in sentences]
-    has_entities = any(_ENTITY_IN_MISC.search(row["misc"]) for sentence in rows for row in sentence)
+    has_entities = any(_conllu_tag(row, "misc") != "O" for sentence in rows for row in sentence)
     field = (label_field or ("misc" if has_entities else "upos")).lower()
     field = dict(enumerate(_CONLLU, 1)).get(int(field), field) if field.isdecimal() else field
     if field not in _CONLLU:
@@ -151,9 +165,8 @@ def _read_conllu(sentences: list[Sentence], label_field: str | None, notes: list
         )
     notes.append(f"The tags are CoNLL-U's {field.upper()}.")
     for sentence in rows:
-        words = [
-            row for row in sentence if row["id"].isdecimal()
-        ]  # not a contraction's range, nor an empty node
+        # A contraction's range and an empty node are no words.
+        words = [row for row in sentence if row["id"].isdecimal()]
         if words:
             yield Example(
                 tuple(normalize(row["form"]) for row in words),

@@ -114,13 +114,19 @@ class _TableReader:
         self.texts_in_an_example = len(columns.texts)
         self.notes += [
             *sorted(reading.notes),
-            *remarks_on(columns, records[:SAMPLE], bool(source.text_field)),
+            *remarks_on(columns, records[:SAMPLE], source),
         ]
 
         self.separator = find_separator(records, columns.label, source, self.separator)
         if self.separator != source.label_separator:
             self.notes.append(f"Labels were split at {self.separator!r}.")
         names = label_names(path, reading.features, columns.label)
+        unlabelled = [record for record in records if names and record.get(columns.label) == -1]
+        if unlabelled:
+            self.notes.append(
+                f"{len(unlabelled):,} rows of {path.name} have -1 for a label, and are left out."
+            )
+            records = [record for record in records if record.get(columns.label) != -1]
         for record in records:
             yield record, read_example(record, columns, source, names, self.separator)
 

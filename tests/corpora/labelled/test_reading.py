@@ -237,6 +237,8 @@ CONLLU = (
     ("content", "settings", "tags"),
     [
         ("1\tAda\tB-PER\n2\tran\tO\n", {}, ("B-PER", "O")),
+        ("1-1\t0-3\tAda\tB-PER\n1-2\t4-7\tran\tO\n", {}, ("B-PER", "O")),
+        (CONLLU.format("B-PER"), {}, ("B-PER", "O")),
         ("B-PER\tAda\nO\tran\n", {}, ("B-PER", "O")),
         ("# sent_id = 1\n1\tAda\tB-PER\t-\t-\n2\tran\tO\t-\t-\n", {}, ("B-PER", "O")),
         (
@@ -282,3 +284,11 @@ def test_scores_are_numbers_and_never_classes_in_silence(tmp_path):
     assert [float(label) for _, (label,) in pairs(read(tmp_path, "regression"))] == [n / 5 for n in range(26)]
     with pytest.raises(LptError, match="line 3: 'high' is not a number"):
         read(write_set(tmp_path, "text,label\na,1\nb,high\n", ".csv"), "regression")
+
+
+def test_the_label_in_an_element_is_not_part_of_its_text(tmp_path):
+    rows = "".join(f"<ex><sentence>text {label}</sentence><label>{label}</label></ex>" for label in "ab")
+    assert pairs(read(write_set(tmp_path, f"<all>{rows}</all>", ".xml"), element="ex"))[0] == (
+        "text a",
+        ("a",),
+    )
