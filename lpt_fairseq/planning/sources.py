@@ -67,6 +67,9 @@ class Sources:
         self.remembered[digest([where, written])] = now
         return _combined(now)
 
+    def forget(self, where: str, written: object) -> None:
+        self.remembered.pop(digest([where, written]), None)
+
     def holds(self, where: str, written: object, files: Sequence[Path]) -> bool:
         """Whether these files have the content that a source had, wherever they are now."""
         return _combined(self._digests(files)) == _combined(self.knows(where, written) or {})

@@ -258,7 +258,10 @@ def stages_under_changing_settings(
         settings = by_step[corpus.name]
         entry = settings.methods[0]
         protect = settings.protect if settings.protect != protected else None  # each text is measured once
-        protected = settings.protect
+        if any(ADAPTATIONS[name].takes_protect for name in entry.method.adaptations):
+            protected = settings.protect
+        elif protect:
+            raise LptError(f"protect has no effect on {entry.row_name}. Use laplace, or set protect=null.")
         (stage,) = replace(planner, entry=entry, protect=protect, gate=settings.gate).stages(start, [corpus])
         stages.append(stage)
         start = replace(

@@ -6,7 +6,7 @@ Each check compares the step's model with the one before, on the same targets. I
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
 from lpt_fairseq.intervals import Interval
@@ -15,12 +15,13 @@ from lpt_fairseq.review.evidence import Evidence
 from lpt_fairseq.review.verdict import Check, Kind, Verdict
 from lpt_fairseq.runs.plan import Chain, Stage
 
-# The limits that `gate` doesn't set. docs/gate.md has the reasons.
+# The limits that `gate` doesn't set. docs/gate.md has the evidence.
 MIN_GAIN = 0.0
 MAX_FORGETTING = 0.25  # of an earlier step
 MAX_FORGETTING_OF_UNTRAINED = 1.0  # of an `evaluate` corpus, which no memory or curvature holds
 MAX_DROP = 5.0
 RUINOUS_GAIN = -0.1
+BEYOND_DOUBT = 2.0  # nats past a limit
 
 
 @dataclass(frozen=True)
@@ -53,29 +54,34 @@ class Gate:
         yield self._gain(stage, before, stage.model, stage.gate.get("min_gain", MIN_GAIN))
 
         steps = self.chain.start.steps | {each.step: each.data for each in self._earlier(stage)}
-        for corpora, default in ((steps, MAX_FORGETTING), (self.chain.evaluate, MAX_FORGETTING_OF_UNTRAINED)):
+        evaluate = {name: data for name, data in self.chain.evaluate.items() if stage.is_judged_on(name)}
+        for corpora, default in ((steps, MAX_FORGETTING), (evaluate, MAX_FORGETTING_OF_UNTRAINED)):
             limit = stage.gate.get("max_forgetting", default)
             for name, data in corpora.items():
                 yield self._on_corpus("forgetting", name, data, before, stage.model, limit)
         for task in self.evidence.variant.downstream:
-            yield self._drop(task, stage)
+            if stage.is_judged_on(task.name):
+                yield self._drop(task, stage)
 
     def _gain(self, stage: Stage, before: str, after: str, limit: float) -> Check:
         return self._on_corpus("gain", stage.step, stage.data, before, after, limit)
 
     def _on_corpus(self, kind: Kind, name: str, data: str, before: str, after: str, limit: float) -> Check:
         old_mean, new_mean = (self.evidence.mean_loss(model, data) for model in (before, after))
-        if self.quick and old_mean is not None and new_mean is not None:
+        change = None
+        if old_mean is not None and new_mean is not None:
             change = old_mean - new_mean if kind == "gain" else new_mean - old_mean
-            if not _is_beyond(kind, change, limit):
+            if self.quick and not _is_beyond(kind, change, limit):
                 return Check(kind, name, limit, mean=change)
 
         old, new = (self.evidence.losses(model, data) for model in (before, after))
-        if old is None or new is None:
-            lost = "its validation set" if self.evidence.is_deleted(data) else "a model or its score"
-            return Check(kind, name, limit, note=f"can't be judged, since {lost} is gone")
-        rise = (new - old).interval()
-        return _judged(kind, name, -rise if kind == "gain" else rise, limit)
+        if old is not None and new is not None:
+            rise = (new - old).interval()
+            return _judged(kind, name, -rise if kind == "gain" else rise, limit)
+        if change is not None:
+            return replace(_judged(kind, name, Interval(change), limit), note="only the mean was kept")
+        lost = "its validation set" if self.evidence.is_deleted(data) else "a model or its score"
+        return Check(kind, name, limit, note=f"can't be judged, since {lost} is gone")
 
     def _drop(self, task: Downstream, stage: Stage) -> Check:
         """From the latest earlier model that was fine-tuned on the task."""
@@ -113,6 +119,9 @@ def _is_beyond(kind: Kind, change: float, limit: float) -> bool:
 
 def _judged(kind: Kind, name: str, change: Interval, limit: float) -> Check:
     ends_beyond = [_is_beyond(kind, end, limit) for end in (change.low, change.high) if end is not None]
+    # An interval widens with the damage, so on a few documents it would never show a wrecked model.
+    if kind != "drop" and _is_beyond(kind, change.mean, limit) and abs(change.mean - limit) > BEYOND_DOUBT:
+        ends_beyond = [True]
     is_clear = len(set(ends_beyond)) == 1
     note = "" if is_clear else "too little data to tell"
     failed = is_clear and all(ends_beyond)

@@ -53,6 +53,10 @@ class Stage:
     older_teacher: str | None = None  # a model that must be kept beside this one for the next step
     method: str | None = None  # its row in the table of methods
     gate: dict[str, float] = field(default_factory=dict)  # the limits that the user has set
+    judged_on: list[str] | None = None  # the `evaluate` corpora and downstream sets of its time; None is all
+
+    def is_judged_on(self, name: str) -> bool:
+        return self.judged_on is None or name in self.judged_on
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """From the steps that were accepted, and one more, to a plan."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,10 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.planning.graph import Graph
 from lpt_fairseq.planning.inputs import Inputs
 from lpt_fairseq.planning.planner import Planned, load_listed_plugins, plan_points
-from lpt_fairseq.planning.sources import Sources
+from lpt_fairseq.planning.sources import Sources, text_files
 from lpt_fairseq.report.records import BASE
 from lpt_fairseq.updating.ledger import Attempt
-from lpt_fairseq.updating.settings import NAME, WHOLE_RUN_KEYS, experiment_of
+from lpt_fairseq.updating.settings import NAME, WHOLE_RUN_KEYS, experiment_of, section
 
 
 def plan_update(run: Path, accepted: list[Attempt], new: Attempt) -> Planned:
@@ -24,8 +25,15 @@ def plan_update(run: Path, accepted: list[Attempt], new: Attempt) -> Planned:
 
     settled = {f"stream.{each.step}" for each in accepted}
     if accepted:
-        settled |= {"model", "model.tokenizer", "protect", f"methods.{NAME}.teacher"}
-    inputs = Inputs(Graph(run), Sources(run), Path.cwd(), settled)
+        settled |= {"model", "model.tokenizer"}
+        for key, where in (("protect", "protect"), ("teacher", f"methods.{NAME}.teacher")):
+            if section(new.settings, key) == section(accepted[-1].settings, key):
+                settled.add(where)
+    sources = Sources(run)
+    with suppress(LptError):  # or else its files are gone, and the run's copy stands
+        text_files(new.files, Path())
+        sources.forget(f"stream.{new.step}", new.files)  # an earlier attempt's may have been mended
+    inputs = Inputs(Graph(run), sources, Path.cwd(), settled)
     planned = plan_points([("", experiment)], inputs, plugins, run.absolute().name, by_step)
 
     for attempt, stage in zip(accepted, planned.plan.chains[0].stages, strict=False):
@@ -34,7 +42,16 @@ def plan_update(run: Path, accepted: list[Attempt], new: Attempt) -> Planned:
                 f"The step {attempt.step} would be trained again, since a plug-in or the run that this "
                 f"one continues from has changed. Restore it, or go on in a new folder with --model {run}."
             )
-    return planned._replace(plan=replace(planned.plan, on_trial=new.step))
+    chain, *others = planned.plan.chains
+    stages = [replace(stage, judged_on=_scored_sets(documents[stage.step])) for stage in chain.stages]
+    plan = replace(planned.plan, chains=[replace(chain, stages=stages), *others], on_trial=new.step)
+    return planned._replace(plan=plan)
+
+
+def _scored_sets(document: dict[str, Any]) -> list[str]:
+    """So that a set which is added later doesn't change an earlier step's verdict."""
+    entries = [document.get(key) or [] for key in ("evaluate", "downstream")]
+    return [str(each["name"]) for some in entries for each in (some if isinstance(some, list) else [some])]
 
 
 def _without_whole_run_keys(document: dict[str, Any]) -> dict[str, Any]:

@@ -19,12 +19,17 @@ NAME = "updated"  # of the run's one row in the tables, whatever each step's met
 START_KEYS = ("model", "continue_from")
 STEP_KEYS = StreamStep.model_fields.keys() - {"name", "files", "data_bin"}
 METHOD_KEYS = MethodSection.model_fields.keys() - {"name", "train", "replay"}
+_ALSO_STEP_KEYS = {"train.lr", "train.warmup_updates"}  # where the step's own would win
 WHOLE_RUN_KEYS = ("evaluate", "downstream", "finetune", "score_matrix", "local", "slurm", "plugins")
 KEYS = (ExperimentFile.model_fields.keys() - {"stream", "methods", "sweep"}) | STEP_KEYS | METHOD_KEYS
 
 
 def section_of(key: str) -> str:
     return key.partition(".")[0]
+
+
+def section(settings: Settings, *names: str) -> Settings:
+    return {key: value for key, value in settings.items() if section_of(key) in names}
 
 
 def read_settings(overrides: Sequence[str], model: str | None, step: str) -> Settings:
@@ -48,10 +53,11 @@ def read_settings(overrides: Sequence[str], model: str | None, step: str) -> Set
 
 def merged(earlier: Settings, new: Settings) -> Settings:
     """A key replaces those below it, and `null` brings the default back."""
+    replaced = {*new, *(key.removeprefix("train.") for key in new.keys() & _ALSO_STEP_KEYS)}
     kept = {
         key: value
         for key, value in earlier.items()
-        if not any(f"{key}.".startswith(f"{other}.") for other in new)
+        if not any(f"{key}.".startswith(f"{other}.") for other in replaced)
     }
     return kept | {key: value for key, value in new.items() if value is not None}
 
@@ -123,7 +129,7 @@ def experiment_of(attempt: Attempt) -> dict[str, Any]:
             f"The method {method['method']} doesn't go on from the last model. Use `lpt run` for it."
         )
     if row and (row.replay or row.replay_on_request):  # or else the row's own values would come first
-        asked = {key.removeprefix("replay.") for key in attempt.settings if section_of(key) == "replay"}
+        asked = {key.removeprefix("replay.") for key in attempt.settings if key.startswith("replay.")}
         if "size" in asked or (row.replay and asked):
             method["replay"] = {key: document["replay"][key] for key in asked if key in document["replay"]}
     return document

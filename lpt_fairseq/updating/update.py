@@ -5,17 +5,20 @@ all after it can be repeated. So a kill at any moment loses nothing.
 """
 
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.execution.launch import Launcher, check_complete
 from lpt_fairseq.jobs.base import JobSet
+from lpt_fairseq.jobs.kinds import forgotten_jobs, stored_jobs
+from lpt_fairseq.jobs.prepare import Prepare
 from lpt_fairseq.jobs.train import Train
 from lpt_fairseq.planning.sources import Sources, text_files
 from lpt_fairseq.review.checking import check_step
 from lpt_fairseq.review.verdict import Verdict
+from lpt_fairseq.runs.copies import copies_in
 from lpt_fairseq.runs.forget import forget
 from lpt_fairseq.runs.locking import UPDATE_LOCK, locked
 from lpt_fairseq.runs.plan import Plan, is_run
@@ -23,7 +26,7 @@ from lpt_fairseq.runs.results import collect
 from lpt_fairseq.updating import defaults
 from lpt_fairseq.updating.ledger import FILE, Attempt, Ledger
 from lpt_fairseq.updating.planning import plan_update
-from lpt_fairseq.updating.settings import START_KEYS, Settings, merged, read_settings, section_of, whole_paths
+from lpt_fairseq.updating.settings import START_KEYS, Settings, merged, read_settings, section, whole_paths
 
 
 def update(
@@ -63,7 +66,9 @@ def update(
         verdict = Verdict.from_json(attempt.verdict)
         if verdict.passed:
             _end_trial(run, step)
-            notes += forget(run, step, keep).splitlines() if keep is not None else []
+            notes += _repeated_text(run, step)
+            if keep is not None:
+                notes += [*forget(run, step, keep).splitlines(), *_rejected_text(run, ledger)]
         else:
             last_good = (
                 f"the model after {ledger.accepted[-1].step}" if ledger.accepted else "its starting model"
@@ -77,9 +82,10 @@ def update(
 
 def _attempt(ledger: Ledger, step: str, files: list[str], asked: Settings) -> Attempt:
     settings = merged(ledger.settings, asked)
-    if ledger.rejected and not _start_of(settings):  # all that a rejected first step leaves is its model
-        settings = _start_of(ledger.rejected[-1].settings) | settings
-    start, earlier_start = (_start_of(each) for each in (settings, ledger.settings))
+    if ledger.rejected and not section(settings, *START_KEYS):
+        # All that a rejected first step leaves is its model.
+        settings = section(ledger.rejected[-1].settings, *START_KEYS) | settings
+    start, earlier_start = (section(each, *START_KEYS) for each in (settings, ledger.settings))
     if not start:
         raise LptError("The first update needs a model to start from. Name it with --model.")
     if ledger.accepted and start != earlier_start:
@@ -90,12 +96,10 @@ def _attempt(ledger: Ledger, step: str, files: list[str], asked: Settings) -> At
     return Attempt(step, files, settings, defaults.FIXED)
 
 
-def _start_of(settings: Settings) -> Settings:
-    return {key: value for key, value in settings.items() if section_of(key) in START_KEYS}
-
-
 def _try(launcher: Launcher, ledger: Ledger, attempt: Attempt) -> Attempt:
     run = launcher.run
+    if any(job.corpus_name == attempt.step for job in forgotten_jobs(run).values()):
+        raise LptError(f"`lpt forget` has deleted the text of {attempt.step}. Give this step another name.")
     planned = plan_update(run, ledger.accepted, attempt)
     launcher.checked_jobs(planned)
     launcher.prepare(planned)
@@ -139,6 +143,23 @@ def _check_is_the_same(run: Path, done: Attempt, files: list[str], asked: Settin
             f"The step {done.step} has been accepted with other {'text' if has_other_text else 'settings'}, "
             "and can't be changed. Give the new step another name."
         )
+
+
+def _repeated_text(run: Path, step: str) -> list[str]:
+    """As when a feed has failed, and the last quarter's files are still in their place."""
+    plan = Plan.load(run)
+    corpora = [JobSet(run, plan.jobs).get(stage.data, Prepare) for stage in plan.chains[0].stages]
+    own = next(each for each in corpora if each.step == step)
+    same = [each.step for each in corpora if (each.content, each.reading) == (own.content, own.reading)]
+    return [f"Warning: {step} has the same text as {same[0]}."] if same[0] != step else []
+
+
+def _rejected_text(run: Path, ledger: Ledger) -> Iterator[str]:
+    rejected = {each.step for each in ledger.rejected if not ledger.accepted_as(each.step)}
+    held = {copy.step.name for copy in copies_in(run, stored_jobs(run)) if copy.parts} if rejected else set()
+    for step in sorted(rejected & held):
+        command = shlex.join(["lpt", "forget", str(run), "--step", step])
+        yield f"  the text of the rejected step {step}: `{command}`"
 
 
 def _end_trial(run: Path, step: str) -> None:

@@ -24,7 +24,8 @@ NAIVE = {"method": "naive", "variant": "replay.every=2"}
         ("forgetting", Interval(0.3, 0.2, 0.4), False, True),
         ("forgetting", Interval(0.3, 0.05, 0.55), True, False),
         ("forgetting", Interval(0.0, -0.05, 0.05), True, True),
-        ("forgetting", Interval(9), True, False),
+        ("forgetting", Interval(1), True, False),
+        ("gain", Interval(-110, -411, 191), False, True),
         ("gain", Interval(0.0, -0.05, 0.05), False, True),
         ("gain", Interval(0.3, 0.2, 0.4), True, True),
     ],
@@ -121,8 +122,10 @@ def test_a_thin_matrix_has_the_full_ones_measures_and_can_be_filled_in(file, tmp
     assert run.check() == verdict
 
 
-def test_a_deleted_model_leaves_its_checks_unmade(moved):
+def test_without_a_models_weights_its_mean_losses_still_count(moved):
+    before = lpt.Run(moved).check(**NAIVE).checks[0]
     for stored in moved.glob("jobs/score-*/losses-*.npy"):
         stored.unlink()
     shutil.rmtree(folder_of(moved, "train naive b").model)
-    assert all("can't be judged" in check.note for check in lpt.Run(moved).check(**NAIVE).checks)
+    after = lpt.Run(moved).check(**NAIVE).checks[0]
+    assert (after.mean, after.low, after.note) == (pytest.approx(before.mean), None, "only the mean was kept")

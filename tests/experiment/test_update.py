@@ -132,3 +132,18 @@ def test_a_mistake_is_named_and_leaves_no_folder(file, update, words, message):
 @pytest.mark.parametrize(("examples", "updates"), [(10, 3), (640, 60), (2000, 100), (32_000, 1000)])
 def test_a_small_corpus_gets_a_few_passes(examples, updates):
     assert defaults.updates_for(examples, batch=32) == updates
+
+
+def test_a_rejected_attempt_changes_no_verdict_and_can_be_mended(file, update):
+    (file.parent / "inbox").mkdir()
+    for name in ("b.txt", "c.txt"):
+        shutil.copy(name, "inbox")
+    first = update("a", *FIRST, "lr=5e-3")[1]
+    assert update("b", "evaluate=d.txt", "gate.min_gain=9", files="inbox")[0] == 3
+    assert lpt.Run("run").check().as_json()["checks"] == first["checks"]
+
+    (file.parent / "inbox/c.txt").unlink()
+    assert update("b", "gate.min_gain=9", files="inbox")[0] == 3
+    notes = update("again", "train.lr=1e-3", "gate.min_gain=-9", "--forget", files="a.txt")[1]["notes"]
+    assert "--lr 0.004 " in folder_of(file.parent / "run", "train updated again").command.read_text()
+    assert notes[0] == "Warning: again has the same text as a." and "rejected step b" in notes[-1]
