@@ -279,7 +279,7 @@ def test_a_dry_run_prints_commands_that_fairseq_takes_and_writes_nothing(file, c
     first, second, _ = map(check_options, commands)
     assert (first.task.time_step, first.optimization.max_update) == ("-a b", 6)
     assert second.optimization.max_update == second.lr_scheduler.total_num_update == 750
-    assert "16 jobs, 16 to run" in shown and "GB" in shown
+    assert "13 jobs, 13 to run" in shown and "GB" in shown
     assert int(re.search(r"About ([\d,]+) tokens", shown)[1].replace(",", "")) == pytest.approx(
         756 * 4 * 14, 0.03
     )

@@ -39,7 +39,7 @@ def submit(run, *overrides, wait=False):
 
 
 def shown(slurm_id):
-    return dict(re.findall(r"(\w+)=(\S*)", ask("scontrol", "show", "job", slurm_id)))
+    return dict(re.findall(r"([\w/]+)=(\S*)", ask("scontrol", "show", "job", slurm_id)))
 
 
 def id_of(run, label):
