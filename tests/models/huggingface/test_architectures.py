@@ -9,6 +9,7 @@ import transformers
 
 from lpt_fairseq.cli import main
 from lpt_fairseq.criterions.vocabulary_loss import vocabulary_loss
+from lpt_fairseq.data.masked_lm import Masking
 from lpt_fairseq.data.tokenizers import load_tokenizer
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
@@ -26,7 +27,7 @@ def batch_of(folder, model, texts=TEXTS):
         np.array([Vocabulary.bos, *ids, Vocabulary.eos]) for ids in load_tokenizer(folder).encode(texts)
     ]
     objective = objective_of(
-        model.description, Vocabulary.read(folder / "dict.txt"), length=64, mask_rate=0.4
+        model.description, Vocabulary.read(folder / "dict.txt"), length=64, masking=Masking(0.4)
     )
     return objective.batch(examples, np.arange(len(examples), dtype=np.uint64))
 
