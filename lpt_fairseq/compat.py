@@ -27,7 +27,7 @@ from fairseq.dataclass import utils as dataclass_utils
 from fairseq.distributed import utils as distributed_utils
 from hydra.core.hydra_config import HydraConfig
 
-from lpt_fairseq.errors import LptError
+from lpt_fairseq.errors import LptError, OutOfMemory
 from lpt_fairseq.files import replacing
 
 logger = logging.getLogger(__name__)
@@ -248,7 +248,7 @@ def _explain_failures(trainer: Any) -> None:
                 "Lower the learning rate or the loss terms' weights, or use --precision fp32."
             ) from None
         except torch.OutOfMemoryError:
-            raise LptError(
+            raise OutOfMemory(
                 "The device ran out of memory. Lower batch_size and keep global_batch_size "
                 "(with fairseq-train: halve --batch-size and double --update-freq)."
             ) from None

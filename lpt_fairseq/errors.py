@@ -11,6 +11,10 @@ class LptError(Exception):
     """Bad input. The message names the cause and the cure, and is shown without a traceback."""
 
 
+class OutOfMemory(LptError):
+    """A micro-batch didn't fit on the device."""
+
+
 def nearest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice closest to a mistyped word, or nothing if none is close."""
     close = difflib.get_close_matches(word, list(choices), n=1)

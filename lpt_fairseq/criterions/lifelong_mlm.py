@@ -14,7 +14,7 @@ from torch import Tensor
 
 from lpt_fairseq.criterions.teacher import Teacher
 from lpt_fairseq.criterions.vocabulary_loss import LM, WeightedTerm, vocabulary_loss
-from lpt_fairseq.data.batch import Sample
+from lpt_fairseq.data.batch import Batch, Sample
 from lpt_fairseq.data.replay import as_fraction, spread_evenly
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.flags import flag
@@ -76,6 +76,7 @@ class LifelongCriterion(FairseqCriterion):
         self.cfg = component_settings(cfg, task.cfg.plugin_options)
         self.terms = {name: TERMS[name](self.cfg) for name in self.weights}
         self.teacher: Teacher | None = None
+        self.compiles_loss = False
 
     def load_teacher(self, student: Backbone) -> None:
         """Call this before training."""
@@ -150,7 +151,7 @@ class LifelongCriterion(FairseqCriterion):
             else:
                 on_states.append((name, its_passes))
 
-        loss, parts = vocabulary_loss(passes, on_logits)
+        loss, parts = vocabulary_loss(passes, on_logits, compiled=self.compiles_loss)
         for name, its_passes in on_states:
             parts[name] = self.terms[name](its_passes)
             loss = loss + self.weights[name] * parts[name]
@@ -162,9 +163,10 @@ class LifelongCriterion(FairseqCriterion):
         """What the teacher sees of a micro-batch: all of it, the memory's examples, or nothing."""
         if self.teacher is None:
             return None
-        if spread_evenly(passes.batch.nth_update, as_fraction(self.cfg.distill_share)).is_picked:
-            return passes
-        return passes.over_memory()
+        return passes if self.distils_all_of(passes.batch) else passes.over_memory()
+
+    def distils_all_of(self, batch: Batch) -> bool:
+        return spread_evenly(batch.nth_update, as_fraction(self.cfg.distill_share)).is_picked
 
     @staticmethod
     def reduce_metrics(logs: list[dict[str, Any]]) -> None:
@@ -188,13 +190,20 @@ class LifelongCriterion(FairseqCriterion):
         return True
 
 
+def counts_of(batch: Batch) -> dict[str, Any]:
+    """The part of a micro-batch's log that the host knows."""
+    return {
+        "sample_size": batch.target_count,
+        "ntokens": len(batch.real) - batch.spare_tokens,
+        "nsentences": len(batch) - batch.spare_examples,
+        "from_memory": batch.from_memory,
+    }
+
+
 def _log(passes: Passes, loss: Tensor, parts: dict[str, Tensor]) -> dict[str, Any]:
     objective = passes.model.description.traits.objective
     return {
-        "sample_size": passes.masked_tokens,
-        "ntokens": len(passes.batch.real),
-        "nsentences": len(passes.batch),
-        "from_memory": passes.batch.from_memory,
+        **counts_of(passes.batch),
         "nats/loss": loss.detach(),
         **{f"nats/{objective if name == LM else name}": part.detach() for name, part in parts.items()},
     }

@@ -8,8 +8,9 @@ chunk's gradient is taken as soon as its loss is, and the chunk is dropped. The 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -33,8 +34,13 @@ class WeightedTerm:
     passes: Passes  # what it applies to: the whole batch, or its last examples
 
 
-def vocabulary_loss(passes: Passes, terms: Sequence[WeightedTerm] = ()) -> tuple[Tensor, dict[str, Tensor]]:
-    """The cross-entropy plus the weighted terms, and each of them unweighted, by name."""
+def vocabulary_loss(
+    passes: Passes, terms: Sequence[WeightedTerm] = (), compiled: bool = False
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The cross-entropy plus the weighted terms, and each of them unweighted, by name.
+
+    `compiled` applies where there is no term, to a batch of fixed shape.
+    """
     features = passes.student.before_logits  # [targets, width]
     projection = passes.model.projection
     if projection is None:
@@ -49,9 +55,12 @@ def vocabulary_loss(passes: Passes, terms: Sequence[WeightedTerm] = ()) -> tuple
     with torch.no_grad():
         weight = _in_compute_type(projection.weight)
         for rows in _chunks(len(features), len(weight), features.device):
-            student = Prediction(product(features[rows], weight, projection.bias))
-            by_logits = _add_losses(parts, student, rows, passes, terms)
-            del student  # its logits are as large as their gradient
+            logits = product(features[rows], weight, projection.bias)
+            if compiled and not terms:
+                by_logits = _add_compiled_cross_entropy(parts, logits, rows, passes)
+            else:
+                by_logits = _add_losses(parts, Prediction(logits), rows, passes, terms)
+            del logits  # they are as large as their gradient
             if needs_gradients:
                 gradients.add(by_logits, features[rows], weight)
 
@@ -108,6 +117,8 @@ def _add_losses(
             each.passes.targets[own_rows],
         )
         parts[each.name] += each.passes.batch.weighted(values, own_rows).sum()
+        if each.passes is not passes:  # its spare slots lie on other examples' targets
+            gradient = each.passes.batch.weighted(gradient, own_rows)
         term_gradients.append((each.weight, gradient))
 
     # The cross-entropy's gradient is the probabilities, less 1 at the target.
@@ -115,6 +126,29 @@ def _add_losses(
     for weight, gradient in term_gradients:
         by_logits[-len(gradient) :].add_(gradient, alpha=weight)
     return batch.weighted(by_logits, rows)
+
+
+def _add_compiled_cross_entropy(
+    parts: dict[str, Tensor], logits: Tensor, rows: slice, passes: Passes
+) -> Tensor:
+    assert passes.batch.slot_weights is not None
+    loss, by_logits = _compiled_cross_entropy()(logits, passes.targets[rows], passes.batch.slot_weights[rows])
+    parts[LM] += loss
+    return by_logits
+
+
+@cache
+def _compiled_cross_entropy() -> Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]:
+    """The loss and its gradient, fused so that the logits are never stored in fp32."""
+
+    def cross_entropy(logits: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        log_probs = logits.float().log_softmax(-1)
+        is_target = torch.arange(logits.shape[1], device=logits.device) == targets[:, None]
+        loss = -(log_probs.gather(1, targets[:, None])[:, 0] * weights).sum()
+        gradient = (log_probs.exp() - is_target.float()) * weights[:, None]
+        return loss, gradient.to(logits.dtype)
+
+    return torch.compile(cross_entropy, dynamic=True, fullgraph=True)
 
 
 def _teacher_logits(each: WeightedTerm, rows: slice) -> Tensor | None:
@@ -152,7 +186,7 @@ class _ProjectionGradients:
 
     def add(self, by_logits: Tensor, features: Tensor, weight: Tensor) -> None:
         if self.projection.bias is not None and self.projection.bias.requires_grad:
-            self.by_bias = _add(self.by_bias, by_logits.sum(0))
+            self.by_bias = _add(self.by_bias, by_logits.sum(0, dtype=torch.float32))
         by_logits = by_logits.to(weight.dtype)
         self.by_features.append(product(by_logits, weight.T))
         if self.projection.weight.requires_grad:

@@ -4,7 +4,7 @@ A position is an index into the flattened [examples, length] rectangle. The load
 that a GPU never has to wait for the host.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,6 +29,8 @@ class Batch:
     from_memory: int = 0  # how many of the examples are replayed; they come last
     memory: "Batch | None" = None  # those examples alone, when the batch has others too
     nth_update: int = 0  # among the updates on the stream, or among those on the memory alone
+    spare_examples: int = 0  # made up to fill a fixed shape; they follow all others
+    spare_tokens: int = 0  # in those
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -56,6 +58,11 @@ class Batch:
             slot_weights=torch.cat([weights.new_zeros(spare), weights]),
         )
 
+    def tensors(self) -> Iterator[Tensor]:
+        yield from (value for value in vars(self).values() if isinstance(value, Tensor))
+        if self.memory is not None:
+            yield from self.memory.tensors()
+
     def to(self, device: torch.device | str) -> "Batch":
         movable = {name: value for name, value in vars(self).items() if isinstance(value, Tensor | Batch)}
         moved: dict[str, Any] = {name: value.to(device) for name, value in movable.items()}
@@ -66,8 +73,8 @@ class Batch:
         sample = {
             "net_input": {"src_tokens": self.tokens, "real": self.real},
             "target": self.target,
-            "ntokens": len(self.real),
-            "nsentences": len(self),
+            "ntokens": len(self.real) - self.spare_tokens,
+            "nsentences": len(self) - self.spare_examples,
             "sentences": self.sentences,
             "masked": self.slots,
             "target_count": self.target_count,
@@ -92,6 +99,8 @@ class Batch:
             from_memory=sample["from_memory"],
             memory=cls.from_sample(sample["memory"]) if "memory" in sample else None,
             nth_update=sample["nth_update"],
+            spare_examples=len(sample["target"]) - sample["nsentences"],
+            spare_tokens=len(sample["net_input"]["real"]) - sample["ntokens"],
         )
 
 

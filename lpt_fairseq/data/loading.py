@@ -1,7 +1,7 @@
 """The training and validation data in the forms that fairseq's trainer takes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +28,7 @@ class MicroBatches(FairseqDataset):
         self.batch_size = size
         self.per_update = per_update
         self.whole_batch = size * per_update
+        self.reshape: Callable[[Batch], Batch] | None = None
 
     def numbers_in(self, epoch: int) -> range:
         updates = self.mix.updates_in(epoch, self.whole_batch)
@@ -45,7 +46,7 @@ class MicroBatches(FairseqDataset):
 
         batch = self.objective.batch(drawn.examples, drawn.mask_keys)
         batch = replace(batch, from_memory=drawn.from_memory, memory=memory, nth_update=drawn.nth_update)
-        return batch.as_sample()
+        return (self.reshape(batch) if self.reshape else batch).as_sample()
 
 
 def batches_of(

@@ -5,6 +5,7 @@ RUN/jobs/KIND-LABEL-KEY/
   command.sh    the fairseq-train command, for jobs that train
   log.txt
   updates.json  how many updates it will make, while it trains
+  fit.json      the largest micro-batch left to try, once one has run out of memory
   attempt.json  the seconds spent so far, until it is done
   failed.json   why the last attempt failed
   done.json     its results and costs. Written last: only this makes the job done
@@ -118,6 +119,13 @@ class JobFolder:
         with suppress(LptError):  # the job has not begun to train, or has just ended
             return read_json(self.path / "updates.json", FORMAT)["total"]
         return None
+
+    def note_largest_micro_batch(self, examples: int) -> None:
+        write_json(self.path / "fit.json", {"format": FORMAT, "examples": examples})
+
+    def largest_micro_batch(self) -> int | None:
+        marker = self.path / "fit.json"
+        return read_json(marker, FORMAT)["examples"] if marker.exists() else None
 
     def write_command(self, argv: list[str]) -> None:
         script = f'#!/bin/sh\ncd "$(dirname "$0")/../.." &&\n{as_shell(argv)}\n'

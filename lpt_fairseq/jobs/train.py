@@ -1,5 +1,6 @@
 """The job that trains one method on one time step."""
 
+import gc
 import json
 import math
 import os
@@ -11,7 +12,7 @@ from lpt_fairseq.config.fairseq_options import TRAIN_DEFAULTS, Options, without_
 from lpt_fairseq.data.examples import count_examples
 from lpt_fairseq.data.memory import Memory
 from lpt_fairseq.data.replay import total_updates
-from lpt_fairseq.errors import LptError
+from lpt_fairseq.errors import LptError, OutOfMemory
 from lpt_fairseq.files import USER_DIR, remove
 from lpt_fairseq.flags import as_flags
 from lpt_fairseq.jobs import logs
@@ -93,6 +94,20 @@ class Train(FairseqJob, UsesComponents):
         micro_batch = max(size for size in range(1, largest + 1) if per_rank % size == 0)
         return micro_batch, per_rank // micro_batch
 
+    @property
+    def _compares_examples(self) -> bool:
+        """Whether the micro-batch's size is part of the method."""
+        from lpt_fairseq.methods.registry import TERMS
+
+        return any(TERMS[name].compares_examples for name in self.loss_terms)
+
+    def _with_micro_batch(self, largest: int | None) -> "Train":
+        if largest is None:
+            return self
+        return replace(
+            self, options=self.options | {"batch_size": largest, "global_batch_size": self.whole_batch}
+        )
+
     def stream_updates(self, examples: int) -> int:
         """The updates asked for, or those of one pass over so many examples."""
         return self.updates or max(1, math.ceil(examples / self.whole_batch))
@@ -171,11 +186,9 @@ class Train(FairseqJob, UsesComponents):
         return {}
 
     def check(self, ranks: int) -> None:
-        from lpt_fairseq.methods.registry import TERMS
-
         micro_batch, _ = self.split_batch(ranks)
         asked = self.all_options["batch_size"]
-        if micro_batch != asked and any(TERMS[name].compares_examples for name in self.loss_terms):
+        if micro_batch != asked and self._compares_examples:
             raise LptError(
                 f"{self.label} compares the examples of a micro-batch, so train.global_batch_size "
                 f"({self.whole_batch}) must be a multiple of train.batch_size ({asked}) times the ranks "
@@ -196,6 +209,8 @@ class Train(FairseqJob, UsesComponents):
                 f"{self.step} is read about {self.epochs(jobs):,.0f} times, so the model may "
                 "learn it by heart. Lower its `updates`."
             )
+        if "ddp_backend" in self.options:
+            yield "train.ddp_backend has no effect. Gradients are always averaged during the backward pass."
         for term in self._terms_without_a_state(jobs):
             yield f"continue_from was trained without {term}, so it won't protect the earlier steps."
 
@@ -246,7 +261,6 @@ class Train(FairseqJob, UsesComponents):
     def work(self, folder: JobFolder) -> Outcome:
         """Runs on every rank. The first then keeps the weights and drops the rest."""
         from lpt_fairseq.models.checkpoint import read_checkpoint, write_model_folder
-        from lpt_fairseq.tasks.training import train
 
         if self.memory and not Memory.read(folder_here(self.memory).memory):
             # `lpt forget` has left nothing to replay, and the stream must not get the replay's updates.
@@ -254,17 +268,12 @@ class Train(FairseqJob, UsesComponents):
 
         self.load_plugins()
         is_first_rank = os.environ.get("RANK", "0") == "0"
-        ranks = int(os.environ.get("WORLD_SIZE", "1"))
         step = training_step(self.data, self.data_bin)
         updates = self.updates or self.stream_updates(
             count_examples(step, self.all_options["tokens_per_sample"])
         )
         if not folder.model.exists():  # or else the last attempt was stopped while clearing up
-            argv = self.argv(updates, ranks, step.examples if self.data_bin else None)
-            if is_first_rank:
-                folder.write_command(argv)
-                folder.note_total_updates(self.all_updates(updates))
-            train(argv)
+            self._train(folder, updates, step.examples if self.data_bin else None, is_first_rank)
             if is_first_rank:
                 write_model_folder(folder.model, *read_checkpoint(folder.checkpoints / "checkpoint_last.pt"))
         if not is_first_rank:
@@ -279,6 +288,33 @@ class Train(FairseqJob, UsesComponents):
             "unchanged": _is_unchanged(folder_here(self.model).weights, folder.weights),
             "needed_bytes": size_of(folder.model),
         }
+
+    def _train(self, folder: JobFolder, updates: int, examples: str | None, is_first_rank: bool) -> None:
+        """Where memory runs out, go on from the last checkpoint with half the micro-batch."""
+        from lpt_fairseq.tasks.training import train
+
+        ranks = int(os.environ.get("WORLD_SIZE", "1"))
+        while True:
+            fitted = self._with_micro_batch(folder.largest_micro_batch())
+            argv = fitted.argv(updates, ranks, examples)
+            if is_first_rank:
+                folder.write_command(argv)
+                folder.note_total_updates(self.all_updates(updates))
+            try:
+                return train(argv)
+            except OutOfMemory:
+                half = fitted.split_batch(ranks)[0] // 2
+                if not half or self._compares_examples:
+                    raise
+            folder.note_largest_micro_batch(half)
+            if ranks > 1:  # the others are waiting for this one's gradients
+                raise LptError(
+                    f"A device ran out of memory. Run it again: it will take {half} examples at a time."
+                )
+            print(
+                f"Out of memory. Going on with at most {half} examples at a time, and the same whole batch."
+            )
+            gc.collect()  # the failed attempt's tensors
 
     def progress(self, folder: JobFolder) -> Progress:
         line, total = logs.latest(folder.log), folder.total_updates()

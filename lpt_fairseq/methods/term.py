@@ -24,6 +24,8 @@ class Term(TrainingComponent):
     reads_layers: ClassVar[bool] = False  # keep every layer's output, at every token
     compares_examples: ClassVar[bool] = False  # within a micro-batch, whose size then changes the result
     idle_in_first_step: ClassVar[bool] = False  # there it only gathers state, so its weight has no effect
+    # Into a CUDA graph: it reads the targets alone, never waits for a value, and keeps no Python state.
+    can_be_captured: ClassVar[bool] = False
 
     def __init__(self, cfg: Any) -> None:
         super().__init__(cfg)

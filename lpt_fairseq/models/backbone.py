@@ -25,6 +25,7 @@ class Backbone(BaseFairseqModel):
     """logits = project(head_transform(features(...)))"""
 
     description: Description
+    can_be_captured = False  # into a CUDA graph: no pass waits for a value
 
     def features(self, src_tokens: Tensor, real: Tensor, read: Tensor) -> Tensor:
         """The last hidden states at `read`, as [len(read), width]."""
@@ -70,9 +71,12 @@ class Backbone(BaseFairseqModel):
         raise NotImplementedError
 
     def compile_layers(self, **options: Any) -> None:
-        """All layers share one compiled graph, and it takes any batch size and length."""
+        """The layers share their compiled graphs, which take any batch size and length."""
         for layer in self.layers:
             layer.compile(dynamic=True, **options)
+
+    def attend_end_to_end(self) -> None:
+        """Use attention that needs no padding, if there is one. It takes half precision on a GPU."""
 
     def recompute_layers(self) -> None:
         """Gradient checkpointing: keep each layer's input alone, and run it again in the backward pass."""

@@ -1,4 +1,4 @@
-"""Faster forms of three torch operations on CPUs. On a GPU, or when compiled, torch's own are used."""
+"""Faster forms of torch's operations: three for CPUs, and attention without padding for GPUs."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch import Tensor
 _VECTORS = torch.backends.cpu.get_cpu_capability()
 _ONEDNN = _VECTORS in ("AVX2", "AVX512") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 _SMALL_PRODUCT = 200_000_000  # multiplications; below this, oneDNN's set-up for each new shape isn't repaid
+END_TO_END_WIDTHS = range(8, 129, 8)  # of a head
 
 
 def _eager_on_cpu(x: Tensor) -> bool:
@@ -78,3 +79,13 @@ def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, ra
     if bias is not None:
         scores = scores + bias
     return dropout(scores.softmax(-1), rate) @ value
+
+
+def attention_end_to_end(
+    query: Tensor, key: Tensor, value: Tensor, boundaries: Tensor, longest: int, rate: float
+) -> Tensor:
+    """The same on [tokens, heads, head width], within each example. torch's public form has no dropout."""
+    is_causal = returns_mask = False
+    return torch.ops.aten._flash_attention_forward(
+        query, key, value, boundaries, boundaries, longest, longest, rate, is_causal, returns_mask
+    )[0]

@@ -2,6 +2,7 @@
 
 import logging
 import zipfile
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -27,6 +28,7 @@ from lpt_fairseq.models.checkpoint import (
 )
 from lpt_fairseq.models.description import Description, Sizes
 from lpt_fairseq.tasks import device
+from lpt_fairseq.tasks.reduction import averaging_gradients
 from lpt_fairseq.tasks.resuming import beginning_of
 
 logger = logging.getLogger(__name__)
@@ -156,8 +158,12 @@ class LifelongTask(FairseqTask, compat.Guarded):
     ) -> tuple[torch.Tensor, int, dict[str, Any]]:
         with device.autocast(self.autocast_to, self.on_gpu):
             loss, sample_size, log = criterion(model, sample)
-        optimizer.backward(loss * 0 if ignore_grad else loss)
+        with self.around_backward(model):
+            optimizer.backward(loss * 0 if ignore_grad else loss)
         return loss, sample_size, log
+
+    def around_backward(self, model: Any) -> AbstractContextManager:
+        return averaging_gradients(model)
 
     def valid_step(self, sample: Any, model: Any, criterion: Any) -> tuple[torch.Tensor, int, dict[str, Any]]:
         with device.autocast(self.autocast_to, self.on_gpu):

@@ -1,6 +1,7 @@
 """The tasks `lifelong_mlm` and `lifelong_clm`: pretraining on one time step, with replay."""
 
 import logging
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from fairseq.distributed.utils import get_global_rank, get_global_world_size
 
 from lpt_fairseq.compat import Resumed, step_unless_overflowed
 from lpt_fairseq.criterions.lifelong_mlm import LifelongCriterion
+from lpt_fairseq.data.fixed_shapes import with_fixed_shape
 from lpt_fairseq.data.loading import MicroBatches, UpdateIterator, ValidationSet, batches_of
 from lpt_fairseq.data.masked_lm import STANDARD, MaskedLM, Masking
 from lpt_fairseq.data.memory import Memory, check_new_memory
@@ -25,6 +27,7 @@ from lpt_fairseq.methods.suitability import check_suited
 from lpt_fairseq.models.backbone import Backbone
 from lpt_fairseq.models.description import Description
 from lpt_fairseq.models.opening import objective_of
+from lpt_fairseq.tasks import graphs
 from lpt_fairseq.tasks.base import LifelongTask
 from lpt_fairseq.tasks.hooks import Hooks
 from lpt_fairseq.tasks.lifelong_mlm_options import build_components, check_config, masking_of, mixed_steps
@@ -46,6 +49,7 @@ class LifelongMLMTask(LifelongTask):
         self.adaptations, self.memory_policy = build_components(cfg)
         self.resume_fingerprint: dict[str, Any] = {}
         self.hooks: Hooks | None = None  # in training
+        self.graphed: graphs.GraphedSteps | None = None
 
     @cached_property
     def objective(self) -> Objective:
@@ -121,6 +125,7 @@ class LifelongMLMTask(LifelongTask):
             StepContext(self.model, self.start, examples, length=self.length), self.adaptations, terms
         )
         self._check_last_update_is_known(self.hooks)
+        self._criterion = criterion
 
         if self._writes_memory:
             check_new_memory(Path(self.cfg.write_memory), self.step, self.previous_memory)
@@ -139,6 +144,30 @@ class LifelongMLMTask(LifelongTask):
             states = resumed.task_state.get("description", {}).get("term_states", {})
             self.hooks.step.updates = resumed.updates
         self.hooks.before_training(states, "cuda" if self.on_gpu else "cpu")
+        if self.cfg.cuda_graphs:
+            self._use_graphs(self._criterion)
+
+    def _use_graphs(self, criterion: Any) -> None:
+        scales_loss = self.cfg.amp or self.cfg.fp16
+        if reason := graphs.why_no_graphs(self.model, criterion, self.on_gpu, scales_loss):
+            logger.info(f"training without CUDA graphs: {reason}")
+            return
+        micro_batches = self.cfg.max_update * self.cfg.update_freq[0]
+        graphs.tune(self.model, criterion, micro_batches)
+        self.datasets["train"].reshape = partial(
+            with_fixed_shape, length=self.length, target_share=self.cfg.mask_prob
+        )
+        self.graphed = graphs.GraphedSteps(self.model, criterion)
+
+    def train_step(self, sample: Any, *arguments: Any, **options: Any) -> graphs.Outcome:
+        def run(sample: Any) -> graphs.Outcome:
+            return LifelongTask.train_step(self, sample, *arguments, **options)
+
+        return self.graphed(sample, run) if self.graphed else run(sample)
+
+    def around_backward(self, model: Any) -> AbstractContextManager:
+        """A replay calls no hook, so with graphs fairseq averages the gradients afterwards."""
+        return nullcontext() if self.graphed else super().around_backward(model)
 
     def before_clipping(self, gradient_scale: float | None) -> None:
         assert self.hooks is not None

@@ -47,6 +47,10 @@ class _TaskConfig(LifelongConfig):
     plugins: str = flag("", "your own modules or .py files, as a:b:...")
     plugin_options: str = flag("", "their options as JSON; on a command line, each has its own flag")
 
+    cuda_graphs: bool = flag(
+        False, "on a GPU, give micro-batches fixed shapes and replay them as CUDA graphs"
+    )
+
     max_update: int = II("optimization.max_update")
     batch_size: Optional[int] = II("dataset.batch_size")  # noqa: UP045
     update_freq: List[int] = II("optimization.update_freq")  # noqa: UP006

@@ -11,7 +11,7 @@ from lpt_fairseq.cli import main
 from lpt_fairseq.compat import step_unless_overflowed
 from lpt_fairseq.jobs.starting import ImportModel
 from lpt_fairseq.models.convert import source
-from tests.experiment.workshop import plan_of
+from tests.experiment.workshop import folder_of, losses, plan_of
 
 
 def test_the_device_is_in_no_key_and_a_missing_gpu_stops_the_run_at_once(file, monkeypatch):
@@ -55,3 +55,41 @@ def test_gpt2s_vocabulary_is_fetched_before_a_node_without_a_network_needs_it(tm
     (tmp_path / "dict.txt").write_text("".join(f"{number} 1\n" for number in range(20)))
     ImportModel(content="a", files=[str(tmp_path / "dict.txt")]).fetched()
     assert fetched == ["openai-community/gpt2"]
+
+
+SMALL_DEVICE = """
+import torch
+from lpt_fairseq.extend import Term, register_term
+
+@register_term("small_device")
+class SmallDevice(Term):
+    needs_teacher = False
+    compares_examples = {compares}
+
+    def __call__(self, passes):
+        if len(passes.batch) > 1 and passes.batch.nth_update > 2:
+            raise torch.OutOfMemoryError
+        return passes.student.sentences.sum() * 0
+"""
+
+
+def run_on_a_small_device(file, name, batch_size, compares=False):
+    file.with_name("small.py").write_text(SMALL_DEVICE.format(compares=compares))
+    train = {"batch_size": batch_size, "global_batch_size": 4, "save_interval_updates": 2}
+    train |= {"dropout": 0, "attention_dropout": 0}
+    changes = {f"train.{key}": value for key, value in train.items()}
+    changes |= {"plugins": ["small.py"], "methods": [{"name": "naive", "loss_terms": {"small_device": 1}}]}
+    lpt.run(file, file.parent / name, changes)
+    return file.parent / name
+
+
+def test_a_micro_batch_that_does_not_fit_is_halved_and_the_whole_batch_is_kept(file, warm):
+    fitted, small = (run_on_a_small_device(file, f"run{size}", size) for size in (4, 1))
+    assert losses(fitted) == pytest.approx(losses(small), abs=1e-4)
+    assert "--batch-size=1" in folder_of(fitted, "train naive a").command.read_text()
+
+
+def test_it_is_never_resized_for_a_term_that_compares_examples(file, warm):
+    with pytest.raises(lpt.LptError):
+        run_on_a_small_device(file, "run", 4, compares=True)
+    assert "ran out of memory" in folder_of(file.parent / "run", "train naive a").failure()

@@ -14,6 +14,7 @@ class LogitKD(LogitTerm):
     """KL(teacher, student) over the vocabulary, at each target."""
 
     kd_temperature = Option(1.0, "softens both distributions; the term is scaled by its square", above=0)
+    can_be_captured = True
 
     def on_logits(self, student: Tensor, teacher: Tensor, targets: Tensor) -> Tensor:
         temperature = self.kd_temperature

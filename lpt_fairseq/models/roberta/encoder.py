@@ -52,11 +52,15 @@ def initialise(module: nn.Module) -> None:
 class Grid:
     """Where a batch's real tokens stand in its padded rectangle."""
 
-    def __init__(self, src_tokens: Tensor, real: Tensor) -> None:
+    def __init__(self, src_tokens: Tensor, real: Tensor, end_to_end: bool = False) -> None:
         self.shape = src_tokens.shape  # [batch, length]
         self.real = real if len(real) < src_tokens.numel() else None
         self.bias = None  # added to attention scores
-        if self.real is not None:
+        self.boundaries = None  # of the examples among the real tokens, for attention that needs no rectangle
+        if end_to_end:
+            lengths = (src_tokens != Vocabulary.pad).sum(1)
+            self.boundaries = F.pad(lengths.cumsum(0, dtype=torch.int32), (1, 0))
+        elif self.real is not None:
             self.bias = torch.where(src_tokens == Vocabulary.pad, -torch.inf, 0.0)[:, None, None, :]
 
     def pad(self, x: Tensor) -> Tensor:
@@ -81,18 +85,20 @@ class SelfAttention(nn.Module):
         self.out_proj = Linear(sizes.width, sizes.width)
 
     def forward(self, x: Tensor, grid: Grid, rows: Tensor | None) -> Tensor:
-        query = self._split_heads(grid.pad(self.q_proj(x)))
-        key = self._split_heads(grid.pad(self.k_proj(x)))
-        value = self._split_heads(grid.pad(self.v_proj(x)))
-        mixed = kernels.attention(query, key, value, grid.bias, self.dropout * self.training)
-        mixed = grid.unpad(mixed.transpose(1, 2).flatten(2))  # [tokens, width]
+        projected = [self.q_proj(x), self.k_proj(x), self.v_proj(x)]
+        query, key, value = (each.view(len(x), self.heads, -1) for each in projected)
+        mixed = self._attend(query, key, value, grid).flatten(1)  # [tokens, width]
         if rows is not None:
             mixed = mixed.index_select(0, rows)
         return self.out_proj(mixed)
 
-    def _split_heads(self, x: Tensor) -> Tensor:
-        """[batch, length, width] to [batch, heads, length, head width]"""
-        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+    def _attend(self, query: Tensor, key: Tensor, value: Tensor, grid: Grid) -> Tensor:
+        """On [tokens, heads, head width]."""
+        rate = self.dropout * self.training
+        if grid.boundaries is not None:
+            return kernels.attention_end_to_end(query, key, value, grid.boundaries, grid.shape[1], rate)
+        query, key, value = (grid.pad(each).transpose(1, 2) for each in (query, key, value))
+        return grid.unpad(kernels.attention(query, key, value, grid.bias, rate).transpose(1, 2))
 
 
 class Layer(nn.Module):

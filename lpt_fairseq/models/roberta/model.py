@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.models import kernels
 from lpt_fairseq.models.backbone import Backbone, Projection
 from lpt_fairseq.models.checkpoint import Weights, current_names
 from lpt_fairseq.models.description import Description
@@ -18,6 +19,8 @@ from lpt_fairseq.models.roberta.heads import LabelHead, LMHead
 
 
 class LifelongRoberta(Backbone):
+    can_be_captured = True
+
     def __init__(
         self, description: Description, dropouts: Dropouts | None = None, *, blank: bool = False
     ) -> None:
@@ -46,6 +49,7 @@ class LifelongRoberta(Backbone):
         if description.fused:
             self.fusion.extend(Fusion(sizes.width) for _ in depths)
         self.active_adapter = -1
+        self.end_to_end = False
         self.head = LabelHead(description.head, sizes.width, dropouts.head) if description.head else None
         if self.head is not None:
             initialise(self.head)
@@ -76,7 +80,12 @@ class LifelongRoberta(Backbone):
         assert self.head is not None
         return self.head.out_proj
 
+    def attend_end_to_end(self) -> None:
+        sizes = self.description.sizes
+        self.end_to_end = sizes.width // sizes.heads in kernels.END_TO_END_WIDTHS
+
     def recompute_layers(self) -> None:
+        self.can_be_captured = False  # it reads the random generator's state
         for layer in self.layers:
             layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
 
@@ -90,7 +99,7 @@ class LifelongRoberta(Backbone):
         self.adapters[self.active_adapter].requires_grad_(True)
 
     def features(self, src_tokens: Tensor, real: Tensor, read: Tensor) -> Tensor:
-        grid = Grid(src_tokens, real)
+        grid = self._grid(src_tokens, real)
         x = self.encoder.sentence_encoder.embed(src_tokens, grid)
         for depth, layer in enumerate(self.layers):
             # Nothing attends to the last layer's output, so it is computed only where it is read.
@@ -99,7 +108,7 @@ class LifelongRoberta(Backbone):
         return x
 
     def layer_outputs(self, src_tokens: Tensor, real: Tensor) -> list[Tensor]:
-        grid = Grid(src_tokens, real)
+        grid = self._grid(src_tokens, real)
         outputs = [self.encoder.sentence_encoder.embed(src_tokens, grid)]
         for depth, layer in enumerate(self.layers):
             outputs.append(self._adapt(depth, layer(outputs[-1], grid)))
@@ -111,6 +120,10 @@ class LifelongRoberta(Backbone):
     def label_logits(self, src_tokens: Tensor, real: Tensor, read: Tensor) -> Tensor:
         assert self.head is not None
         return self.head(self.features(src_tokens, real, read))
+
+    def _grid(self, src_tokens: Tensor, real: Tensor) -> Grid:
+        in_half = torch.is_autocast_enabled(src_tokens.device.type)
+        return Grid(src_tokens, real, end_to_end=self.end_to_end and in_half)
 
     def _adapt(self, depth: int, x: Tensor) -> Tensor:
         if self.fusion:
