@@ -5,13 +5,17 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test lint install gpu-check
 
 demo: install
 	$(BIN)/lpt demo
 
 test: lint
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+# For its options: make gpu-check ARGS=--help
+gpu-check: $(VENV)/.test-tools
+	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
 lint: $(VENV)/.test-tools
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ flatter: so every word that the corpus has only once is spelled anew in each rep
 import argparse
 import itertools
 import os
+import re
 import subprocess
 import sys
 import time
@@ -17,8 +18,10 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import NamedTuple
+from xml.sax.saxutils import escape
 
 import numpy as np
+import pyarrow
 import tokenizers
 from huggingface_hub import hf_hub_download
 
@@ -30,6 +33,7 @@ from lpt_fairseq.data.tokenizers.huggingface import write_huggingface_tokenizer
 from lpt_fairseq.files import remove
 
 SCRIPTS = Path(sys.executable).parent
+NOT_IN_XML = re.compile(r"[\x00-\x1f\ufffe\uffff]")
 
 
 class Cost(NamedTuple):
@@ -76,6 +80,25 @@ def write_text(corpus: Path, out: Path, megabytes: int) -> None:
                 file.write((text + "\0\n").replace("\0", suffix).encode())
                 if file.tell() >= megabytes * 1e6:
                     return
+
+
+def as_xml(text: Path) -> Path:
+    """PubMed's layout."""
+    record = "<PubmedArticle><Abstract><AbstractText>{}</AbstractText></Abstract></PubmedArticle>\n"
+    with text.open(encoding="utf-8") as lines, text.with_suffix(".xml").open("w", encoding="utf-8") as file:
+        file.write("<PubmedArticleSet>\n")
+        file.writelines(record.format(escape(NOT_IN_XML.sub(" ", line))) for line in lines)
+        file.write("</PubmedArticleSet>\n")
+    return text.with_suffix(".xml")
+
+
+def as_arrow(text: Path) -> Path:
+    """As `datasets` writes it."""
+    path, schema = text.with_suffix(".arrow"), pyarrow.schema({"text": pyarrow.string()})
+    with text.open(encoding="utf-8") as lines, pyarrow.ipc.new_stream(str(path), schema) as writer:
+        while batch := list(itertools.islice(lines, 1000)):
+            writer.write(pyarrow.record_batch([batch], schema=schema))
+    return path
 
 
 def ours(text: Path, model: Path, workers: int) -> Cost:
@@ -126,6 +149,11 @@ def main() -> None:
         figures = f"{cost.seconds:.1f} | {megabytes / cost.seconds:.2f} | {cost.megabytes:.0f}"
         print(f"| {route} | {megabytes} | {figures} |", flush=True)
 
+    def other_formats(megabytes: int) -> None:
+        for name, convert in (("XML", as_xml), ("Arrow", as_arrow)):
+            row(f"`lpt prepare`, {name}", megabytes, ours(converted := convert(text), model, args.workers))
+            converted.unlink()
+
     with TemporaryDirectory() as scratch:
         text, model = Path(scratch) / "text.txt", Path(scratch) / "model"
         tokenizer = tokenizers.Tokenizer.from_file(
@@ -142,9 +170,11 @@ def main() -> None:
         row("`lpt prepare`", args.megabytes, small := ours(text, model, args.workers))
         trained = set().union(*map(items, open_step(text.with_name("stream")).train))
         equal = len(trained & items(Shard.at(text.with_name("bin") / "train")))
+        other_formats(args.megabytes)
 
         write_text(args.corpus, text, args.megabytes * args.scale)
         row("`lpt prepare`", args.megabytes * args.scale, large := ours(text, model, args.workers))
+        other_formats(args.megabytes * args.scale)
 
         peaks = []
         for count in (args.documents // 3, args.documents):

@@ -25,14 +25,20 @@ from lpt_fairseq.data.shards import shard_files
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.files import USER_DIR
 
-LENGTH, WARM_UP = 128, 1
+LENGTH = 128
 # Stock fairseq needs these two to read a checkpoint on torch 2.6+, and to keep tweets apart on NumPy 2.
 STOCK = (
     "import argparse, types, numpy, torch; torch.serialization.add_safe_globals([argparse.Namespace]); "
     "numpy.compat = types.SimpleNamespace(long=int); from fairseq_cli.train import cli_main; cli_main()"
 )
 OURS = ("lifelong_mlm", "mlm_logit_kd", "mlm_rep_kd", "mlm_contrastive_kd")
-CONTENDERS = ("stock", *OURS, "transformers", "transformers_logit_kd")
+USUAL = (*OURS, "transformers", "transformers_logit_kd")
+FOR_GPUS = ("graphs", "graphs_logit_kd", "transformers_compiled")
+# A timed run is too short to compile by itself.
+COMPILING = (
+    "import sys; from lpt_fairseq.tasks import graphs, training; "
+    "graphs.MICRO_BATCHES_TO_COMPILE = 0; training.train(sys.argv[1:])"
+)
 
 
 @dataclass
@@ -55,12 +61,18 @@ def commands(args, work: Path) -> dict[str, list]:
     for path in shard_files(step.train[0].prefix):
         (work / f"bin/train{path.suffix}").symlink_to(path)
 
-    updates, on_cpu = WARM_UP + args.updates, args.device == "cpu"
+    updates, on_cpu = args.warm_up + args.updates, args.device == "cpu"
     common = ["--finetune-from-model", start, "--tokens-per-sample", LENGTH, "--batch-size", args.batch_size]
     common += ["--lr", 1e-4, "--clip-norm", 1, "--max-update", updates, "--distributed-world-size", 1]
     common += ["--adam-betas", "(0.9, 0.98)", "--adam-eps", 1e-6, "--weight-decay", 0.01]
     common += ["--no-save", "--save-dir", work, "--disable-validation", "--log-format", "json"]
-    common += ["--log-interval", 1, *(["--cpu", "--num-workers", 0] if on_cpu else [])]
+    common += [
+        "--update-freq",
+        args.update_freq,
+        "--log-interval",
+        1,
+        *(["--cpu", "--num-workers", 0] if on_cpu else []),
+    ]
 
     stock = [sys.executable, "-c", STOCK, work / "bin", *common, "--task", "masked_lm", "--arch", "roberta"]
     stock += ["--criterion", "masked_lm", "--optimizer", "adam", *([] if on_cpu else ["--fp16"])]
@@ -69,20 +81,30 @@ def commands(args, work: Path) -> dict[str, list]:
     for size, option in SIZE_OPTIONS.items():
         stock += ["--" + option.replace("_", "-"), getattr(sizes, size)]
 
-    ours = [Path(sys.executable).with_name("fairseq-train"), work / "stream", *common, "--user-dir", USER_DIR]
+    ours = [work / "stream", *common, "--user-dir", USER_DIR, "--teacher", start]
     ours += ["--task", f"lifelong_{objective}", "--arch", "lifelong_model", "--optimizer", "lifelong_adamw"]
-    ours += ["--teacher", start, *["--compile-layers"] * args.compile]
+    fairseq_train = Path(sys.executable).with_name("fairseq-train")
+    graphs = [
+        *([sys.executable, "-c", COMPILING] if args.compile else [fairseq_train]),
+        *ours,
+        "--cuda-graphs",
+    ]
+    profile = [sys.executable, Path(__file__).with_name("profile_step.py"), args.warm_up, args.updates, *ours]
     plain = [sys.executable, Path(__file__).with_name("transformers_step.py"), args.model, objective]
-    plain += [work / "stream", args.batch_size, updates, args.device]
+    plain += [work / "stream", args.batch_size, args.update_freq, updates, args.device]
     return {
         "stock": stock,
-        **{criterion: [*ours, "--criterion", criterion] for criterion in OURS},
+        **{criterion: [fairseq_train, *ours, "--criterion", criterion] for criterion in OURS},
+        "graphs": [*graphs, "--criterion", "lifelong_mlm"],
+        "graphs_logit_kd": [*graphs, "--criterion", "mlm_logit_kd"],
         "transformers": plain,
+        "transformers_compiled": [*plain, "compile"],
         "transformers_logit_kd": [*plain, "distill"],
+        "profile": [*profile, "--criterion", "lifelong_mlm", "--cuda-graphs"],
     }
 
 
-def measure(command: list, timings: Timings) -> None:
+def measure(command: list, warm_up: int, timings: Timings) -> None:
     env = os.environ | {"PYTHONUNBUFFERED": "1"}
     process = subprocess.Popen(
         list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=env
@@ -92,7 +114,7 @@ def measure(command: list, timings: Timings) -> None:
         output.append(line)
         if "train_inner | {" in line:
             ends.append(time.perf_counter())
-            if len(ends) > WARM_UP:
+            if len(ends) > warm_up:
                 timings.tokens.append(float(json.loads(line[line.index("{") :])["wpb"]))
                 timings.speeds.append(timings.tokens[-1] / (ends[-1] - ends[-2]))
     _, status, usage = os.wait4(process.pid, 0)
@@ -150,11 +172,16 @@ def main() -> None:
     parser.add_argument("corpus")
     parser.add_argument("--clean", choices=["tweets"])
     parser.add_argument("--batch-size", type=int, default=32)
+    parser.add_argument("--update-freq", type=int, default=1, help="micro-batches in an update")
+    parser.add_argument("--warm-up", type=int, default=1, help="updates before the timed ones")
     parser.add_argument("--updates", type=int, default=12, help="timed in each round")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--compile", action="store_true", help="pass --compile-layers to ours")
-    parser.add_argument("--only", nargs="+", choices=CONTENDERS[1:], default=CONTENDERS[1:])
+    parser.add_argument(
+        "--compile", action="store_true", help="the graphs' layers and loss, as in a long job"
+    )
+    parser.add_argument("--profile", action="store_true", help="show where our time goes")
+    parser.add_argument("--only", nargs="+", choices=USUAL + FOR_GPUS, default=USUAL)
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
@@ -170,14 +197,16 @@ def main() -> None:
         results = {name: Timings() for name in (baseline, *args.only)}
         for _ in range(args.rounds):
             for name, timings in results.items():
-                measure(command[name], timings)
+                measure(command[name], args.warm_up, timings)
+        if args.profile:
+            subprocess.run(list(map(str, command["profile"])), stdout=subprocess.DEVNULL, check=True)
 
         peak, loader = peak_flops(args.device), loader_speed(work / "stream")
         table = Table("", "tokens/s", "quartiles", f"x {baseline}", "peak host GB", "of floor", box=None)
         for name, timings in results.items():
             low, median, high = statistics.quantiles(timings.speeds)
             ratio = median / statistics.median(results[baseline].speeds)
-            length = statistics.mean(timings.tokens) / args.batch_size
+            length = statistics.mean(timings.tokens) / args.batch_size / args.update_freq
             share = median * flops_per_token(work / "model", length, "_kd" in name) / peak
             cells = f"{median:,.0f}", f"{low:,.0f}-{high:,.0f}", f"{ratio:.2f}", f"{timings.peak_gb:.2f}"
             table.add_row(name, *cells, f"{share:.0%}" if is_roberta else "")
