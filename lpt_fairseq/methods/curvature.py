@@ -53,6 +53,10 @@ class Map:
         axis = 0 if self.is_transposed else 1
         return torch.cat([self.weight, self.bias.unsqueeze(axis)], axis).detach()
 
+    def change_from(self, anchor: Tensor) -> Tensor:
+        """D. With a bias, `matrix` is a copy already, and may be as large as the embeddings."""
+        return self.matrix() - anchor if self.bias is None else self.matrix().sub_(anchor)
+
     def split(self, matrix: Tensor) -> list[Tensor]:
         """Undoes `matrix`."""
         if self.bias is None:

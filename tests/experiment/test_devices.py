@@ -86,7 +86,7 @@ def run_on_a_small_device(file, name, batch_size, compares=False):
 def test_a_micro_batch_that_does_not_fit_is_halved_and_the_whole_batch_is_kept(file, warm):
     fitted, small = (run_on_a_small_device(file, f"run{size}", size) for size in (4, 1))
     assert losses(fitted) == pytest.approx(losses(small), abs=1e-4)
-    assert "--batch-size=1" in folder_of(fitted, "train naive a").command.read_text()
+    assert "--update-freq 4 " in folder_of(fitted, "train naive a").command.read_text()
 
 
 def test_it_is_never_resized_for_a_term_that_compares_examples(file, warm):

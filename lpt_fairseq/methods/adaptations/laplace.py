@@ -46,13 +46,13 @@ class Laplace(Adaptation):
         self.maps = {name: each for name, each in maps_of(step.model).items() if name in factors}
         self.anchors = {name: each.matrix().clone() for name, each in self.maps.items()}
         self.strength = self.laplace_weight * self.laplace_every * int(self.state.get("steps", 0))
-        self.factors: dict[str, Factors] = {}  # of the maps to or from the vocabulary, whose pull is mild
+        self.factors: dict[str, Factors] = {}  # times the strength, of the maps to or from the vocabulary
         self.stiff_pulls: dict[str, StiffPull] = {}  # of the others
         for name, each in self.maps.items():
             if all(factor.dim() == 2 for factor in factors[name]):
                 self.stiff_pulls[name] = StiffPull(*each.sides(factors.pop(name)))
             else:
-                self.factors[name] = factors[name]
+                self.factors[name] = factors[name]._replace(inputs=factors[name].inputs * self.strength)
         self.gradient_norms: dict[str, Tensor] = {}  # of this update, if it pulls
         if self.maps:
             self._freeze_the_rest(step)
@@ -72,8 +72,7 @@ class Laplace(Adaptation):
             if name in self.stiff_pulls and each.weight.grad is not None:
                 self.gradient_norms[name] = each.gradient_norm() / step.gradient_scale
             elif name in self.factors and each.weight.requires_grad:
-                change = each.matrix() - self.anchors[name]
-                pull = each.pull(change, self.factors[name]).mul_(self.strength)
+                pull = each.pull(each.change_from(self.anchors[name]), self.factors[name])
                 yield from zip(each.parameters, each.split(pull), strict=True)
 
     def after_update(self, step: StepContext, last: bool) -> None:
@@ -85,7 +84,7 @@ class Laplace(Adaptation):
     @torch.no_grad()
     def _pull_stiffly(self, name: str, gradient_norm: Tensor, rate: float) -> None:
         each = self.maps[name]
-        change = each.matrix() - self.anchors[name]
+        change = each.change_from(self.anchors[name])
         correction = self.stiff_pulls[name].correction(change, gradient_norm, rate * self.strength)
         for weight, part in zip(each.parameters, each.split(correction), strict=True):
             weight.add_(part)
