@@ -4,6 +4,7 @@ python benchmarks/intervals.py MODEL CORPUS [--clean tweets] [--tokens 50000 500
 """
 
 import argparse
+import logging
 import tempfile
 from pathlib import Path
 
@@ -24,6 +25,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, nargs="+", default=[50_000, 5_000], help="in a validation set")
     parser.add_argument("--sets", type=int, default=200)
     args = parser.parse_args()
+    logging.root.setLevel(logging.WARNING)  # importing fairseq has lowered it
 
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch) / "model"

@@ -13,7 +13,7 @@ from lpt_fairseq.report.table import Cell, Column, Entry, Table, comparison_colu
 DIGITS = 3
 THIN_MATRIX = (
     "The matrix is thin: the models between the first and the last need be scored only on their own step and "
-    "the next. So there is no backward transfer, and the plots may have gaps."
+    "the next. So there is no backward transfer, and lines are dotted across gaps."
 )
 
 

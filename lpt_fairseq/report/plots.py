@@ -45,7 +45,11 @@ def validation_losses(scores: Scores) -> Figure | None:
             trained_at = models.index(corpus)
             axes.axvspan(trained_at - 1, trained_at, color="#eef2f7", zorder=0)
         for method, loss in losses.items():
-            axes.plot(loss[:, column], **_line_style(scores, method))
+            style = _line_style(scores, method)
+            axes.plot(loss[:, column], **style)
+            scored = np.flatnonzero(np.isfinite(loss[:, column]))
+            if scores.variant.thin_matrix and method.role == "continual":
+                axes.plot(scored, loss[scored, column], color=style["color"], linestyle=":", linewidth=1)
         axes.set_title(printable(corpus))
         _label_x_ticks(axes, ["start", *models[1:]])
     figure.supylabel("validation loss (nats)", size="medium")
@@ -214,7 +218,7 @@ def _line_style(scores: Scores, method: MethodRole) -> dict[str, Any]:
 def _label_x_ticks(axes: Axes, names: list[str]) -> None:
     longest = max(len(name) for name in names)
     style: dict[str, Any] = {}
-    if len(names) * longest > 26:  # the characters that fit under a narrow panel
+    if len(names) * (longest + 1) > 26:  # the characters that fit under a narrow panel
         style = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
     ticks = _evenly_spaced(names, MAX_TICKS)
     axes.set_xticks(list(ticks), [printable(name) for name in ticks.values()], **style)
