@@ -21,7 +21,7 @@ HERE = Path(__file__).parent
 
 
 def parts(args: argparse.Namespace, corpus: Path) -> Iterator[tuple[str, list]]:
-    """Python's arguments for each part. The most telling come first, in case the time runs out."""
+    """Python's arguments for each part. Correctness comes first, in case the time runs out."""
     on_gpu = args.device == "cuda"
     graphs = ["graphs", "graphs_logit_kd"]
 
@@ -34,10 +34,10 @@ def parts(args: argparse.Namespace, corpus: Path) -> Iterator[tuple[str, list]]:
         "The GPU tests",
         ["-m", "pytest", "-q", "-m", "gpu", "-n", 4 if on_gpu else 0, HERE.parent / "tests/tasks"],
     )
+    yield "Every method and backbone, and a kill", ["-m", "benchmarks.short_runs", args.device]
     large = ["--update-freq", 16 if on_gpu else 2, "--updates", 3, "--profile", *["--compile"] * on_gpu]
     rivals = ["lifelong_mlm", *graphs, "transformers", *["transformers_compiled"] * on_gpu]
     yield "Large updates", benchmark(corpus, 128, *large, "--only", *rivals)
-    yield "Every method and backbone, and a kill", ["-m", "benchmarks.short_runs", args.device]
     small = [
         "--warm-up",
         30 if on_gpu else 1,

@@ -1,6 +1,6 @@
 """fairseq-train, with a profile of the updates that follow the warm-up.
 
-python benchmarks/profile_step.py WARM_UP UPDATES ARGUMENTS...
+python benchmarks/profile_step.py WARM_UP UPDATES [--compile] ARGUMENTS...
 """
 
 import sys
@@ -8,9 +8,13 @@ import sys
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from lpt_fairseq.tasks import graphs
 from lpt_fairseq.tasks.training import train
 
 warm_up, updates, *argv = sys.argv[1:]
+if argv[0] == "--compile":
+    del argv[0]
+    graphs.MICRO_BATCHES_TO_COMPILE = 0
 schedule = torch.profiler.schedule(wait=int(warm_up) - 1, warmup=1, active=int(updates), repeat=1)
 with torch.profiler.profile(schedule=schedule) as profile:
     register_optimizer_step_post_hook(lambda *_: profile.step())

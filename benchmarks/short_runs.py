@@ -31,6 +31,7 @@ def finish(file: Path, name: str, *overrides: str) -> Path:
 
 def kill_and_resume(file: Path) -> None:
     overrides = ["stream=[{name: a, files: [a.txt], updates: 300}]", "train.save_interval_updates=20"]
+    overrides.append("train.cuda_graphs=true")
     whole = finish(file, "whole", *overrides)
     with begin(file, "killed", *overrides) as process:
         saved = wait_until(

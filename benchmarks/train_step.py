@@ -89,7 +89,8 @@ def commands(args, work: Path) -> dict[str, list]:
         *ours,
         "--cuda-graphs",
     ]
-    profile = [sys.executable, Path(__file__).with_name("profile_step.py"), args.warm_up, args.updates, *ours]
+    profile = [sys.executable, Path(__file__).with_name("profile_step.py"), args.warm_up, args.updates]
+    profile += [*["--compile"] * args.compile, *ours]
     plain = [sys.executable, Path(__file__).with_name("transformers_step.py"), args.model, objective]
     plain += [work / "stream", args.batch_size, args.update_freq, updates, args.device]
     return {

@@ -1,6 +1,7 @@
 # docs/study.md, "Beyond the stream's loss": the starting domain, a downstream task, and two more of the paper's methods.
 #
-#   LPT_DATA=/path/to/data lpt run examples/study_beyond.yaml --out runs/fields
+#   LPT_DATA=/path/to/data lpt run examples/study_beyond.yaml --out runs/beyond
+#   LPT_DATA=/path/to/data lpt run examples/study_beyond.yaml --out runs/protect 'methods=[laplace]' protect=/path/to/data/news_a.txt
 
 model: google/bert_uncased_L-2_H-128_A-2  # BERT-tiny
 

@@ -1,5 +1,4 @@
-# docs/study.md, part 2: the best settings, through all three paper corpora.
-# In the run folder of part 1, the steps that are done already are not trained again.
+# docs/study.md, "Longer steps, at one rate": three paper corpora, with no rate tuned.
 #
 #   LPT_DATA=/path/to/data lpt run examples/study_papers.yaml --out runs/study
 

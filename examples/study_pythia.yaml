@@ -16,6 +16,6 @@ score_matrix: thin
 methods:
   - laplace
   - {name: er, later_steps: {lr: 2.5e-5}, replay: {share: 0.25}}
-  - {name: recommended, later_steps: {lr: 5e-5}}
+  - {name: recommended, later_steps: {lr: 2.5e-5}}
 
 local: {workers: 2}

@@ -1,4 +1,4 @@
-# docs/study.md, "A decoder": three rates for each method, on the first two paper corpora.
+# docs/study.md, "A decoder": three or four rates for each method, on the first two paper corpora.
 #
 #   LPT_DATA=/path/to/data lpt run examples/study_pythia_tuning.yaml --out runs/pythia_tuning
 
@@ -20,6 +20,7 @@ methods:
   - {name: er_2.5e-5, method: er, later_steps: {lr: 2.5e-5}, replay: {share: 0.25}}
   - {name: er_5e-5, method: er, later_steps: {lr: 5e-5}, replay: {share: 0.25}}
 
+  - {name: recommended_1.25e-5, method: recommended, later_steps: {lr: 1.25e-5}}
   - {name: recommended_2.5e-5, method: recommended, later_steps: {lr: 2.5e-5}}
   - {name: recommended_5e-5, method: recommended, later_steps: {lr: 5e-5}}
   - {name: recommended_1e-4, method: recommended, later_steps: {lr: 1e-4}}

@@ -27,7 +27,7 @@ from fairseq.dataclass import utils as dataclass_utils
 from fairseq.distributed import utils as distributed_utils
 from hydra.core.hydra_config import HydraConfig
 
-from lpt_fairseq.errors import LptError, OutOfMemory
+from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import replacing
 
 logger = logging.getLogger(__name__)
@@ -159,6 +159,7 @@ def _load_checkpoint(original: Callable, cfg: Any, trainer: Any, **options: Any)
     trainer.cfg.checkpoint.load_checkpoint_on_all_dp_ranks = True
     # torch's own wrapper must see one call of `forward`, and our criterions make several passes.
     trainer.cfg.distributed_training.ddp_backend = "legacy_ddp"
+    trainer.get_model().to(trainer.device)  # with several ranks, fairseq would do it after our hooks
     _explain_failures(trainer)
     _announce_clipping(trainer)
 
@@ -248,9 +249,8 @@ def _explain_failures(trainer: Any) -> None:
                 "Lower the learning rate or the loss terms' weights, or use --precision fp32."
             ) from None
         except torch.OutOfMemoryError:
-            raise OutOfMemory(
-                "The device ran out of memory. Lower batch_size and keep global_batch_size "
-                "(with fairseq-train: halve --batch-size and double --update-freq)."
+            raise LptError(
+                "The device ran out of memory outside a micro-batch. Use a larger one, or a lighter method."
             ) from None
 
     def save(filename: str, extra_state: dict[str, Any]) -> Any:

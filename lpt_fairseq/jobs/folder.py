@@ -123,6 +123,9 @@ class JobFolder:
     def note_largest_micro_batch(self, examples: int) -> None:
         write_json(self.path / "fit.json", {"format": FORMAT, "examples": examples})
 
+    def forget_largest_micro_batch(self) -> None:
+        remove(self.path / "fit.json")
+
     def largest_micro_batch(self) -> int | None:
         marker = self.path / "fit.json"
         return read_json(marker, FORMAT)["examples"] if marker.exists() else None

@@ -295,7 +295,9 @@ class Train(FairseqJob, UsesComponents):
 
         ranks = int(os.environ.get("WORLD_SIZE", "1"))
         while True:
-            fitted = self._with_micro_batch(folder.largest_micro_batch())
+            if largest := folder.largest_micro_batch():
+                print(f"Memory ran out, so a micro-batch has at most {largest} examples (see fit.json).")
+            fitted = self._with_micro_batch(largest)
             argv = fitted.argv(updates, ranks, examples)
             if is_first_rank:
                 folder.write_command(argv)
@@ -305,15 +307,13 @@ class Train(FairseqJob, UsesComponents):
             except OutOfMemory:
                 half = fitted.split_batch(ranks)[0] // 2
                 if not half or self._compares_examples:
+                    folder.forget_largest_micro_batch()  # the next attempt may get a larger device
                     raise
             folder.note_largest_micro_batch(half)
             if ranks > 1:  # the others are waiting for this one's gradients
                 raise LptError(
                     f"A device ran out of memory. Run it again: it will take {half} examples at a time."
                 )
-            print(
-                f"Out of memory. Going on with at most {half} examples at a time, and the same whole batch."
-            )
             gc.collect()  # the failed attempt's tensors
 
     def progress(self, folder: JobFolder) -> Progress:

@@ -17,7 +17,7 @@ from omegaconf import II
 from lpt_fairseq import compat
 from lpt_fairseq.data.stream import tokenizer_files
 from lpt_fairseq.data.vocabulary import MASK, SPECIALS, Vocabulary
-from lpt_fairseq.errors import LptError
+from lpt_fairseq.errors import LptError, OutOfMemory
 from lpt_fairseq.flags import flag, flag_name
 from lpt_fairseq.models.checkpoint import (
     SIZE_OPTIONS,
@@ -156,10 +156,16 @@ class LifelongTask(FairseqTask, compat.Guarded):
         update_num: int,
         ignore_grad: bool = False,
     ) -> tuple[torch.Tensor, int, dict[str, Any]]:
-        with device.autocast(self.autocast_to, self.on_gpu):
-            loss, sample_size, log = criterion(model, sample)
-        with self.around_backward(model):
-            optimizer.backward(loss * 0 if ignore_grad else loss)
+        try:
+            with device.autocast(self.autocast_to, self.on_gpu):
+                loss, sample_size, log = criterion(model, sample)
+            with self.around_backward(model):
+                optimizer.backward(loss * 0 if ignore_grad else loss)
+        except torch.OutOfMemoryError:
+            raise OutOfMemory(
+                "The device ran out of memory. Lower batch_size and keep global_batch_size "
+                "(with fairseq-train: halve --batch-size and double --update-freq)."
+            ) from None
         return loss, sample_size, log
 
     def around_backward(self, model: Any) -> AbstractContextManager:

@@ -19,6 +19,7 @@ from lpt_fairseq.models.backbone import Backbone
 RUNS_BEFORE_CAPTURE = 3  # of a shape: they warm the libraries up, and rare shapes are never captured
 MAX_GRAPHS = 64
 MICRO_BATCHES_TO_COMPILE = 10_000  # a shorter job wouldn't win back the half minute
+COMPILED_VARIANTS = 32  # of a layer: the last or not, for the student, the teacher and validation
 
 Outcome = tuple[Tensor, int, dict[str, Any]]  # fairseq's loss, sample size and log
 
@@ -45,7 +46,8 @@ def tune(model: Backbone, criterion: LifelongCriterion, micro_batches: int) -> N
     for each in _with_teacher(model, criterion):
         each.attend_end_to_end()
         if repays_compiling:
-            each.compile_layers()
+            torch._dynamo.config.cache_size_limit = COMPILED_VARIANTS
+            each.compile_layers(fullgraph=True)  # or else torch might skip a layer in silence
 
 
 def _with_teacher(model: Backbone, criterion: LifelongCriterion) -> list[Backbone]:
@@ -84,18 +86,22 @@ class _Graph:
 
 class GraphedSteps:
     def __init__(self, model: Backbone, criterion: LifelongCriterion) -> None:
-        self.weights = list(model.parameters())
+        self.model = model
         self.criterion = criterion
         self.recorder = Recorder()
         self.graphs: dict[Hashable, _Graph] = {}
         self._runs: Counter[Hashable] = Counter()
         self._gradients: dict[Tensor, Tensor] = {}
         self._addresses: list[tuple[int, bool]] = []
+        self._update: int | None = None
 
-    def __call__(self, sample: Sample, run: Callable[[Sample], Outcome]) -> Outcome:
+    def __call__(self, sample: Sample, update: int, run: Callable[[Sample], Outcome]) -> Outcome:
         """Do what `run(sample)` does: add the micro-batch's gradients to the weights'."""
-        if all(weight.grad is None for weight in self.weights):
+        if update != self._update:
+            self._update = update
             self._begin_update()
+        if self.model._forward_hooks:  # fairseq is looking for the cause of a NaN
+            return run(sample)
 
         batch = Batch.from_sample(sample)
         key = self._key(batch)
@@ -106,8 +112,15 @@ class GraphedSteps:
             return self.graphs[key](batch)
 
         outcome = _detached(run(sample))
-        self._gradients = {weight: weight.grad for weight in self.weights if weight.grad is not None}
+        self._gradients = {each: each.grad for each in self.model.parameters() if each.grad is not None}
         return outcome
+
+    def drop_graphs(self) -> None:
+        """Their pool holds a micro-batch's activations, and nothing else can use that memory."""
+        self.recorder = Recorder()
+        self.graphs.clear()
+        self._runs.clear()
+        self._gradients.clear()
 
     def _key(self, batch: Batch) -> Hashable:
         """All that decides which kernels run."""
@@ -116,13 +129,10 @@ class GraphedSteps:
 
     def _begin_update(self) -> None:
         """fairseq has dropped the gradients. Put the same tensors back, zeroed."""
-        addresses = [(weight.data_ptr(), weight.requires_grad) for weight in self.weights]
+        addresses = [(weight.data_ptr(), weight.requires_grad) for weight in self.model.parameters()]
         if addresses != self._addresses:  # an adaptation has replaced or frozen a weight
             self._addresses = addresses
-            self.recorder = Recorder()  # a pool goes with its last graph
-            self.graphs.clear()
-            self._runs.clear()
-            self._gradients.clear()
+            self.drop_graphs()
         for weight, gradient in self._gradients.items():
             weight.grad = gradient
         if self._gradients:

@@ -159,11 +159,19 @@ class LifelongMLMTask(LifelongTask):
         )
         self.graphed = graphs.GraphedSteps(self.model, criterion)
 
-    def train_step(self, sample: Any, *arguments: Any, **options: Any) -> graphs.Outcome:
+    def train_step(
+        self,
+        sample: Any,
+        model: Any,
+        criterion: Any,
+        optimizer: Any,
+        update_num: int,
+        ignore_grad: bool = False,
+    ) -> graphs.Outcome:
         def run(sample: Any) -> graphs.Outcome:
-            return LifelongTask.train_step(self, sample, *arguments, **options)
+            return LifelongTask.train_step(self, sample, model, criterion, optimizer, update_num, ignore_grad)
 
-        return self.graphed(sample, run) if self.graphed else run(sample)
+        return self.graphed(sample, update_num, run) if self.graphed else run(sample)
 
     def around_backward(self, model: Any) -> AbstractContextManager:
         """A replay calls no hook, so with graphs fairseq averages the gradients afterwards."""
@@ -180,6 +188,8 @@ class LifelongMLMTask(LifelongTask):
         self.hooks.step.rate = optimizer.get_lr()
         updates = update_num + 1
         last = updates == self.cfg.max_update
+        if last and self.graphed:  # the hooks may run the model
+            self.graphed.drop_graphs()
         self.hooks.after_update(updates, last)
         if last and self._writes_memory and self.memory_policy.needs_model:
             self._write_memory(self.model.eval())  # before the last checkpoint, so that a kill can't lose it

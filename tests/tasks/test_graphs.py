@@ -52,7 +52,7 @@ def tapes(monkeypatch):
 
     class Recorder:
         def capture(self, run):
-            gradients = [weight.grad for weight in steps[-1].weights if weight.grad is not None]
+            gradients = [each.grad for each in steps[-1].model.parameters() if each.grad is not None]
             before = [gradient.clone() for gradient in gradients]
             with Tape() as tape:
                 outcome = run()
@@ -111,7 +111,7 @@ def test_replayed_micro_batches_train_as_plain_ones_do(toy, methods, tapes, tmp_
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("method", ["naive", "logit_kd", "recommended", "laplace"])
+@pytest.mark.parametrize("method", ["naive", "logit_kd", "recommended", "laplace", "adapter"])
 @pytest.mark.parametrize(("precision", "compiled"), [("fp32", False), ("bf16", False), ("bf16", True)])
 def test_a_real_capture_does_too(toy, methods, tmp_path, caplog, monkeypatch, method, precision, compiled):
     caplog.set_level(logging.INFO)
@@ -128,6 +128,29 @@ def test_a_real_capture_does_too(toy, methods, tmp_path, caplog, monkeypatch, me
         train([word for word in argv if word != "--cpu"])
         curves.append(logged(caplog))
     assert replays and curves[1] == pytest.approx(curves[0], rel=0.05 if precision == "bf16" else 1e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("micro_batches", [0, graphs.MICRO_BATCHES_TO_COMPILE])
+def test_a_replay_draws_new_dropout_masks_from_the_seed(toy, micro_batches):
+    model = student_of(toy, dropout=0.3).cuda()
+    criterion = toy.criterion("", model)
+    graphs.tune(model, criterion, micro_batches)
+    steps = graphs.GraphedSteps(model, criterion)
+
+    def run(sample):
+        with torch.autocast("cuda", torch.bfloat16):
+            outcome = criterion(model, sample)
+        outcome[0].backward()
+        return outcome
+
+    def loss(seed):
+        torch.manual_seed(seed)
+        return steps(Batch.from_sample(fixed(0, (30, 9, 21))).to("cuda").as_sample(), 0, run)[0].item()
+
+    for _ in range(graphs.RUNS_BEFORE_CAPTURE + 1):
+        loss(0)
+    assert steps.graphs and loss(1) == pytest.approx(loss(1)) != loss(2)
 
 
 @pytest.mark.parametrize(

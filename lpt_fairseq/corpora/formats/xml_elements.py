@@ -104,7 +104,10 @@ class _Parser:
 
     def no_element(self, problem: str) -> LptError:
         names = ", ".join(name[:40] for name, _ in self.names.most_common(20))
-        return LptError(f"{problem} Set element to one of: {names}.")
+        cure = (
+            f"Set element to one of: {names}." if names else "It has no element at all, so export it again."
+        )
+        return LptError(f"{problem} {cure}")
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         tag = tag.rpartition(":")[2]
