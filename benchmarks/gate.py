@@ -26,6 +26,7 @@ def show(what: str, verdict) -> None:
     gain, *others = (check for check in verdict.checks if check.mean is not None)
     worst = max((check.mean for check in others if check.kind == "forgetting"), default=0)
     outcome = "passed" if verdict.passed else "FAILED"
+    outcome += "".join(f" ({kind})" for kind in sorted({check.kind for check in verdict.failures}))
     print(f"{outcome}  gain {gain.mean:+.3f}  worst forgetting {worst:+.3f}  {what}", flush=True)
 
 

@@ -185,6 +185,7 @@ class NewHead(Section):
 
 class GateSection(Section):
     min_gain: Number | None = None  # in nats
+    max_gain: Number | None = None  # in nats
     max_forgetting: Number | None = None  # in nats
     max_drop: Number | None = None  # in points
 

@@ -74,6 +74,7 @@ class Job:
     uses_ranks: ClassVar[bool] = False
     failure_is_tolerated: ClassVar[bool] = False  # the jobs that share its SLURM job go on after it
     runs_in_launcher: ClassVar[bool] = False  # it is quick, and doing it checks its input
+    is_untrained: ClassVar[bool] = False  # its output is a model with random weights
     copies_text: ClassVar[bool] = False  # its output holds some of the text of `text_inputs`
 
     name: str = ""  # of its folder; ends in the key that the job was first planned with

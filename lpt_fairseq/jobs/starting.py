@@ -139,6 +139,7 @@ class NewModel(Job):
     """Draws random weights."""
 
     kind = "new_model"
+    is_untrained = True
     modules = ("lpt_fairseq.models.convert.scratch",)
 
     sizes: dict[str, Any] = setting({})  # those that differ from the defaults of `Sizes`

@@ -17,11 +17,13 @@ from lpt_fairseq.runs.plan import Chain, Stage
 
 # The limits that `gate` doesn't set. docs/gate.md has the evidence.
 MIN_GAIN = 0.0
+MAX_GAIN_SHARE = 0.5  # of the loss before the step
 MAX_FORGETTING = 0.25  # of an earlier step
 MAX_FORGETTING_OF_UNTRAINED = 1.0  # of an `evaluate` corpus, which no memory or curvature holds
 MAX_DROP = 5.0
 RUINOUS_GAIN = -0.1
 BEYOND_DOUBT = 2.0  # nats past a limit
+REPEATS = "the text may repeat itself. If it is sound, raise gate.max_gain"
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,12 @@ class Gate:
 
     def _checks(self, stage: Stage) -> Iterator[Check]:
         before = self.model_before(stage)
-        yield self._gain(stage, before, stage.model, stage.gate.get("min_gain", MIN_GAIN))
+        gain = self._gain(stage, before, stage.model, stage.gate.get("min_gain", MIN_GAIN))
+        yield gain
+        most = stage.gate.get("max_gain", self._largest_likely_gain(before, stage.data))
+        if gain.mean is not None and gain.mean > most:
+            check = self._on_corpus("memorising", stage.step, stage.data, before, stage.model, most)
+            yield check if check.passed else replace(check, note=REPEATS)
 
         steps = self.chain.start.steps | {each.step: each.data for each in self._earlier(stage)}
         evaluate = {name: data for name, data in self.chain.evaluate.items() if stage.is_judged_on(name)}
@@ -63,21 +70,29 @@ class Gate:
             if stage.is_judged_on(task.name):
                 yield self._drop(task, stage)
 
+    def _largest_likely_gain(self, before: str, data: str) -> float:
+        """A model that has read anything at all gains more only on text that is much the same throughout."""
+        loss = self.evidence.mean_loss(before, data)
+        if loss is None or self.evidence.plan.jobs[before].is_untrained:
+            return math.inf
+        return round(MAX_GAIN_SHARE * loss, 2)
+
     def _gain(self, stage: Stage, before: str, after: str, limit: float) -> Check:
         return self._on_corpus("gain", stage.step, stage.data, before, after, limit)
 
     def _on_corpus(self, kind: Kind, name: str, data: str, before: str, after: str, limit: float) -> Check:
+        is_fall = kind in ("gain", "memorising")
         old_mean, new_mean = (self.evidence.mean_loss(model, data) for model in (before, after))
         change = None
         if old_mean is not None and new_mean is not None:
-            change = old_mean - new_mean if kind == "gain" else new_mean - old_mean
+            change = old_mean - new_mean if is_fall else new_mean - old_mean
             if self.quick and not _is_beyond(kind, change, limit):
                 return Check(kind, name, limit, mean=change)
 
         old, new = (self.evidence.losses(model, data) for model in (before, after))
         if old is not None and new is not None:
             rise = (new - old).interval()
-            return _judged(kind, name, -rise if kind == "gain" else rise, limit)
+            return _judged(kind, name, -rise if is_fall else rise, limit)
         if change is not None:
             return replace(_judged(kind, name, Interval(change), limit), note="only the mean was kept")
         lost = "its validation set" if self.evidence.is_deleted(data) else "a model or its score"

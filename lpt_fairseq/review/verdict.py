@@ -5,14 +5,14 @@ from typing import Any, Literal
 
 from lpt_fairseq.intervals import Interval
 
-Kind = Literal["gain", "forgetting", "drop"]
+Kind = Literal["gain", "memorising", "forgetting", "drop"]
 
 
 @dataclass(frozen=True)
 class Check:
     """A change from the previous model, with its 95% interval. `mean` is None if it could not be measured."""
 
-    kind: Kind  # a gain or forgetting is in nats, a drop in points
+    kind: Kind  # a drop is in points, and the others are in nats
     name: str  # of the corpus or the downstream set
     limit: float  # the least gain, or the most of the others
     passed: bool = True

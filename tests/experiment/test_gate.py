@@ -80,6 +80,19 @@ def test_a_ruined_model_stays_in_the_run_even_after_a_later_step(file, tmp_path)
             run.export(tmp_path / "out", step=step)
 
 
+def test_a_step_on_one_repeated_line_fails_unless_such_a_gain_is_allowed(file, tmp_path):
+    file.with_name("b.txt").write_text(
+        "".join(f"{'g ' * 150}{'a' * n}{'b' * m}\n" for n in range(9) for m in range(9))
+    )
+    steps = ["stream.b.updates=40", "gate.max_forgetting=99"]
+    run = lpt.run(file, tmp_path / "run", steps)
+    assert run.check("a").passed
+    assert [(check.kind, "gate.max_gain" in check.note) for check in run.check("b").failures] == [
+        ("memorising", True)
+    ]
+    assert lpt.run(file, tmp_path / "run", [*steps, "gate.max_gain=99"]).check("b").passed
+
+
 def test_the_card_is_in_the_hubs_format_and_has_no_path_or_text(file, tmp_path):
     save_published(tmp_path / "my model", "distilbert")
     (tmp_path / "my model/README.md").write_text("---\nlicense: apache-2.0\n---\nA model.")
