@@ -59,7 +59,8 @@ def main() -> None:
 
     laplace = Laplace(argparse.Namespace())
     hooks = Hooks(StepContext(model, None, lambda *_: iter(()), rate=1e-4), [laplace], [])
-    setting_up = seconds(lambda: hooks.before_training({"laplace": state}, "cpu"))
+    setting_up = seconds(lambda: hooks.before_training({laplace.registered_as: state}, "cpu"))
+    assert laplace.stiff_pulls
     for weight in model.parameters():
         weight.data += 1e-3 * torch.randn_like(weight)
     pull = seconds(lambda: (hooks.add_penalties(1), hooks.after_update(1, last=False)), 3)

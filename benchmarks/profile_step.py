@@ -3,6 +3,7 @@
 python benchmarks/profile_step.py WARM_UP UPDATES [--compile] ARGUMENTS...
 """
 
+import logging
 import sys
 
 import torch
@@ -11,6 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from lpt_fairseq.tasks import graphs
 from lpt_fairseq.tasks.training import train
 
+logging.root.setLevel(logging.WARNING)  # importing fairseq has lowered it
 warm_up, updates, *argv = sys.argv[1:]
 if argv[0] == "--compile":
     del argv[0]
@@ -21,4 +23,4 @@ with torch.profiler.profile(schedule=schedule) as profile:
     train(argv)
 
 cost = "self_cpu_time_total" if "--cpu" in argv else "self_device_time_total"
-print(profile.key_averages().table(sort_by=cost, row_limit=25, max_name_column_width=50), file=sys.stderr)
+print(profile.key_averages().table(sort_by=cost, row_limit=25, max_name_column_width=50))

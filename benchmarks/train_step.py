@@ -36,8 +36,8 @@ USUAL = (*OURS, "transformers", "transformers_logit_kd")
 FOR_GPUS = ("graphs", "graphs_logit_kd", "transformers_compiled")
 # A timed run is too short to compile by itself.
 COMPILING = (
-    "import sys; from lpt_fairseq.tasks import graphs, training; "
-    "graphs.MICRO_BATCHES_TO_COMPILE = 0; training.train(sys.argv[1:])"
+    "from fairseq_cli.train import cli_main; from lpt_fairseq.tasks import graphs; "
+    "graphs.MICRO_BATCHES_TO_COMPILE = 0; cli_main()"
 )
 
 
@@ -200,7 +200,7 @@ def main() -> None:
             for name, timings in results.items():
                 measure(command[name], args.warm_up, timings)
         if args.profile:
-            subprocess.run(list(map(str, command["profile"])), stdout=subprocess.DEVNULL, check=True)
+            subprocess.run(list(map(str, command["profile"])), check=True)
 
         peak, loader = peak_flops(args.device), loader_speed(work / "stream")
         table = Table("", "tokens/s", "quartiles", f"x {baseline}", "peak host GB", "of floor", box=None)
