@@ -15,6 +15,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import torch
+
 from lpt_fairseq.demo.data import write_data
 
 HERE = Path(__file__).parent
@@ -81,16 +83,8 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default=Path("gpu-check.md"))
     args = parser.parse_args()
     deadline = time.monotonic() + 60 * args.minutes
-    if args.device == "cuda":
-        from lpt_fairseq.errors import LptError
-        from lpt_fairseq.tasks.device import require_gpu
-
-        try:
-            require_gpu()
-        except LptError:
-            sys.exit(
-                "torch finds no GPU, and `lpt doctor` says why. To try this on a CPU, pass --device cpu."
-            )
+    if args.device == "cuda" and not torch.cuda.is_available():
+        sys.exit("torch finds no GPU, and `lpt doctor` says why. To try this on a CPU, pass --device cpu.")
 
     report, outcomes = "# GPU check\n", []
     with tempfile.TemporaryDirectory() as scratch:

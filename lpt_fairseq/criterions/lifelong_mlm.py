@@ -194,8 +194,8 @@ def counts_of(batch: Batch) -> dict[str, Any]:
     """The part of a micro-batch's log that the host knows."""
     return {
         "sample_size": batch.target_count,
-        "ntokens": len(batch.real) - batch.spare_tokens,
-        "nsentences": len(batch) - batch.spare_examples,
+        "ntokens": batch.token_count,
+        "nsentences": batch.example_count,
         "from_memory": batch.from_memory,
     }
 

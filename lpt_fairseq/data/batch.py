@@ -35,6 +35,14 @@ class Batch:
     def __len__(self) -> int:
         return len(self.tokens)
 
+    @property
+    def example_count(self) -> int:
+        return len(self) - self.spare_examples
+
+    @property
+    def token_count(self) -> int:
+        return len(self.real) - self.spare_tokens
+
     def weighted(self, values: Tensor, rows: slice = slice(None)) -> Tensor:
         """`values` [slots, ...] times their slots' weights."""
         if self.slot_weights is None:
@@ -73,8 +81,8 @@ class Batch:
         sample = {
             "net_input": {"src_tokens": self.tokens, "real": self.real},
             "target": self.target,
-            "ntokens": len(self.real) - self.spare_tokens,
-            "nsentences": len(self) - self.spare_examples,
+            "ntokens": self.token_count,
+            "nsentences": self.example_count,
             "sentences": self.sentences,
             "masked": self.slots,
             "target_count": self.target_count,

@@ -2,9 +2,9 @@
 
 import logging
 import zipfile
-from contextlib import AbstractContextManager
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Optional
 
@@ -28,6 +28,7 @@ from lpt_fairseq.models.checkpoint import (
 )
 from lpt_fairseq.models.description import Description, Sizes
 from lpt_fairseq.tasks import device
+from lpt_fairseq.tasks.graphs import GraphedSteps, Outcome
 from lpt_fairseq.tasks.reduction import averaging_gradients
 from lpt_fairseq.tasks.resuming import beginning_of
 
@@ -54,6 +55,7 @@ class LifelongTask(FairseqTask, compat.Guarded):
         self.dictionary_path = dictionary_path
         self.description: Description | None = None  # known once the model is built
         self.start: Path | None = None  # the checkpoint that training began from
+        self.graphed: GraphedSteps | None = None  # with --cuda-graphs
         self.on_gpu = torch.cuda.is_available() and not cfg.cpu
         self.autocast_to = device.choose_precision(
             cfg.precision, on_gpu=self.on_gpu, amp=cfg.amp, half_weights=cfg.fp16
@@ -155,11 +157,18 @@ class LifelongTask(FairseqTask, compat.Guarded):
         optimizer: Any,
         update_num: int,
         ignore_grad: bool = False,
-    ) -> tuple[torch.Tensor, int, dict[str, Any]]:
+    ) -> Outcome:
+        run = partial(self._forward_and_backward, model, criterion, optimizer, ignore_grad)
+        return self.graphed(sample, update_num, run) if self.graphed else run(sample)
+
+    def _forward_and_backward(
+        self, model: Any, criterion: Any, optimizer: Any, ignore_grad: bool, sample: Any
+    ) -> Outcome:
         try:
             with device.autocast(self.autocast_to, self.on_gpu):
                 loss, sample_size, log = criterion(model, sample)
-            with self.around_backward(model):
+            # A replay calls no hook, so with graphs fairseq averages the gradients afterwards.
+            with nullcontext() if self.graphed else averaging_gradients(model):
                 optimizer.backward(loss * 0 if ignore_grad else loss)
         except torch.OutOfMemoryError:
             raise OutOfMemory(
@@ -168,10 +177,7 @@ class LifelongTask(FairseqTask, compat.Guarded):
             ) from None
         return loss, sample_size, log
 
-    def around_backward(self, model: Any) -> AbstractContextManager:
-        return averaging_gradients(model)
-
-    def valid_step(self, sample: Any, model: Any, criterion: Any) -> tuple[torch.Tensor, int, dict[str, Any]]:
+    def valid_step(self, sample: Any, model: Any, criterion: Any) -> Outcome:
         with device.autocast(self.autocast_to, self.on_gpu):
             return super().valid_step(sample, model, criterion)
 

@@ -1,7 +1,6 @@
 """The tasks `lifelong_mlm` and `lifelong_clm`: pretraining on one time step, with replay."""
 
 import logging
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -49,7 +48,6 @@ class LifelongMLMTask(LifelongTask):
         self.adaptations, self.memory_policy = build_components(cfg)
         self.resume_fingerprint: dict[str, Any] = {}
         self.hooks: Hooks | None = None  # in training
-        self.graphed: graphs.GraphedSteps | None = None
 
     @cached_property
     def objective(self) -> Objective:
@@ -125,7 +123,8 @@ class LifelongMLMTask(LifelongTask):
             StepContext(self.model, self.start, examples, length=self.length), self.adaptations, terms
         )
         self._check_last_update_is_known(self.hooks)
-        self._criterion = criterion
+        if self.cfg.cuda_graphs:
+            self._use_graphs(criterion)
 
         if self._writes_memory:
             check_new_memory(Path(self.cfg.write_memory), self.step, self.previous_memory)
@@ -144,8 +143,6 @@ class LifelongMLMTask(LifelongTask):
             states = resumed.task_state.get("description", {}).get("term_states", {})
             self.hooks.step.updates = resumed.updates
         self.hooks.before_training(states, "cuda" if self.on_gpu else "cpu")
-        if self.cfg.cuda_graphs:
-            self._use_graphs(self._criterion)
 
     def _use_graphs(self, criterion: Any) -> None:
         scales_loss = self.cfg.amp or self.cfg.fp16
@@ -158,24 +155,6 @@ class LifelongMLMTask(LifelongTask):
             with_fixed_shape, length=self.length, target_share=self.cfg.mask_prob
         )
         self.graphed = graphs.GraphedSteps(self.model, criterion)
-
-    def train_step(
-        self,
-        sample: Any,
-        model: Any,
-        criterion: Any,
-        optimizer: Any,
-        update_num: int,
-        ignore_grad: bool = False,
-    ) -> graphs.Outcome:
-        def run(sample: Any) -> graphs.Outcome:
-            return LifelongTask.train_step(self, sample, model, criterion, optimizer, update_num, ignore_grad)
-
-        return self.graphed(sample, update_num, run) if self.graphed else run(sample)
-
-    def around_backward(self, model: Any) -> AbstractContextManager:
-        """A replay calls no hook, so with graphs fairseq averages the gradients afterwards."""
-        return nullcontext() if self.graphed else super().around_backward(model)
 
     def before_clipping(self, gradient_scale: float | None) -> None:
         assert self.hooks is not None
