@@ -37,7 +37,14 @@ def parts(args: argparse.Namespace, corpus: Path) -> Iterator[tuple[str, list]]:
         ["-m", "pytest", "-q", "-m", "gpu", "-n", 4 if on_gpu else 0, HERE.parent / "tests/tasks"],
     )
     yield "Every method and backbone, and a kill", ["-m", "benchmarks.short_runs", args.device]
-    large = ["--update-freq", 16 if on_gpu else 2, "--updates", 3, "--profile", *["--compile"] * on_gpu]
+    large = [
+        "--update-freq",
+        16 if on_gpu else 2,
+        "--updates",
+        3,
+        "--profile",
+        *["--compile-graphs"] * on_gpu,
+    ]
     rivals = ["lifelong_mlm", *graphs, "transformers", *["transformers_compiled"] * on_gpu]
     yield "Large updates", benchmark(corpus, 128, *large, "--only", *rivals)
     small = [

@@ -82,15 +82,16 @@ def commands(args, work: Path) -> dict[str, list]:
         stock += ["--" + option.replace("_", "-"), getattr(sizes, size)]
 
     ours = [work / "stream", *common, "--user-dir", USER_DIR, "--teacher", start]
+    ours += ["--compile-layers"] * args.compile
     ours += ["--task", f"lifelong_{objective}", "--arch", "lifelong_model", "--optimizer", "lifelong_adamw"]
     fairseq_train = Path(sys.executable).with_name("fairseq-train")
     graphs = [
-        *([sys.executable, "-c", COMPILING] if args.compile else [fairseq_train]),
+        *([sys.executable, "-c", COMPILING] if args.compile_graphs else [fairseq_train]),
         *ours,
         "--cuda-graphs",
     ]
     profile = [sys.executable, Path(__file__).with_name("profile_step.py"), args.warm_up, args.updates]
-    profile += [*["--compile"] * args.compile, *ours]
+    profile += [*["--compile"] * args.compile_graphs, *ours]
     plain = [sys.executable, Path(__file__).with_name("transformers_step.py"), args.model, objective]
     plain += [work / "stream", args.batch_size, args.update_freq, updates, args.device]
     return {
@@ -178,8 +179,9 @@ def main() -> None:
     parser.add_argument("--updates", type=int, default=12, help="timed in each round")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--compile", action="store_true", help="pass --compile-layers to ours")
     parser.add_argument(
-        "--compile", action="store_true", help="the graphs' layers and loss, as in a long job"
+        "--compile-graphs", action="store_true", help="the graphs' layers and loss, as in a long job"
     )
     parser.add_argument("--profile", action="store_true", help="show where our time goes")
     parser.add_argument("--only", nargs="+", choices=USUAL + FOR_GPUS, default=USUAL)

@@ -250,7 +250,7 @@ def _explain_failures(trainer: Any) -> None:
             ) from None
         except torch.OutOfMemoryError:
             raise LptError(
-                "The device ran out of memory outside a micro-batch. Use a larger one, or a lighter method."
+                "The device ran out of memory outside a micro-batch. Use a larger GPU, or a lighter method."
             ) from None
 
     def save(filename: str, extra_state: dict[str, Any]) -> Any:

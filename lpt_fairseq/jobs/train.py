@@ -210,7 +210,7 @@ class Train(FairseqJob, UsesComponents):
                 "learn it by heart. Lower its `updates`."
             )
         if "ddp_backend" in self.options:
-            yield "train.ddp_backend has no effect. Gradients are always averaged during the backward pass."
+            yield "train.ddp_backend has no effect, so it need not be set in a new experiment."
         for term in self._terms_without_a_state(jobs):
             yield f"continue_from was trained without {term}, so it won't protect the earlier steps."
 
