@@ -10,7 +10,7 @@ import logging
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -110,13 +110,16 @@ def score(
 
     `reading` takes the keys of a stream's entry, such as `text_field`. `choice` is as for `Run.export`.
     """
-    from lpt_fairseq.corpora.source import Source
+    from lpt_fairseq.corpora.source import Source, listing
     from lpt_fairseq.planning.sources import text_files
     from lpt_fairseq.review.measuring import measure
 
     source = Source(files=text_files(_as_paths(files), Path()), **(reading or {}))
     other = None if against is None else os.fspath(against)
-    return measure(os.fspath(model), source, other, tokens_per_sample, max_tokens, choice)
+    measurement = measure(os.fspath(model), source, other, tokens_per_sample, max_tokens, choice)
+    if remark := listing(_as_paths(files), Path()).remark():
+        return replace(measurement, notes=(*measurement.notes, remark))
+    return measurement
 
 
 def _as_words(overrides: Mapping[str, Any] | Sequence[str]) -> Sequence[str]:

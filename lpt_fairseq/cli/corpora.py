@@ -112,12 +112,14 @@ def _prepare(args: argparse.Namespace) -> None:
 
     from lpt_fairseq.corpora.documents import DocumentReader
     from lpt_fairseq.corpora.prepare import prepare_split, prepare_step
-    from lpt_fairseq.corpora.source import Source, expand
+    from lpt_fairseq.corpora.source import Source, expand, listing
     from lpt_fairseq.corpora.summary import progress_bar, summary_table
 
     if args.step is None and not args.split_by:
         raise LptError("Name the step with --step, or make several with --split-by.")
     source = Source(files=expand(args.files, Path()), **reading_of(args))
+    if remark := listing(args.files, Path()).remark():
+        print(remark)
     if not _has_step(args.stream, args.step):  # a finished step stands, whatever today's checks would say
         print(*DocumentReader(source, args.split_by).summary(), sep="\n")
     with _tokenizer_folder(args, source) as model, progress_bar() as progress:

@@ -68,8 +68,10 @@ class DocumentReader:
                 self.format = semantic_scholar.FORMAT
 
         self._metadata: list[Path] = []  # Semantic Scholar's `papers`
+        self._without_documents: list[Path] = []
         if self.format == "s2orc":
             self._shards = s2orc.pair_shards(self.files, full_text=self.source.text_field is None)
+            self._without_documents = sorted(set(self.files).difference(*self._shards))
             sample = self._first_records(self._shards[0])
         elif self.format == semantic_scholar.FORMAT:
             self._metadata = [
@@ -77,6 +79,7 @@ class DocumentReader:
                 for path in self.files
                 if any(map(semantic_scholar.is_metadata, self._first_records([path])[:1]))
             ]
+            self._without_documents = self._metadata
             sample = self._first_records(self._metadata) or sample
         elif self.format == "twitter":
             sample = list(tweets(sample, self.new_reading()))
@@ -163,6 +166,9 @@ class DocumentReader:
         return tasks
 
     def read(self, task: Sequence[Part], reading: Reading) -> Iterator[Document]:
+        """The task's documents. `reading.partly_read` gets the files that hold anything more."""
+        for path in self._without_documents:
+            reading.partly_read[str(path)] = "it gives no documents itself"
         if self.format == "s2orc" and not self.source.text_field:
             chosen = self._full_texts(task[0], task[1], reading)
         else:
@@ -173,13 +179,15 @@ class DocumentReader:
                     "texts that are not text", f"{record.place}: the text is no string. Check text_field."
                 )
             elif self.cleans:
-                text = clean_tweet(text, reading.skipped)
+                text = clean_tweet(text, reading)
             if text:
                 yield Document(
                     text, step, str(record.get(_OF_PAPERS[self.format])) if self.format in _OF_PAPERS else ""
                 )
             elif text is not None:
                 reading.skipped["no text"] += 1
+                if not record.is_blank:
+                    reading.leave_unread("records with no text")
 
     def _records(self, part: Part, reading: Reading) -> Iterator[Iterator[Record]]:
         format = "json" if self.source.format in (*_OF_PAPERS, "twitter") else self.source.format
@@ -204,7 +212,8 @@ class DocumentReader:
         if self._chosen_papers is None:
             return self.selection.step_of(record, reading)
         step = self._chosen_papers.step_of(record)
-        reading.skipped["papers that were not chosen"] += step is None
+        if step is None:
+            reading.skip("papers that were not chosen")
         return step
 
     def _choose_papers(self) -> Iterator[tuple[Record, str]]:
@@ -224,7 +233,11 @@ class DocumentReader:
             if (step := steps.pop(str(parse.get("paper_id")), None)) is not None:
                 paragraphs = s2orc.paragraphs(parse)
                 yield parse, None if paragraphs is None else as_text(paragraphs), step
-        reading.skipped["no full text"] += len(steps)
+            else:
+                reading.leave_unread("papers that were not chosen")
+        if steps:
+            reading.skipped["no full text"] += len(steps)
+            reading.partly_read.setdefault(str(metadata.path), "no full text")
 
 
 def _whole(path: Path) -> Part:

@@ -12,7 +12,8 @@ from filelock import FileLock, Timeout
 
 from lpt_fairseq.corpora import hashes
 from lpt_fairseq.corpora.documents import DocumentReader
-from lpt_fairseq.corpora.source import Source, natural
+from lpt_fairseq.corpora.folders import natural
+from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.corpora.spool import Spool
 from lpt_fairseq.corpora.step_writer import StepWriter
 from lpt_fairseq.corpora.summary import Progress, counted

@@ -62,18 +62,18 @@ class Selection:
             seen = values if len(reading.values) < _VALUES_KEPT else values & wanted
             reading.values.update((name, value) for value in seen)
             if values.isdisjoint(wanted):
-                reading.skipped[f"{'another' if values else 'no'} {name}"] += 1
+                reading.skip(f"{'another' if values else 'no'} {name}")
                 return None
         try:
             if self.period and self._period_of(record, self.period[0]) != self.period[1]:
-                reading.skipped[f"another {self.period[0]}"] += 1
+                reading.skip(f"another {self.period[0]}")
                 return None
             if not self.split_by:
                 return ""
             if self._by_date:
                 return self._period_of(record, self.split_by)
         except _Undated:
-            reading.skipped[f"no {self._date}"] += 1
+            reading.skip(f"no {self._date}")
             return None
         except ValueError as error:
             reading.broken("unreadable dates", f"{record.place} {error}. Repair it.")
@@ -83,7 +83,7 @@ class Selection:
         if self.split_by in self.where:
             names = [name for name in names if folded(name) in self.where[self.split_by]]
         if not names:
-            reading.skipped[f"no {self.split_by}"] += 1
+            reading.skip(f"no {self.split_by}")
         return names[0] if names else None
 
     def _values(self, record: Record, name: str) -> list[str]:

@@ -1,17 +1,17 @@
 """A time step's source: which files, and which of their records become documents."""
 
 import codecs
-import glob
 import os
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lpt_fairseq.corpora.fields import labels
-from lpt_fairseq.corpora.formats.archives import is_clutter
+from lpt_fairseq.corpora.folders import Search, searched_folder
 from lpt_fairseq.corpora.formats.recognising import FORMATS
+from lpt_fairseq.corpora.formats.text import one_line
+from lpt_fairseq.data.tokenizers.base import without_surrogates
 from lpt_fairseq.errors import LptError, nearest
 
 CHOICES = {
@@ -20,7 +20,7 @@ CHOICES = {
     "clean": ("tweets",),
     "examples": ("packed", "document"),
 }
-_DATASETS_OWN = re.compile(r"state\.json|dataset_info\.json|dataset_dict\.json|cache-\w+\.arrow")
+_NAMES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -79,38 +79,73 @@ class Source:
             raise LptError(f"skip_broken must be true or false, not {self.skip_broken!r}.")
 
 
+@dataclass(frozen=True)
+class Listing:
+    """What paths, folders and globs name."""
+
+    files: tuple[Path, ...]  # each once, in an order that no system changes
+    passed_over: dict[Path, str]  # the reason for each; a folder stands for all that it holds
+
+    def remark(self) -> str:
+        """A line on what was passed over, or "" if nothing was."""
+        if not self.passed_over:
+            return ""
+        hidden_last = sorted(self.passed_over, key=lambda path: path.name.startswith("."))
+        names = [f"{path} ({self.passed_over[path]})" for path in hidden_last[:_NAMES_SHOWN]]
+        line = f"Passed over: {', '.join(names)}"
+        if len(hidden_last) > _NAMES_SHOWN:
+            line += f" and {len(hidden_last) - _NAMES_SHOWN:,} more"
+        return one_line(without_surrogates(line)) + "."
+
+
+def listing(patterns: Iterable[str | Path], base: Path) -> Listing:
+    """An empty folder, or a glob without a match, is no error. A missing path or an unreadable folder is."""
+    search = Search()
+    files: dict[Path, Path] = {}  # by their real paths
+    for pattern in patterns:
+        for file in _files_named(os.path.expanduser(pattern), base, search):
+            first = files.setdefault(file.resolve(), file)
+            if first != file:
+                search.passed_over[file] = f"another name of {first}"
+    read = set(map(os.path.abspath, files.values()))
+    passed_over = {path: why for path, why in search.passed_over.items() if os.path.abspath(path) not in read}
+    return Listing(tuple(files.values()), passed_over)
+
+
 def expand(patterns: Iterable[str | Path], base: Path) -> tuple[Path, ...]:
-    """The files that paths, folders and globs name, each once, in an order that no system changes."""
+    """The files of `listing`. Each pattern must give one at least."""
     files: dict[Path, Path] = {}
     for pattern in patterns:
-        path = base / os.path.expanduser(pattern)
-        matches = [path] if path.exists() else _matches(os.path.expanduser(pattern), base)
-        found = [file for match in matches for file in (_walk(match) if match.is_dir() else [match])]
-        if not found:
-            siblings = os.listdir(path.parent) if path.parent.is_dir() else []
-            problem = f"{path} holds no files." if matches else f"There is no file {path}."
-            raise LptError(problem + (nearest(path.name, {*siblings} - {path.name}) or " Check the path."))
-        for file in found:
+        found = listing([pattern], base)
+        if not found.files:
+            path = base / os.path.expanduser(pattern)
+            if found.passed_over:
+                raise LptError(
+                    f"{path} holds no files to read. {found.remark()} Name a file to have it read."
+                )
+            raise _nothing_at(path)
+        for file in found.files:
             files.setdefault(file.resolve(), file)
     return tuple(files.values())
 
 
-def _matches(pattern: str, base: Path) -> list[Path]:
-    return sorted((base / match for match in glob.glob(pattern, root_dir=base, recursive=True)), key=natural)
+def _files_named(pattern: str, base: Path, search: Search) -> list[Path]:
+    path = base / pattern
+    try:
+        if path.is_dir():
+            return search.files_at(path)
+        if path.exists():
+            return [path]
+        if not searched_folder(pattern, base).is_dir():
+            raise _nothing_at(path)
+        return [file for match in search.matches(pattern, base) for file in search.files_at(match)]
+    except OSError as error:
+        raise LptError(
+            f"Can't read {error.filename}: {error.strerror}. Make it readable, or move it away."
+        ) from None
 
 
-def _walk(folder: Path) -> list[Path]:
-    files = [path for path in _matches("**", folder) if not path.is_dir()]
-    return without_datasets_own([path for path in files if not is_clutter(path.relative_to(folder))])
-
-
-def without_datasets_own(files: list[Path]) -> list[Path]:
-    """Less what `save_to_disk` writes beside the data."""
-    if not any(path.suffix == ".arrow" for path in files):
-        return files
-    return [path for path in files if not _DATASETS_OWN.fullmatch(path.name)]
-
-
-def natural(name: str | Path) -> list[Any]:
-    """A sort key under which part2 comes before part10."""
-    return [(len(part) * (n % 2), part) for n, part in enumerate(re.split(r"(\d+)", str(name)))]
+def _nothing_at(path: Path) -> LptError:
+    siblings = os.listdir(path.parent) if path.parent.is_dir() else []
+    problem = f"{path} holds no files." if path.exists() else f"There is no file {path}."
+    return LptError(problem + (nearest(path.name, {*siblings} - {path.name}) or " Check the path."))

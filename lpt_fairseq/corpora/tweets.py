@@ -2,7 +2,6 @@
 
 import html
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -36,10 +35,14 @@ def tweets(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
         includes = record.fields.get("includes")
         included = _objects(includes.get("tweets")) if isinstance(includes, dict) else []
         by_id = {str(tweet.get("id")): tweet for tweet in included}
+        if included:
+            reading.leave_unread("the tweets that a page refers to")
         for tweet in _objects(record.fields.get("data")) or [record.fields]:
             text = _full_text(_original(tweet, by_id)) or _full_text(tweet)
+            if "quoted_status" in tweet:
+                reading.leave_unread("quoted tweets")
             if text is None:
-                reading.skipped["notices"] += 1
+                reading.skip("notices")
             else:
                 yield record._replace(fields={**tweet, "text": text})
 
@@ -62,11 +65,11 @@ def _full_text(tweet: dict[str, Any]) -> Any:
     return None
 
 
-def clean_tweet(text: str, skipped: Counter[str]) -> str | None:
+def clean_tweet(text: str, reading: Reading) -> str | None:
     """User names and links become the words USER and URL. A retweet becomes a duplicate of its original."""
     if retweet := _RETWEET.match(text):
         if text.endswith("…"):  # no duplicate of its original, so it could give a held-out tweet away
-            skipped["cut-off retweets"] += 1
+            reading.skip("cut-off retweets")
             return None
         text = text[retweet.end() :]
     text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)

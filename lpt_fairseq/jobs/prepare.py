@@ -58,6 +58,7 @@ class Prepare(ReadsUsersFiles):
     tokenizer: str = input_job()
     earlier_steps: list[str] = input_jobs("other")  # whose validation text it must not train on
     data_bin: str | None = extra(None)  # as dir1:dir2:...
+    passed_over: str | None = extra(None)  # a line on what its folders hold besides its files
 
     @property
     def corpus_name(self) -> str:
@@ -92,7 +93,11 @@ class Prepare(ReadsUsersFiles):
         if self.data_bin:
             return []
         lines = DocumentReader(self.source).summary()
-        return [f"{self.step} reads {lines[0]}", *lines[1:]] if lines else []
+        if lines:
+            lines[0] = f"{self.step} reads {lines[0]}"
+        if self.passed_over:
+            lines.append(f"  {self.passed_over}")
+        return lines
 
     @property
     def can_be_remade(self) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from lpt_fairseq.config.experiment import DownstreamEntry, Experiment
 from lpt_fairseq.config.sections import ContinueFrom, Corpus, ProtectedText, Scratch, StreamStep
 from lpt_fairseq.corpora.labelled.source import LabelledSource
+from lpt_fairseq.corpora.source import listing
 from lpt_fairseq.data.shards import shard_files
 from lpt_fairseq.data.stream import is_stream, open_step
 from lpt_fairseq.errors import LptError, Problems, blaming
@@ -150,6 +151,8 @@ class Inputs:
             job = replace(job, shard_content=found.content, data_bin=self.data_bin(corpus))
         else:
             job = replace(job, content=found.content, earlier_steps=list(earlier_steps))
+            if found.files:
+                job = replace(job, passed_over=listing(corpus.files, self.base).remark() or None)
         return self.graph.add(job, corpus.name)
 
     def data_bin(self, corpus: Corpus) -> str | None:

@@ -17,14 +17,24 @@ PART_BYTES = 1 << 22
 MAX_PARTS = 64  # of one archive; the reader of each part walks the archive's whole listing
 
 _ARCHIVE = re.compile(r"\.(zip|tgz|tbz2?|txz|tar(\.\w+)?)$", re.IGNORECASE)
-_CLUTTER = re.compile(
-    r"\..+|__macosx|_success|thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE
-)
+_LITTER = re.compile(r"\._.*|\.ds_store|__macosx|_success|thumbs\.db|desktop\.ini", re.IGNORECASE)
+_README_OR_LICENCE = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
+
+
+def why_passed_over(name: str) -> str | None:
+    """The reason for which a file or folder of this name is not read, in a folder or an archive."""
+    if _LITTER.fullmatch(name):
+        return "left by a system"
+    if name.startswith(".") and name != "..":
+        return "hidden"
+    if _README_OR_LICENCE.fullmatch(name):
+        return "named like a readme or licence"
+    return None
 
 
 def is_clutter(relative: PurePath) -> bool:
     """Hidden files, and what systems and repositories leave beside the data."""
-    return any(_CLUTTER.fullmatch(part) for part in relative.parts if part != "..")
+    return any(map(why_passed_over, relative.parts))
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,7 @@ class Part:
 
     def files(self, reading: Reading) -> Iterator[tuple[str, Any]]:
         """The name and the open binary file of each."""
+        reading.source_file = str(self.path)
         with open_binary(self.path) as raw:
             if not _ARCHIVE.search(self.path.name):
                 yield str(self.path), raw
@@ -47,6 +58,8 @@ class Part:
                 for name, member in members(raw):
                     if not is_clutter(PurePath(name)):
                         yield f"{self.path}/{name}", member
+                    elif not any(map(_LITTER.fullmatch, PurePath(name).parts)):
+                        reading.skip("hidden files, readmes and licences in archives")
                     place = f"after {name}"
             except DAMAGE as error:
                 message = f"{self.path} is cut off or damaged {place} ({error}). Fetch it again."
@@ -64,12 +77,16 @@ class Part:
 
     def _tar_members(self, raw: Any) -> Iterator[tuple[str, Any]]:
         is_last_part = self.stop == self.path.stat().st_size
-        with tarfile.open(fileobj=decompressed(raw), mode="r:", tarinfo=_CheckedHeader) as archive:
+        content = decompressed(raw)
+        with tarfile.open(fileobj=content, mode="r:", tarinfo=_CheckedHeader) as archive:
             for member in archive:
                 if member.offset >= self.stop and not is_last_part:
                     return
                 if member.offset >= self.start and member.isfile():
                     yield member.name, archive.extractfile(member)
+            while block := content.read(PART_BYTES):
+                if block.strip(b"\0"):
+                    raise tarfile.ReadError("it goes on after its end, as joined archives do")
 
 
 class _CheckedHeader(tarfile.TarInfo):

@@ -33,7 +33,7 @@ def _rows(raw: Any, name: str, reading: Reading) -> Iterator[tuple[int, Row]]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of styles and extensions that it drops
             workbook = openpyxl.load_workbook(raw, read_only=True, data_only=True)
-        yield from _filled_rows(_chosen_sheet(workbook, name, reading.sheet))
+        yield from _filled_rows(_chosen_sheet(workbook, name, reading))
     except LptError:
         raise
     except Exception as error:  # openpyxl passes on whatever its parsers raise
@@ -41,10 +41,11 @@ def _rows(raw: Any, name: str, reading: Reading) -> Iterator[tuple[int, Row]]:
         reading.broken("cut-off files", message)
 
 
-def _chosen_sheet(workbook: Any, name: str, wanted: str | None) -> Any:
+def _chosen_sheet(workbook: Any, name: str, reading: Reading) -> Any:
     sheets = {sheet.title: sheet for sheet in workbook.worksheets}
+    filled = [title for title, sheet in sheets.items() if next(_filled_rows(sheet), None)]
+    wanted = reading.sheet
     if wanted is None:
-        filled = [title for title, sheet in sheets.items() if next(_filled_rows(sheet), None)]
         if len(filled) > 1:
             raise LptError(f"Which sheet of {name} is to be read? Set sheet to one of: {', '.join(filled)}.")
         wanted = (filled or list(sheets))[0]
@@ -52,6 +53,8 @@ def _chosen_sheet(workbook: Any, name: str, wanted: str | None) -> Any:
         raise LptError(
             f"{name} has no sheet {wanted!r}.{nearest(wanted, sheets)} It has: {', '.join(sheets)}."
         )
+    if set(filled) - {wanted}:
+        reading.leave_unread("other sheets")
     return sheets[wanted]
 
 

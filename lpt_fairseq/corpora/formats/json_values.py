@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from lpt_fairseq.corpora.formats.record import MAX_CHARACTERS, Record, is_prose, too_long
+from lpt_fairseq.corpora.formats.record import MAX_CHARACTERS, Reading, Record, is_prose, too_long
 from lpt_fairseq.corpora.formats.text import HEAD_BYTES, TextFile
 from lpt_fairseq.errors import LptError
 
@@ -22,7 +22,7 @@ def read_json(file: TextFile) -> Iterator[Record]:
     """An array's items, or the objects that follow one another."""
     spans_lines = re.match(r"\s*(\[|\{\s*[\r\n])", file.head)
     for line, value in _Scanner(file).values() if spans_lines else _json_lines(file):
-        for item in _unwrapped(value, file.reading.columns):
+        for item in _unwrapped(value, file.reading):
             if isinstance(item, dict | str):
                 yield Record(item if isinstance(item, dict) else {"text": item}, file.name, line)
             else:
@@ -30,7 +30,7 @@ def read_json(file: TextFile) -> Iterator[Record]:
                 file.reading.broken("broken lines", message)
 
 
-def _unwrapped(value: Any, wanted: tuple[str, ...]) -> list[Any]:
+def _unwrapped(value: Any, reading: Reading) -> list[Any]:
     """The records in a wrapper such as {"data": [...]}. A Twitter page needs its `includes`, and is kept."""
     if not isinstance(value, dict) or value.keys().isdisjoint(_WRAPPERS) or "includes" in value:
         return [value]
@@ -39,8 +39,11 @@ def _unwrapped(value: Any, wanted: tuple[str, ...]) -> list[Any]:
     has_text = "text" in strings or any(" " in each or is_prose(each) for each in strings.values())
     if has_text or not (items and isinstance(items, list) and isinstance(items[0], dict)):
         return [value]
-    is_asked_for = any(name.casefold() in strings and name not in items[0] for name in wanted)
-    return [value] if is_asked_for else items
+    if any(name.casefold() in strings and name not in items[0] for name in reading.columns):
+        return [value]
+    if any(isinstance(other, list) and other and other is not items for other in value.values()):
+        reading.leave_unread("other lists beside its records")
+    return items
 
 
 def _too_deep(name: str, line: int) -> LptError:

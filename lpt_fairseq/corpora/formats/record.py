@@ -28,6 +28,10 @@ class Record(NamedTuple):
     def place(self) -> str:
         return f"{self.path}, line {self.line}"
 
+    @property
+    def is_blank(self) -> bool:
+        return all(value is None or not str(value).strip() for value in self.fields.values())
+
     def get(self, name: str) -> Any:
         """A field in any letter case, or None. `user.lang` is the field `lang` of the field `user`."""
         return self.fields[name] if name in self.fields else _find(self.fields, name.casefold())
@@ -57,24 +61,37 @@ class Reading:
     text_field: str | None = None  # serves as the element, if none is named
     sheet: str | None = None  # of a workbook
 
+    source_file: str = ""  # the file on disk that is being read; for a member, its archive
     found_format: str = ""  # of the latest file, as are the next two
     found_encoding: str = ""
     features: dict[str, Any] = field(default_factory=dict)  # the types of its columns, as `datasets` has them
     skipped: Counter[str] = field(default_factory=Counter)
+    partly_read: dict[str, str] = field(default_factory=dict)  # source files, and what was left of each
     notes: set[str] = field(default_factory=set)
     values: set[tuple[str, str]] = field(default_factory=set)  # met in the fields that records are chosen by
 
     def include(self, other: "Reading") -> None:
         self.skipped += other.skipped
+        for path, what in other.partly_read.items():
+            self.partly_read.setdefault(path, what)
         self.notes |= other.notes
         self.values |= other.values
+
+    def leave_unread(self, what: str) -> None:
+        """Note that something in the source file becomes no document, so that the file is never deleted."""
+        self.partly_read.setdefault(self.source_file, what)
+
+    def skip(self, what: str, count: int = 1) -> None:
+        """The same, for what the summary counts."""
+        self.skipped[what] += count
+        self.leave_unread(what)
 
     def broken(self, reason: str, message: str) -> None:
         """Count something unreadable if the user allows that, and else stop."""
         if not self.skip_broken:
             option = "" if self.skip_broken is None else " To skip and count such input, set skip_broken."
             raise LptError(message + option)
-        self.skipped[reason] += 1
+        self.skip(reason)
 
 
 class Unreadable(LptError):

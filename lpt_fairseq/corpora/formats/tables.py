@@ -37,7 +37,7 @@ def table_records(rows: Iterator[tuple[int, Row]], name: str, reading: Reading) 
     sample, names = [row for _, row in head], usual_names(reading)
     titles = _rows_above_header(head, names)
     if titles:
-        reading.skipped["rows above the header"] += titles
+        reading.skip("rows above the header", titles)
     _check_header(sample[titles:], f"{name}, line {head[titles][0]}", names)
     header = [cell.strip() for cell in sample[titles]]
     width = max(column for column, cell in enumerate(header, 1) if cell)

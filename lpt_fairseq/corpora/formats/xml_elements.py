@@ -48,6 +48,8 @@ def read_xml(file: TextFile) -> Iterator[Record]:
             is_named_as_field = name == file.reading.text_field
             fields[name if is_named_as_field else "text"] = _text(element)
         yield Record(fields, file.name, line)
+    if parser.has_text_outside:
+        file.reading.leave_unread(f"text outside its {name} elements")
     if not (found or parser.is_broken):
         raise parser.no_element(f"{file.name} is XML, and has no element {name!r}.")
 
@@ -66,7 +68,7 @@ class _Parser:
         self.ready: list[tuple[int, Element]] = []
         self.names: Counter[str] = Counter()  # of the elements outside
         self.builder: TreeBuilder | None = None
-        self.is_broken = False
+        self.is_broken = self.has_text_outside = False
         self.depth = self.record_depth = self.record_line = self.record_start = self.fed = 0
         self.expat = expat.ParserCreate()
         self.expat.buffer_text = True
@@ -130,6 +132,8 @@ class _Parser:
     def _text(self, text: str) -> None:
         if self.builder is not None:
             self.builder.data(text)
+        elif text.strip():
+            self.has_text_outside = True
 
     def _end(self, tag: str) -> None:
         if self.builder is not None:

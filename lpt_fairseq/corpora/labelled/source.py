@@ -4,10 +4,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from lpt_fairseq.corpora.folders import without_datasets_own
 from lpt_fairseq.corpora.formats.archives import is_clutter
 from lpt_fairseq.corpora.formats.text import open_text
 from lpt_fairseq.corpora.labelled.kinds import SPLITS, check_metric
-from lpt_fairseq.corpora.source import Source, without_datasets_own
+from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.errors import LptError, nearest
 
 FORMATS = ("json", "jsonl", "csv", "tsv", "parquet", "arrow", "xlsx", "xml", "conll", "rct", "brat")
