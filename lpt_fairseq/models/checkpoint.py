@@ -93,11 +93,15 @@ def _fairseq_options(description: Description) -> dict[str, Any]:
 
 
 def write_model_folder(folder: Path, description: Description, weights: Weights) -> None:
-    """Write fairseq's hub layout: model.pt, dict.txt and the tokenizer."""
     with replacing(folder) as partial:
         partial.mkdir()
-        description.write_files(partial)
-        write_checkpoint(partial / "model.pt", description, weights)
+        fill_model_folder(partial, description, weights)
+
+
+def fill_model_folder(folder: Path, description: Description, weights: Weights) -> None:
+    """Write fairseq's hub layout into an empty folder: model.pt, dict.txt and the tokenizer."""
+    description.write_files(folder)
+    write_checkpoint(folder / "model.pt", description, weights)
 
 
 def current_names(weights: Weights) -> Weights:

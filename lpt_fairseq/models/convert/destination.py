@@ -1,11 +1,14 @@
-"""Writing to an output folder that the user named, without ever destroying their files."""
+"""Writing to an output folder that the user named, without ever destroying their files. Imports no torch."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.files import file_digest, read_json, replacing, write_json
+from lpt_fairseq.files import file_digest, read_json, replacing, settle, write_json
+from lpt_fairseq.models.convert.permissions import close_to_others, copy_permissions
 
 RECEIPT = ".lpt_written.json"
 FORMAT = 1
@@ -13,26 +16,54 @@ FORMAT = 1
 
 @contextmanager
 def output_folder(folder: Path) -> Iterator[Path]:
-    """Yields an empty folder that takes the place of `folder` when the block ends well.
+    """Yields an empty folder that takes the place of `folder`, and its permissions, when the block ends well.
 
     `folder` must be new, or empty, or hold only what an earlier call wrote. To tell, each call leaves
     a receipt with the digest of every file.
     """
     folder = folder.resolve()
-    if folder.exists():
-        _check_replaceable(folder)
+    check_replaceable(folder)
     with replacing(folder) as temporary:
-        temporary.mkdir(exist_ok=True)
+        if folder.exists():
+            temporary.mkdir(mode=0o700)
+            copy_permissions(folder, temporary)
+            close_to_others(temporary)
+        else:
+            temporary.mkdir()
         yield temporary
         digests = {name: file_digest(temporary / name) for name in _files_in(temporary)}
         write_json(temporary / RECEIPT, {"format": FORMAT, "files": digests})
+        if folder.exists():
+            _check_contents(folder)  # the user may have put a file there meanwhile
+            _keep_permissions(folder, temporary)
 
 
-def _check_replaceable(folder: Path) -> None:
-    if not folder.is_dir():
-        raise LptError(f"{folder} is a file. Name a new or empty folder.")
+def check_replaceable(folder: Path) -> None:
+    """Raises if `output_folder` would refuse this folder. First restores one that a kill left aside."""
+    folder = folder.resolve()
     if folder == Path.cwd():
         raise LptError(f"{folder} is the current folder. Name a new folder inside it.")
+    if os.path.ismount(folder):
+        raise LptError(f"{folder} is a mount point, which can't be replaced. Name a new folder inside it.")
+    try:
+        parent = next(path for path in folder.parents if path.exists())
+        with TemporaryDirectory(prefix=".lpt-", dir=parent) as trial:
+            settle(folder)
+            if folder.exists():
+                _check_contents(folder)
+                copy_permissions(folder, Path(trial))
+    except OSError as error:
+        raise LptError(
+            f"Can't write {folder}: {error.strerror}. It is made beside its place and then renamed, so you "
+            "must be able to write to the folder above it too. Name another folder."
+        ) from None
+
+
+def _check_contents(folder: Path) -> None:
+    if not folder.is_dir():
+        raise LptError(f"{folder} is a file. Name a new or empty folder.")
+    if not os.access(folder, os.W_OK):
+        raise LptError(f"You may not write to {folder}. Change its permissions, or name another folder.")
     receipt = folder / RECEIPT
     written = read_json(receipt, format=FORMAT)["files"] if receipt.exists() else {}
     for name in _files_in(folder):
@@ -43,6 +74,15 @@ def _check_replaceable(folder: Path) -> None:
                 f"{folder} holds {name}, which lpt didn't write or which has changed since. "
                 "Name a new or empty folder."
             )
+
+
+def _keep_permissions(old: Path, new: Path) -> None:
+    """Of the folder, and of everything in it that keeps its name."""
+    for path in new.rglob("*"):
+        replaced = old / path.relative_to(new)
+        if replaced.exists() and replaced.is_dir() == path.is_dir():
+            copy_permissions(replaced, path)
+    copy_permissions(old, new)
 
 
 def _files_in(folder: Path) -> Iterator[str]:

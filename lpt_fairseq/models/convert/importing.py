@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from lpt_fairseq.models.checkpoint import Weights, write_model_folder
+from lpt_fairseq.models.checkpoint import Weights, fill_model_folder
 from lpt_fairseq.models.convert.destination import output_folder
 from lpt_fairseq.models.convert.from_fairseq import read_fairseq
 from lpt_fairseq.models.convert.from_huggingface import fits_our_encoder, read_huggingface
@@ -17,7 +17,7 @@ from lpt_fairseq.models.description import Description
 def import_model(name_or_path: str | Path, folder: Path) -> Description:
     with output_folder(folder) as partial:
         description, weights = read_model(locate(name_or_path))
-        write_model_folder(partial, description, weights)
+        fill_model_folder(partial, description, weights)
     return description
 
 

@@ -9,7 +9,7 @@ from lpt_fairseq.data.tokenizers import load_tokenizer
 from lpt_fairseq.data.tokenizers.id_order import IdOrder
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.models.checkpoint import write_model_folder
+from lpt_fairseq.models.checkpoint import fill_model_folder
 from lpt_fairseq.models.convert.describe import describe
 from lpt_fairseq.models.convert.destination import output_folder
 from lpt_fairseq.models.description import Description, Sizes
@@ -29,5 +29,5 @@ def new_model(folder: Path, sizes: Sizes, tokenizer_folder: Path, seed: int) -> 
     description = describe(sizes, tokenizer_folder, origin={})
     with output_folder(folder) as partial, torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        write_model_folder(partial, description, LifelongRoberta(description).state_dict())
+        fill_model_folder(partial, description, LifelongRoberta(description).state_dict())
     return description
