@@ -1,18 +1,11 @@
-"""Made-up inputs that are the same on every machine, and the `lpt` of a release or of this checkout."""
+"""Made-up inputs that are the same on every machine."""
 
-import io
 import json
-import os
 import random
-import subprocess
-import sys
-import tarfile
 from pathlib import Path
 
-import pytest
-
 CHECKOUT = Path(__file__).parents[2]
-RELEASE = "402a366"
+STORED = Path(__file__).with_name("stored")
 SPECIALS = ["<s>", "<pad>", "</s>", "<unk>"]
 WORDS = [f"w{number}" for number in range(60)]
 MODEL = {"layers": 2, "width": 16, "ffn_width": 32, "heads": 2, "positions": 32, "tokenizer": "tokenizer"}
@@ -62,21 +55,6 @@ def write_experiment(file, steps, **keys):
     return file
 
 
-def unpack_release(folder):
-    """The release's own code, from git's history."""
-    archive = subprocess.run(["git", "-C", CHECKOUT, "archive", RELEASE], capture_output=True)
-    if archive.returncode:
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop(f"this checkout lacks the commit {RELEASE}")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    return folder
-
-
-def lpt(*words, code=CHECKOUT):
-    """What the command prints, with the package in the folder `code`."""
-    command = [sys.executable, "-m", "lpt_fairseq", *map(str, words)]
-    environment = os.environ | {"PYTHONPATH": str(code)}
-    done = subprocess.run(command, capture_output=True, text=True, cwd=code, env=environment)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+def as_flags(choice):
+    """{"step": "b"} is typed as --step=b."""
+    return [f"--{key}={value}" for key, value in choice.items()]
