@@ -74,11 +74,12 @@ def _import(args: argparse.Namespace) -> None:
 
 
 def _export(args: argparse.Namespace) -> None:
+    from lpt_fairseq.models.convert.model_card import adapter_usage
     from lpt_fairseq.review.shipping import export
 
     class_name = export(args.model, args.folder, args.dtype, args.adapter, args.force, choices_of(args))
     if args.adapter:
-        print(f"Wrote {args.folder}: an adapter for the model that the first of its lora steps started from.")
+        print(f"Wrote {args.folder}: an adapter. {adapter_usage(args.folder)}")
     else:
         print(f"Wrote {args.folder}: a {class_name} with its tokenizer and its model card.")
 

@@ -17,9 +17,10 @@ from lpt_fairseq.data.stream import tokenizer_files
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import check_format, replacing
+from lpt_fairseq.models.checksums import check_checksums
 from lpt_fairseq.models.description import Description, Head, Published, Sizes
 
-FORMAT = 2  # adds `published`. A description without that is still written in format 1
+FORMAT = 3  # 2 adds `published`, and 3 its layout. A description without them is still written in format 1
 Weights = dict[str, torch.Tensor]
 
 # fairseq's options for the sizes that it shares with us.
@@ -62,7 +63,21 @@ def from_record(record: dict[str, Any], path: Path) -> Description:
 
 def read_checkpoint(path: Path) -> tuple[Description, Weights]:
     """Read a model folder, one of our checkpoints, or a stock RoBERTa checkpoint of any age."""
-    path = Path(path) / "model.pt" if Path(path).is_dir() else Path(path)
+    path = _checkpoint_file(path)
+    check_checksums(path)
+    return _read_unchecked(path)
+
+
+def read_description(path: Path) -> Description:
+    """Quick, since it reads no weights, and so doesn't tell whether they are damaged."""
+    return _read_unchecked(_checkpoint_file(path))[0]
+
+
+def _checkpoint_file(path: Path) -> Path:
+    return Path(path) / "model.pt" if Path(path).is_dir() else Path(path)
+
+
+def _read_unchecked(path: Path) -> tuple[Description, Weights]:
     state = compat.load_state(path)
     record = (state.get("task_state") or {}).get("description")
     if record:

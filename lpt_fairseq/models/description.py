@@ -1,6 +1,6 @@
 """What a checkpoint says about itself: enough to build its model, to tokenize for it and to export it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -107,6 +107,13 @@ class Description:
     def original_files(self) -> dict[str, bytes]:
         """Those of an imported Hugging Face folder that export gives back, by their relative paths."""
         return {name: content.numpy().tobytes() for name, content in self.origin.get("tokenizer", {}).items()}
+
+    def after_step_with(self, adaptations: list[str]) -> "Description":
+        """Adds a step to the record of what has changed the published weights, if the model has one."""
+        if "trained_with" not in self.origin:
+            return self
+        steps = [*self.origin["trained_with"], adaptations]
+        return replace(self, origin=self.origin | {"trained_with": steps})
 
     def write_files(self, folder: Path) -> None:
         """Write the dictionary and the tokenizer into a folder."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.report.records import BASE
+from lpt_fairseq.review.adapter_base import adapter_base
 from lpt_fairseq.review.card import history
 from lpt_fairseq.review.evidence import Evidence
 from lpt_fairseq.review.gate import Gate
@@ -15,7 +16,7 @@ from lpt_fairseq.runs.results import choose_checkpoint
 def export(model: Path, folder: Path, dtype: str, adapter: bool, force: bool, choice: dict[str, Any]) -> str:
     """`model` is a run, a model folder or a checkpoint. Returns the name of the class that loads it."""
     checkpoint = choose_checkpoint(model, choice)
-    sections, hub_name = "", None
+    sections, hub_name, base = "", None, None
     if is_run(model) and BASE not in (choice.get("method"), choice.get("step")):
         plan = Plan.load(model)
         chain, stage = plan.find(*(choice.get(key) for key in ("method", "step", "variant", "seed")))
@@ -28,10 +29,12 @@ def export(model: Path, folder: Path, dtype: str, adapter: bool, force: bool, ch
             )
         sections = history(model, plan, chain, stage, objection, choice.get("dataset"))
         hub_name = plan.jobs[chain.start.tokenizer].hub_name
+        if adapter:
+            base = adapter_base(model, plan, chain, stage, choice)
 
     from lpt_fairseq.models.convert.exporting import export_model
 
-    return export_model(checkpoint, folder, dtype, adapter, sections, hub_name)
+    return export_model(checkpoint, folder, dtype, adapter, sections, hub_name, base)
 
 
 def _objection(gate: Gate, stage: Stage, plan: Plan) -> str | None:

@@ -80,7 +80,7 @@ class LifelongMLMTask(LifelongTask):
                 "This model's LM head is new, and its random gradients would damage the body. "
                 "First fit the head in a step of its own, with --adaptations new_head."
             )
-        return description
+        return description.after_step_with([adaptation.registered_as for adaptation in self.adaptations])
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         self.dropouts = {name: getattr(cfg, name, None) for name in ("dropout", "attention_dropout")}

@@ -5,6 +5,7 @@ from typing import Any
 
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.models.convert.source import QUANTISATION_KEYS
 from lpt_fairseq.models.convert.weights import FAMILIES, Family
 from lpt_fairseq.models.description import Description, Sizes
 
@@ -25,8 +26,10 @@ SIZE_KEYS = {
 }
 # The only values that our encoder has for these keys, which are also their defaults.
 PLAIN_ENCODER = {"position_embedding_type": "absolute", "is_decoder": False, "add_cross_attention": False}
+DTYPE_KEYS = ("torch_dtype", "dtype")  # both versions of `transformers` read the first
 # These describe the file that was imported, and a head that it has or once had.
-FILE_KEYS = ("_name_or_path", "transformers_version", "torch_dtype", "dtype")
+FILE_KEYS = ("_name_or_path", "transformers_version", *DTYPE_KEYS, *QUANTISATION_KEYS)
+DRAFT_LAYER_KEYS = ("mtp_num_hidden_layers", "num_nextn_predict_layers", "num_mtp_layers", "num_mtp_modules")
 LABEL_KEYS = ("id2label", "label2id", "num_labels", "_num_labels", "problem_type")
 
 
@@ -80,6 +83,32 @@ def original_config(description: Description, hf_ids: list[int]) -> dict[str, An
         "pad_token_id": pad,
         "eos_token_id": eos,
     }
+
+
+def with_dtype(config: dict[str, Any], dtype: str) -> dict[str, Any]:
+    """The parts of a model, such as its `text_config`, may each state a dtype too."""
+    config = _with_parts_in(dtype, config)
+    if dtype != "float32":
+        config["torch_dtype"] = dtype
+    return config
+
+
+def _with_parts_in(dtype: str, config: dict[str, Any]) -> dict[str, Any]:
+    changed = dict(config)
+    for key, value in config.items():
+        if key in DTYPE_KEYS:
+            changed[key] = dtype
+        elif key.endswith("_config") and isinstance(value, dict):
+            changed[key] = _with_parts_in(dtype, value)
+    return changed
+
+
+def with_settings(config: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """Changes those of the `settings` that the config or its `text_config` has."""
+    changed = config | {key: value for key, value in settings.items() if key in config}
+    if isinstance(config.get("text_config"), dict):
+        changed["text_config"] = with_settings(config["text_config"], settings)
+    return changed
 
 
 def without(config: dict[str, Any], *keys: str) -> dict[str, Any]:

@@ -6,17 +6,15 @@ from pathlib import Path
 import torch
 
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.files import write_json
+from lpt_fairseq.models.convert.adapter_base import RunsBase
 from lpt_fairseq.models.convert.destination import output_folder
 from lpt_fairseq.models.convert.importing import read_model
-from lpt_fairseq.models.convert.model_card import write_card
+from lpt_fairseq.models.convert.model_card import CARD, write_card
+from lpt_fairseq.models.convert.proof import ProofError
 from lpt_fairseq.models.convert.source import EMBEDDER_FILE
-from lpt_fairseq.models.convert.to_huggingface import write_huggingface
 from lpt_fairseq.models.convert.to_peft import write_adapter
-from lpt_fairseq.models.convert.to_transformers import write_transformers
+from lpt_fairseq.models.convert.whole_model import write_proven
 from lpt_fairseq.models.description import Description
-from lpt_fairseq.models.huggingface.model import HuggingFaceModel
-from lpt_fairseq.models.opening import model_with
 
 DTYPES = ("float32", "bfloat16", "float16")
 
@@ -28,10 +26,11 @@ def export_model(
     adapter: bool = False,
     history: str = "",
     hub_name: str | None = None,
+    in_run: RunsBase | None = None,
 ) -> str:
     """Returns the name of the class that loads `hf_dir`. `dtype` may also be "published".
 
-    `history` and `hub_name` are for the model card.
+    `history` and `hub_name` are for the model card. `in_run` is for an adapter.
     """
     if not checkpoint.exists():
         raise LptError(f"{checkpoint}: no such checkpoint, model folder or run.")
@@ -43,24 +42,34 @@ def export_model(
                 "architecture has no place. Export another method's model, or use this one through fairseq."
             )
         dtype = _chosen_dtype(dtype, description)
-        if adapter:
-            write_adapter(description, getattr(torch, dtype), checkpoint, out)
-            class_name = "PeftModel"
-        else:
-            if description.published:
-                model = model_with(description, weights, checkpoint)
-                assert isinstance(model, HuggingFaceModel)
-                config = write_transformers(model, getattr(torch, dtype), out)
+        loaded_on = None
+        try:
+            if adapter:
+                loaded_on = write_adapter(
+                    description, weights, checkpoint, getattr(torch, dtype), out, hub_name, in_run
+                )
+                class_name = "PeftModel"
             else:
-                config = write_huggingface(description, weights, getattr(torch, dtype), out)
-            if dtype != "float32":
-                config["torch_dtype"] = dtype  # the key that both versions of `transformers` read
-            write_json(out / "config.json", config)
-            class_name = config["architectures"][0]
-        write_card(out, description, _library(out), history, hub_name)
-        for path in out.glob("*.safetensors"):
-            shutil.copymode(next(out.glob("*config.json")), path)  # safetensors ignores the umask
+                class_name = write_proven(description, weights, checkpoint, dtype, out)
+        except ProofError as error:
+            raise LptError(
+                f"The export of {checkpoint} is not the trained model: {error}. {hf_dir} is left as it was. "
+                f"{_cure(description, dtype, adapter)}"
+            ) from None
+        write_card(out, description, _library(out), history, hub_name, loaded_on)
+        for path in out.rglob("*.safetensors"):
+            shutil.copymode(out / CARD, path)  # safetensors ignores the umask
     return class_name
+
+
+def _cure(description: Description, dtype: str, is_adapter: bool) -> str:
+    if is_adapter:
+        return "Export it without --adapter."
+    if dtype != "float32":
+        return "Try --dtype float32."
+    if description.published and "layout" not in description.origin:
+        return "An earlier release imported this model and kept too little of it. Start a new run with it."
+    return "Export it with the version of transformers that imported it."
 
 
 def _library(out: Path) -> str:
@@ -73,8 +82,11 @@ def _library(out: Path) -> str:
 def _chosen_dtype(asked: str, description: Description) -> str:
     if asked == "published":
         config = description.origin.get("config", {})
-        published = config.get("dtype") or config.get("torch_dtype")
-        return published if published in DTYPES else "float32"
+        for settings in (config, config.get("text_config") or {}):
+            published = settings.get("dtype") or settings.get("torch_dtype")
+            if published in DTYPES:
+                return published
+        return "float32"
     if asked not in DTYPES:
         raise LptError(f"The dtype is one of published, {', '.join(DTYPES)}, not {asked!r}.")
     return asked

@@ -12,12 +12,14 @@ from lpt_fairseq.data.vocabulary import SPECIALS, Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import Weights
 from lpt_fairseq.models.convert import tokenizer_in
+from lpt_fairseq.models.convert.config import with_settings
 from lpt_fairseq.models.convert.describe import describe, original_files
 from lpt_fairseq.models.convert.loading import Loaded, has_dropout, load_published, longest_input
 from lpt_fairseq.models.convert.source import read_settings
 from lpt_fairseq.models.description import Description, Published, Sizes
 from lpt_fairseq.models.huggingface import head
-from lpt_fairseq.models.huggingface.model import PREFIX, HuggingFaceModel, layers_of
+from lpt_fairseq.models.huggingface.model import PREFIX, HuggingFaceModel
+from lpt_fairseq.models.huggingface.text_part import text_layers
 from lpt_fairseq.transformers_library import calling_transformers
 
 TOLERANCE = 1e-3  # between our logits and the model's own
@@ -47,9 +49,12 @@ def read_transformers(folder: Path, scratch: Path) -> tuple[Description, Weights
             **_framing(tokenizer, special_ids["eos"]),
         )
         origin = {
-            "config": {"model_type": config.model_type} | read_settings(folder / "config.json"),
-            "all_settings": json.loads(config.to_json_string(use_diff=False)),  # the defaults too
+            "config": _config_of(model, folder),
+            "all_settings": json.loads(
+                config.get_text_config().to_json_string(use_diff=False)
+            ),  # defaults too
             "spare": loaded.spare,
+            "layout": loaded.layout,
             "tokenizer": original_files(folder),
         }
         origin["all_settings"].pop("_name_or_path", None)
@@ -58,6 +63,17 @@ def read_transformers(folder: Path, scratch: Path) -> tuple[Description, Weights
         weights = {PREFIX + name: weight for name, weight in model.state_dict().items()}
         _compare_logits(description, weights, loaded, folder)
     return description, weights
+
+
+def _config_of(model: Any, folder: Path) -> dict[str, Any]:
+    """As published, unless it calls a head tied that has weights of its own."""
+    config = {"model_type": model.config.model_type} | read_settings(folder / "config.json")
+    head_weight = getattr(model.get_output_embeddings(), "weight", None)
+    is_untied = head_weight is not None and not head_weight.equal(model.get_input_embeddings().weight)
+    if is_untied and getattr(model.config, "tie_word_embeddings", False):
+        untied = {"tie_word_embeddings": False}
+        return with_settings(config, untied) | untied
+    return config
 
 
 def _find_body(model: Any) -> tuple[str, torch.Tensor]:
@@ -91,7 +107,7 @@ def _framing(tokenizer: Any, eos_id: int) -> dict[str, Any]:
 def _sizes(model: Any, width: int) -> Sizes:
     config = model.config.get_text_config()
     return Sizes(
-        layers=getattr(config, "num_hidden_layers", len(layers_of(model.base_model))),
+        layers=getattr(config, "num_hidden_layers", len(text_layers(model))),
         width=width,
         ffn_width=0,  # configs have many names for it, and nothing needs it
         heads=getattr(config, "num_attention_heads", 0),

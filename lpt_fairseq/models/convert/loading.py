@@ -9,11 +9,18 @@ from torch import nn
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import Weights
+from lpt_fairseq.models.convert.config import DRAFT_LAYER_KEYS
+from lpt_fairseq.models.convert.layout import Layout, find_layout
 from lpt_fairseq.models.convert.source import EMBEDDER_FILE, LANGUAGE_MODEL_CLASS, read_settings
 from lpt_fairseq.models.convert.weight_files import read_weights
-from lpt_fairseq.models.huggingface.building import LANGUAGE_MODELS, dropout_keys
-from lpt_fairseq.models.huggingface.model import layers_of
+from lpt_fairseq.models.huggingface.building import (
+    LANGUAGE_MODELS,
+    class_for,
+    dropout_keys,
+    writes_about_images,
+)
 from lpt_fairseq.models.huggingface.own_output import POOLINGS
+from lpt_fairseq.models.huggingface.text_part import is_multimodal, text_layers
 from lpt_fairseq.transformers_library import calling_transformers, trusts_remote_code
 
 NO_LIMIT = 1 << 20  # tokens, for a model without a table of positions
@@ -24,7 +31,8 @@ MAX_NAMES = 5  # in a message
 class Loaded:
     objective: str
     language_model: Any
-    spare: Weights  # the folder's weights that the language model has no place for
+    spare: Weights  # what a classifier or an embedder needs beside the language model's body
+    layout: Layout  # of the model that is exported: the language model, or the one of `own_class`
     new_weights: list[str] = field(default_factory=list)  # those of the language model that the folder lacks
     own_class: str = ""  # as in `Published`
     pooling: str = ""
@@ -51,7 +59,7 @@ def objective_for(config: Any, folder: Path) -> str:
         )
     if can_mask and not (can_continue and getattr(config, "is_decoder", False)):
         return "mlm"
-    if can_continue:
+    if can_continue or writes_about_images(config):
         return "clm"
     raise LptError(
         f"{folder} holds a {config.model_type!r} model, for which transformers has no masked or causal "
@@ -60,7 +68,7 @@ def objective_for(config: Any, folder: Path) -> str:
 
 
 def has_dropout(config: Any) -> bool:
-    settings = config.to_dict()
+    settings = config.get_text_config().to_dict()
     return any(settings[key] for key, place in dropout_keys(settings).items() if place != "head")
 
 
@@ -79,7 +87,7 @@ def load_published(folder: Path) -> Loaded:
     config = read_config(folder)
     objective = objective_for(config, folder)
     in_files = read_weights(folder)  # first, since its errors name the cause
-    model, missing, unused = _load(LANGUAGE_MODELS[objective], folder)
+    model, missing, unused = load_as(LANGUAGE_MODELS[objective], folder)
     _check_body(model, missing, unused, in_files, folder)
 
     in_body = {id(weight) for weight in model.base_model.parameters()}
@@ -87,14 +95,22 @@ def load_published(folder: Path) -> Loaded:
     new_weights = head_weights if missing.intersection(head_weights) else []
     declared = (config.architectures or [""])[0]
     # A decoder's head may be its embeddings and nothing else. Then only the config tells that it had none.
-    declares_other_use = not head_weights and declared and not LANGUAGE_MODEL_CLASS.fullmatch(declared)
+    declares_language_model = declared == type(model).__name__ or LANGUAGE_MODEL_CLASS.fullmatch(declared)
+    declares_other_use = not head_weights and declared and not declares_language_model
     if not (new_weights or declares_other_use or (folder / EMBEDDER_FILE).exists()):
-        spare = {name: in_files[name].float() for name in sorted(unused) if name in in_files}
-        return Loaded(objective, model, spare)
+        pooler = {name: in_files[name].float() for name in unused if name in in_files and "pooler." in name}
+        return Loaded(objective, model, pooler, _layout(model, in_files, missing, folder))
 
-    own_class, own = _own_model(declared, folder)
+    own_class, own, missing = _own_model(declared, folder)
     pooling = _pooling(folder, objective) if own_class == "AutoModel" else ""
-    return Loaded(objective, model, _weights_beyond(own, model.base_model), new_weights, own_class, pooling)
+    spare = _weights_beyond(own, model.base_model)
+    layout = _layout(own, in_files, missing, folder)
+    return Loaded(objective, model, spare, layout, new_weights, own_class, pooling)
+
+
+def _layout(model: Any, in_files: Weights, missing: set[str], folder: Path) -> Layout:
+    with calling_transformers(f"the model in {folder}"):
+        return find_layout(model, in_files, missing, folder)
 
 
 def _weights_beyond(own: Any, body: nn.Module) -> Weights:
@@ -104,14 +120,18 @@ def _weights_beyond(own: Any, body: nn.Module) -> Weights:
     return {name: weight for name, weight in own.state_dict().items() if name not in shared}
 
 
-def _load(class_name: str, folder: Path) -> tuple[Any, set[str], set[str]]:
+def load_as(class_name: str, folder: Path) -> tuple[Any, set[str], set[str]]:
     """The model, the weights that the folder lacks, and those of the folder that weren't used."""
-    with calling_transformers(f"the model in {folder}") as library, torch.random.fork_rng(devices=[]):
+    with calling_transformers(f"the model in {folder}"), torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)  # a new head is the same at each import
         options = {"trust_remote_code": trusts_remote_code()} if class_name.startswith("Auto") else {}
-        model, report = getattr(library, class_name).from_pretrained(
+        config = read_config(folder)
+        model_class = class_for(class_name, config)
+        if is_multimodal(config) and getattr(model_class, "config_class", None) is type(config.text_config):
+            config = config.text_config
+        model, report = model_class.from_pretrained(
             folder,
-            config=read_config(folder),
+            config=config,
             dtype=torch.float32,
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # so that we can name them
@@ -128,31 +148,46 @@ def _check_body(model: Any, missing: set[str], unused: set[str], in_files: Weigh
     lacking = sorted(name for name in missing if name.startswith(model.base_model_prefix + "."))
     if lacking:
         raise LptError(
-            f"{folder} lacks {len(lacking)} weights of the model's body, such as {_some(lacking)}. It has "
-            f"{_some(sorted(unused or in_files))}. Correct its config.json, or save the model again."
+            f"{folder} lacks {len(lacking)} weights of the model's body, such as {some_of(lacking)}. It has "
+            f"{some_of(sorted(unused or in_files))}. Correct its config.json, or save the model again."
         )
-    layers = layers_of(model.base_model)
+    if any(getattr(model.config.get_text_config(), key, 0) for key in DRAFT_LAYER_KEYS):
+        return  # they may be numbered on from the last layer
+    layers = text_layers(model)
     for name, part in model.base_model.named_modules():
         if part is layers and any(f"{name}.{len(layers)}." in each for each in unused):
             raise LptError(f"{folder} has more layers than the {len(layers)} that its config.json states.")
 
 
-def _some(names: list[str]) -> str:
+def some_of(names: list[str]) -> str:
     return ", ".join(names[:MAX_NAMES]) + (", ..." if len(names) > MAX_NAMES else "")
 
 
-def _own_model(declared: str, folder: Path) -> tuple[str, Any]:
-    """The class that the config declares, if the folder has a head for it, and otherwise the bare body."""
+def declared_class(folder: Path) -> str:
+    """The name in `transformers` of what loads the class in config.json, which may be the model's own."""
+    settings = read_settings(folder / "config.json")
+    declared = (settings.get("architectures") or [""])[0]
+    if trusts_remote_code():
+        for auto_class, target in (settings.get("auto_map") or {}).items():
+            if str(target).endswith(f".{declared}"):
+                return auto_class
+    return declared
+
+
+def _own_model(declared: str, folder: Path) -> tuple[str, Any, set[str]]:
+    """The class that the config declares, if the folder has a head for it, and otherwise the bare body.
+
+    Returns its name, the model, and the weights that the folder lacks, such as a pooler's.
+    """
     import transformers
 
-    own_code = read_settings(folder / "config.json").get("auto_map") or {}
-    auto_classes = [name for name, target in own_code.items() if str(target).endswith(f".{declared}")]
-    class_name = auto_classes[0] if auto_classes and trusts_remote_code() else declared
+    class_name = declared_class(folder)
     if hasattr(transformers, class_name) and not LANGUAGE_MODEL_CLASS.fullmatch(declared):
-        model, missing, _ = _load(class_name, folder)
+        model, missing, _ = load_as(class_name, folder)
         if model.base_model is not model and not missing:
-            return class_name, model
-    return "AutoModel", _load("AutoModel", folder)[0]
+            return class_name, model, missing
+    model, missing, _ = load_as("AutoModel", folder)
+    return "AutoModel", model, missing
 
 
 def _pooling(folder: Path, objective: str) -> str:

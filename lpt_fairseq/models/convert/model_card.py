@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -13,6 +13,14 @@ CARD = "README.md"
 _FRONT_MATTER = re.compile(r"\s*---\s*\n(.*?)\n---", re.DOTALL)
 _HUB_CACHE = re.compile(r"models--([\w.-]+)/snapshots/\w+\Z")
 _LICENCE_KEYS = ("license", "license_name")
+_ADAPTER_USAGE = "Load this adapter with peft on "
+
+
+class LoadedOn(NamedTuple):
+    """An adapter's base."""
+
+    name: str  # on the hub, or ./FOLDER
+    in_words: str
 
 
 def provenance(path: Path) -> dict[str, str]:
@@ -28,25 +36,40 @@ def provenance(path: Path) -> dict[str, str]:
 
 
 def write_card(
-    out: Path, description: Description, library: str, sections: str, hub_name: str | None
+    out: Path,
+    description: Description,
+    library: str,
+    sections: str,
+    hub_name: str | None,
+    loaded_on: LoadedOn | None,
 ) -> None:
     """`sections` tell how it was trained. `hub_name` is for a model imported without a provenance."""
     origin = description.origin.get("provenance") or ({"base_model": hub_name} if hub_name else {})
     metadata: dict[str, Any] = {key: origin[key] for key in ("base_model", *_LICENCE_KEYS) if key in origin}
     metadata |= {"library_name": library, "tags": ["lpt_fairseq", "continual-pretraining"]}
+    if loaded_on and loaded_on.name != metadata.get("base_model"):
+        metadata.pop("base_model", None)  # the hub would offer to load the adapter on it
 
     name = origin.get("base_model") or origin.get("folder")
-    start = f"The starting model is {_code(name)}." if name else "The starting model has no published name."
+    start = f"The starting model is {as_code(name)}." if name else "The starting model has no published name."
     licence = origin.get("license_name") or origin.get("license")
-    terms = f"Its licence is {_code(licence)}." if licence else "No licence was found with it."
+    terms = f"Its licence is {as_code(licence)}." if licence else "No licence was found with it."
     blocks = [
         f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---",
         "# A model updated with lpt_fairseq",
         f"{start} {terms}",
         sections or "It was exported from outside a run, or untrained, so it has no record of steps.\n",
     ]
+    if loaded_on:
+        blocks.insert(2, _ADAPTER_USAGE + loaded_on.in_words)
     (out / CARD).write_text("\n\n".join(blocks), encoding="utf-8")
 
 
-def _code(text: str) -> str:
+def adapter_usage(folder: Path) -> str:
+    """What an exported adapter's card says about loading it."""
+    lines = (folder / CARD).read_text(encoding="utf-8").splitlines()
+    return next(line for line in lines if line.startswith(_ADAPTER_USAGE))
+
+
+def as_code(text: str) -> str:
     return "`" + re.sub(r"[^\w ./+-]", "?", text) + "`"

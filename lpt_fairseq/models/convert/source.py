@@ -15,10 +15,9 @@ logger = logging.getLogger(__name__)
 GPT2 = "openai-community/gpt2"
 HUB_TIMEOUT = 10  # seconds
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-LANGUAGE_MODEL_CLASS = re.compile(r"\w*(ForMaskedLM|ForCausalLM|LMHeadModel)")
+LANGUAGE_MODEL_CLASS = re.compile(r"\w*(ForMaskedLM|ForCausalLM|LMHeadModel|ForConditionalGeneration)")
 EMBEDDER_FILE = "modules.json"  # sentence-transformers'. Its config may name a head that is long gone
-SAFETENSORS_FILE = re.compile(r"model[-\w]*\.safetensors(\.index\.json)?")
-PICKLED_FILE = re.compile(r"pytorch_model[-\w]*\.bin(\.index\.json)?")
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # or else NAME.index.json lists the shards
 # The tokenizer, the generation config, chat templates, the licence, and sentence-transformers' modules.
 SIDE_FILE = re.compile(
     r"[^./][^/]*\.(json|txt|model|codes|tiktoken|jinja)|(LICEN[SC]E|NOTICE)[^/]*"
@@ -28,6 +27,7 @@ SIDE_FILE = re.compile(
 NOT_SIDE_FILE = re.compile(
     r"(adapter_|data_)?config\.json|.*\.index\.json|trainer_state\.json|.*_results\.json"
 )
+QUANTISATION_KEYS = ("quantization_config", "compression_config", "quantization")
 OWN_CODE = re.compile(r"\w+\.py")
 
 
@@ -57,7 +57,7 @@ def download(name: str, only: tuple[str, ...] = ()) -> Path:
             wanted = only
         else:
             listing = info.siblings or []
-            wanted = _model_files([file.rfilename for file in listing])
+            wanted = _model_files(name, [file.rfilename for file in listing])
         paths = [hub.hf_hub_download(name, file) for file in wanted]
     except Exception as error:  # the HTTP library, and so its errors, changes with the hub's version
         first_line = str(error).strip().partition("\n")[0]
@@ -126,16 +126,39 @@ def _is_side_file(name: str) -> bool:
     return bool(SIDE_FILE.fullmatch(name)) and not NOT_SIDE_FILE.fullmatch(name)
 
 
-def _model_files(files: list[str]) -> tuple[str, ...]:
+def shards_in(index: Path) -> list[str]:
+    """The files that an index of weights lists. Their names follow no rule."""
+    weight_map = read_settings(index).get("weight_map") or {}
+    return sorted({Path(file).name for file in weight_map.values()})
+
+
+def check_not_quantised(folder: Path) -> None:
+    settings = read_settings(folder / "config.json")
+    for part in (settings, settings.get("text_config") or {}):
+        for key in QUANTISATION_KEYS:
+            if part.get(key):
+                raise LptError(
+                    f"The model in {folder} is quantised (its config.json has {key}), and training and "
+                    "export need whole weights. Start from the model that it was made from, and quantise "
+                    "the export."
+                )
+
+
+def _model_files(name: str, files: list[str]) -> tuple[str, ...]:
     """Which of a repository's files to download.
 
     The weights come last, so that a cache that has them has all the rest.
     """
+    from huggingface_hub import hf_hub_download
+
     settings = [file for file in files if file in ("config.json", "README.md") or _is_side_file(file)]
-    weights = [file for file in files if SAFETENSORS_FILE.fullmatch(file)]
-    if not weights:
-        weights = [file for file in files if PICKLED_FILE.fullmatch(file)]
-    return (*settings, *weights)
+    for weights in WEIGHT_FILES:
+        index = f"{weights}.index.json"
+        if weights in files:
+            return (*settings, weights)
+        if index in files:
+            return (*settings, *shards_in(Path(hf_hub_download(name, index))))
+    return tuple(settings)
 
 
 def _cached_folder(name: str, only: tuple[str, ...]) -> Path | None:

@@ -1,39 +1,185 @@
-"""Writing the LoRA factors that a checkpoint has gathered as one `peft` adapter."""
+"""Writing the LoRA factors that a checkpoint has gathered as one `peft` adapter, with its proof."""
 
+import warnings
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
+from torch import nn
 
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.files import remove, slug, write_json
+from lpt_fairseq.models.backbone import Backbone
+from lpt_fairseq.models.checkpoint import Weights, read_checkpoint, read_description
+from lpt_fairseq.models.convert.adapter_base import RunsBase, published_name
+from lpt_fairseq.models.convert.loading import declared_class
+from lpt_fairseq.models.convert.model_card import LoadedOn, as_code
+from lpt_fairseq.models.convert.proof import compare, expected_outputs, load_whole
+from lpt_fairseq.models.convert.source import read_settings
 from lpt_fairseq.models.convert.weights import FAMILIES
+from lpt_fairseq.models.convert.whole_model import write_model
 from lpt_fairseq.models.description import Description
-from lpt_fairseq.models.low_rank import STATE_NAME, all_steps_together
+from lpt_fairseq.models.huggingface.model import HuggingFaceModel
+from lpt_fairseq.models.huggingface.text_part import text_layers
+from lpt_fairseq.models.linear_maps import is_transposed
+from lpt_fairseq.models.low_rank import STATE_NAME, Factors, all_steps_together
+from lpt_fairseq.models.opening import model_with
+from lpt_fairseq.transformers_library import calling_transformers
+
+BASE_FOLDER = "base"
+ADAPTER = "default"  # `peft`'s name for the only one
+TASK_TYPES = {
+    "ForSequenceClassification": "SEQ_CLS",
+    "ForTokenClassification": "TOKEN_CLS",
+    "ForQuestionAnswering": "QUESTION_ANS",
+}
 
 
-def write_adapter(description: Description, dtype: torch.dtype, checkpoint: Path, out: Path) -> None:
-    from peft import LoraConfig
+class Base(NamedTuple):
+    """The model to load the adapter on."""
 
+    name: str  # for adapter_config.json
+    in_words: str
+    checkpoint: Path | None = None  # None where its weights are known only as the trained less the factors
+    is_enclosed: bool = False  # in the export
+
+
+def write_adapter(
+    description: Description,
+    weights: Weights,
+    checkpoint: Path,
+    dtype: torch.dtype,
+    out: Path,
+    hub_name: str | None,
+    in_run: RunsBase | None,
+) -> LoadedOn:
     factors = all_steps_together(description.term_states.get(STATE_NAME, {}))
     if not factors:
         raise LptError(
             f"The last step of {checkpoint} was not trained with lora. Export it without --adapter."
         )
-    names = {name: _published_name(name, description) for name in factors}
-    tensors = {}
-    for name, (down, up) in factors.items():
-        tensors[f"base_model.model.{names[name]}.lora_A.weight"] = down.to(dtype).contiguous()
-        tensors[f"base_model.model.{names[name]}.lora_B.weight"] = up.to(dtype).contiguous()
-    safetensors.torch.save_file(tensors, out / "adapter_model.safetensors", metadata={"format": "pt"})
+    if description.head is not None:
+        raise LptError(
+            f"{checkpoint} is fine-tuned, and an adapter has no head. Export it without --adapter."
+        )
+    model = model_with(description, weights, checkpoint)
+    in_layers = {_name_in_layers(name, model): pair for name, pair in factors.items()}
+    _add(model, {name: _rounding_error(pair, dtype) for name, pair in factors.items()})
+    expected = expected_outputs(model, torch.float32)
+    del model  # so that only one is in memory at a time
+
+    base = _find_base(description, hub_name, in_run)
+    base_folder = out / BASE_FOLDER
+    base_folder.mkdir()
+    class_name = write_model(_base_model(base, description, weights, checkpoint), "float32", base_folder)
+    _save(load_whole(declared_class(base_folder), base_folder), in_layers, dtype, base.name, out)
+    compare(_load(base_folder, out), description, expected)
+    if not base.is_enclosed:
+        remove(base_folder)
+    return LoadedOn(base.name, f"{base.in_words}. That model's class is {as_code(class_name)}.")
+
+
+def _find_base(description: Description, hub_name: str | None, in_run: RunsBase | None) -> Base:
+    name = published_name(description, hub_name)
+    kept = None
+    if in_run and in_run.checkpoint.exists():
+        kept = in_run.checkpoint
+        if STATE_NAME in read_description(kept).term_states:  # the factors go back beyond this run
+            kept, in_run = None, None
+
+    steps = description.origin.get("trained_with")
+    has_had_only_lora = steps is not None and all(step == [STATE_NAME] for step in steps)
+    if name and (has_had_only_lora or (in_run and in_run.is_published)):
+        return Base(name, f"the starting model, {as_code(name)}", kept)
+    if in_run and kept:
+        folder = f"./after-{slug(in_run.step)}"
+        command = f"lpt export RUN {folder} {in_run.export_flags}"
+        in_words = f"the model after the step {as_code(in_run.step)}, which `{command}` writes"
+        return Base(folder, in_words, kept)
+    in_words = f"the model in its folder `{BASE_FOLDER}`, which is the one that its lora steps started from"
+    return Base(f"./{BASE_FOLDER}", in_words, is_enclosed=True)
+
+
+def _base_model(base: Base, description: Description, weights: Weights, checkpoint: Path) -> Backbone:
+    if base.checkpoint:
+        return model_with(*read_checkpoint(base.checkpoint), base.checkpoint)
+    model = model_with(description, weights, checkpoint)
+    factors = all_steps_together(description.term_states[STATE_NAME])
+    _add(model, {name: Factors(down, -up) for name, (down, up) in factors.items()})
+    return model
+
+
+def _rounding_error(factors: Factors, dtype: torch.dtype) -> Factors:
+    """The change that rounding the factors makes to their product."""
+    down, up = (factor.to(dtype).float() for factor in factors)
+    return Factors(torch.cat([down, factors.down]), torch.cat([up, -factors.up], dim=1))
+
+
+@torch.no_grad()
+def _add(model: Backbone, changes: dict[str, Factors]) -> None:
+    for name, (down, up) in changes.items():
+        linear_map: Any = model.get_submodule(name)
+        change = up @ down
+        linear_map.weight += change.T if is_transposed(linear_map) else change
+
+
+def _name_in_layers(name: str, model: Backbone) -> str:
+    """A linear map's name within the list of layers, as `transformers` has it."""
+    if isinstance(model, HuggingFaceModel):
+        return name.removeprefix(_name_of(model.layers, model) + ".")
+    published = FAMILIES["bert"].names(model.description.sizes.layers)[f"{name}.weight"]
+    return published.removeprefix("bert.encoder.layer.").removesuffix(".weight")
+
+
+def _name_of(part: nn.Module, model: nn.Module) -> str:
+    return next(name for name, module in model.named_modules() if module is part)
+
+
+@torch.no_grad()
+def _save(base: Any, in_layers: dict[str, Factors], dtype: torch.dtype, base_name: str, out: Path) -> None:
+    from peft import LoraConfig, get_peft_model
+
+    layers = _name_of(text_layers(base), base)
+    factors = {f"{layers}.{name}": pair for name, pair in in_layers.items()}
     rank = len(next(iter(factors.values())).down)
-    LoraConfig(r=rank, lora_alpha=rank, target_modules=sorted(names.values())).save_pretrained(str(out))
+    config = LoraConfig(r=rank, lora_alpha=rank, target_modules=sorted(factors), task_type=_task_type(base))
+    with calling_transformers("this adapter"), warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
+        warnings.filterwarnings("ignore", "fan_in_fan_out")  # `peft` finds transposed maps by itself
+        adapted = get_peft_model(base, config)
+        for name, (down, up) in factors.items():
+            base.get_submodule(name).lora_A[ADAPTER].weight.copy_(down)
+            base.get_submodule(name).lora_B[ADAPTER].weight.copy_(up)
+        adapted.save_pretrained(str(out), save_embedding_layers=False)
+
+    path = out / "adapter_model.safetensors"
+    tensors = safetensors.torch.load(path.read_bytes())
+    for name in tensors:
+        if ".lora_" in name:  # and not a classifier's head, of which `peft` adds a copy
+            tensors[name] = tensors[name].to(dtype)
+    safetensors.torch.save_file(tensors, path, metadata={"format": "pt"})
+    path = out / "adapter_config.json"
+    names = {"base_model_name_or_path": base_name, "target_modules": sorted(factors)}
+    write_json(path, read_settings(path) | names)
 
 
-def _published_name(name: str, description: Description) -> str:
-    """A linear map's name in the class that the model was published as."""
-    if description.published is None:
-        family = FAMILIES[description.origin.get("config", {}).get("model_type", "roberta")]
-        return family.names(description.sizes.layers)[f"{name}.weight"].removesuffix(".weight")
-    _, in_language_model = name.split(".", 1)
-    is_bare_body = bool(description.published.pooling)
-    return in_language_model.split(".", 1)[1] if is_bare_body else in_language_model
+def _task_type(base: Any) -> str | None:
+    """`AutoPeftModel` chooses the class by it. With None, `peft` writes down the class itself."""
+    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
+
+    if base.base_model is base:
+        return "FEATURE_EXTRACTION"
+    if MODEL_FOR_CAUSAL_LM_MAPPING.get(type(base.config), None) is type(base):
+        return "CAUSAL_LM"
+    for ending, task_type in TASK_TYPES.items():
+        if type(base).__name__.endswith(ending):
+            return task_type
+    return None
+
+
+def _load(base_folder: Path, adapter_folder: Path) -> Any:
+    from peft import PeftModel
+
+    base = load_whole(declared_class(base_folder), base_folder)
+    with calling_transformers("the exported adapter"), torch.random.fork_rng(devices=[]):
+        return PeftModel.from_pretrained(base, adapter_folder, torch_device="cpu")

@@ -6,9 +6,12 @@ from typing import Any
 import torch
 
 from lpt_fairseq.files import write_json
-from lpt_fairseq.models.convert.config import FILE_KEYS, LABEL_KEYS, without
+from lpt_fairseq.models.checkpoint import Weights
+from lpt_fairseq.models.convert.config import DRAFT_LAYER_KEYS, FILE_KEYS, LABEL_KEYS, with_settings, without
+from lpt_fairseq.models.convert.layout import published_weights
 from lpt_fairseq.models.convert.source import read_settings
 from lpt_fairseq.models.convert.tokenizer_out import write_original_files
+from lpt_fairseq.models.convert.weight_files import write_weights
 from lpt_fairseq.models.convert.weights import with_one_token_type
 from lpt_fairseq.models.huggingface.building import label_settings
 from lpt_fairseq.models.huggingface.model import HuggingFaceModel
@@ -25,26 +28,51 @@ def write_transformers(model: HuggingFaceModel, dtype: torch.dtype, out: Path) -
     if description.head is not None:
         config = without(config, *LABEL_KEYS) | label_settings(description.head)
         config |= {"architectures": [type(module).__name__], "pad_token_id": module.config.pad_token_id}
+        config = with_settings(config, {"pad_token_id": module.config.pad_token_id})
         spare = {}
     elif model.published.own_class:
         module, spare = model.own_model, {}
         config["architectures"] = [type(module).__name__]  # an embedder's may name a head that it has lost
-    config["architectures"] = config.get("architectures") or [type(module).__name__]
+    elif not _is_a_class(config.get("architectures")):
+        config["architectures"] = [type(module).__name__]
 
+    layout = description.origin.get("layout") if description.head is None else None
     with calling_transformers("this checkpoint"):
-        spare = {name: each.to(dtype) if each.is_floating_point() else each for name, each in spare.items()}
-        if getattr(module, "generation_config", None):  # the original's file is kept, even if it is at fault
-            module.generation_config = type(module.generation_config)()
-        weights = module.to(dtype).state_dict() | spare
-        if description.head is not None and description.head.pair_separators:
-            weights = with_one_token_type(weights)
-        module.save_pretrained(out, state_dict=weights)
-        (out / "generation_config.json").unlink(missing_ok=True)
+        if layout:
+            spare = layout["untrained"]
+            write_weights(published_weights(module, layout, dtype), out)
+        else:
+            weights = module.state_dict() | spare
+            if description.head is not None and description.head.pair_separators:
+                weights = with_one_token_type(weights)
+            _save_as_transformers_does(module, weights, dtype, out)
+    runs_draft_layers = any("mtp" in name for name, _ in module.named_modules())
+    if not (runs_draft_layers or spare):  # then none were written
+        config = with_settings(config, dict.fromkeys(DRAFT_LAYER_KEYS, 0))
     write_original_files(description, out)
     if description.head is not None:
         _keep_only_tokenizer(list(description.original_files), out)
         _name_padding_token(config["pad_token_id"], out)
     return config
+
+
+def _is_a_class(architectures: list[str] | None) -> bool:
+    """Old configs name classes that have been renamed since."""
+    import transformers
+
+    return bool(architectures and hasattr(transformers, architectures[0]))
+
+
+def _save_as_transformers_does(module: Any, weights: Weights, dtype: torch.dtype, out: Path) -> None:
+    """For a model with a new head, and for one that was imported without a layout."""
+    if getattr(module, "generation_config", None):  # the original's file is kept, even if it is at fault
+        module.generation_config = type(module.generation_config)()
+    by_place: dict[tuple[int, torch.Size], torch.Tensor] = {}  # so that tied weights stay one tensor
+    for name, tensor in weights.items():
+        if tensor.is_floating_point():
+            weights[name] = by_place.setdefault((tensor.data_ptr(), tensor.shape), tensor.to(dtype))
+    module.save_pretrained(out, state_dict=weights)
+    (out / "generation_config.json").unlink(missing_ok=True)
 
 
 def _keep_only_tokenizer(names: list[str], out: Path) -> None:

@@ -1,6 +1,5 @@
 """A Hugging Face folder's tokenizer, as `AutoTokenizer` builds it."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,6 @@ from lpt_fairseq.data.tokenizers.own_class import write_own_class_tokenizer
 from lpt_fairseq.errors import LptError, blaming
 from lpt_fairseq.models.convert.source import read_settings, side_files
 from lpt_fairseq.transformers_library import calling_transformers, trusts_remote_code
-
-logger = logging.getLogger(__name__)
 
 PROBE = "The Größe of 12 µm cells,  don't\nsplit: 東京大学で研究する @user https://example.com 🙂"
 
@@ -29,7 +26,7 @@ def read_tokenizer(folder: Path, model_type: str) -> Any:
             options["config"] = library.AutoConfig.for_model(model_type)
         tokenizer = library.AutoTokenizer.from_pretrained(folder, **options)
         tokenizer.encode(PROBE)
-    _warn_of_lost_case(tokenizer, folder)
+    _check_case(tokenizer, folder)
     return tokenizer
 
 
@@ -81,14 +78,13 @@ def write_tokenizer(tokenizer: Any, special_ids: dict[str, int], rows: int, fold
             write_own_class_tokenizer(out, [folder / name for name in names])
 
 
-def _warn_of_lost_case(tokenizer: Any, folder: Path) -> None:
+def _check_case(tokenizer: Any, folder: Path) -> None:
     is_chosen = "do_lower_case" in read_settings(folder / "tokenizer_config.json")
     if is_chosen or not getattr(tokenizer, "do_lower_case", False):
         return
     tokens = tokenizer.get_vocab()
     if sum(token.istitle() for token in tokens) > len(tokens) / 20:
-        logger.warning(
-            "The vocabulary in %s looks cased, but text will be lower-cased, as transformers does by "
-            'default. To keep the case, put {"do_lower_case": false} in tokenizer_config.json.',
-            folder,
+        raise LptError(
+            f"The vocabulary in {folder} looks cased, but transformers would lower-case the text. In a copy "
+            'of that folder, put {"do_lower_case": false} in tokenizer_config.json, or true if that is meant.'
         )

@@ -11,6 +11,7 @@ from lpt_fairseq.models.convert.source import (
     EMBEDDER_FILE,
     LANGUAGE_MODEL_CLASS,
     HubError,
+    check_not_quantised,
     download,
     locate,
     read_settings,
@@ -43,10 +44,10 @@ def local_traits(path: Path) -> Traits:
     """Of a Hugging Face folder, a fairseq folder or a checkpoint."""
     if (path / "config.json").exists():
         return _from_config(path) or _from_weights(path)
-    from lpt_fairseq.models.checkpoint import read_checkpoint
+    from lpt_fairseq.models.checkpoint import read_description
     from lpt_fairseq.models.convert.from_fairseq import checkpoint_in
 
-    return read_checkpoint(checkpoint_in(path))[0].traits
+    return read_description(checkpoint_in(path)).traits
 
 
 def is_for_our_encoder(folder: Path) -> bool:
@@ -59,6 +60,7 @@ def is_for_our_encoder(folder: Path) -> bool:
 
 def _from_config(folder: Path) -> Traits | None:
     """None where only the weights can tell."""
+    check_not_quantised(folder)
     settings = read_settings(folder / "config.json")
     declared = str((settings.get("architectures") or [""])[0])
     if (folder / EMBEDDER_FILE).exists():
@@ -71,7 +73,7 @@ def _from_config(folder: Path) -> Traits | None:
     from lpt_fairseq.models.convert.loading import has_dropout, objective_for, read_config
 
     config = read_config(folder)
-    positions = getattr(config, "max_position_embeddings", 0)
+    positions = getattr(config.get_text_config(), "max_position_embeddings", 0)
     return Traits(
         objective_for(config, folder),
         own_encoder=False,

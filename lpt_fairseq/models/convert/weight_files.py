@@ -4,25 +4,52 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
+from huggingface_hub import split_torch_state_dict_into_shards
 
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.models.convert.source import read_settings
+from lpt_fairseq.files import write_json
+from lpt_fairseq.models.checksums import check_checksums
+from lpt_fairseq.models.convert.source import WEIGHT_FILES, shards_in
+
+SHARD_SIZE = "50GB"  # as in `transformers`
 
 
 def read_weights(folder: Path) -> dict[str, torch.Tensor]:
     weights: dict[str, torch.Tensor] = {}
     for path in _weight_files(folder):
+        check_checksums(path)
         weights |= _load(path)
     return weights
 
 
+def write_weights(weights: dict[str, torch.Tensor], folder: Path) -> None:
+    """Under every name, where safetensors would refuse two names for one tensor."""
+    separate, places = {}, set()
+    for name, tensor in weights.items():
+        place = tensor.untyped_storage().data_ptr()
+        separate[name] = tensor.clone().contiguous() if place in places else tensor.contiguous()
+        places.add(place)
+    split = split_torch_state_dict_into_shards(separate, max_shard_size=SHARD_SIZE)
+    for file, names in split.filename_to_tensors.items():
+        shard = {name: separate[name] for name in names}
+        try:
+            safetensors.torch.save_file(shard, folder / file, metadata={"format": "pt"})
+        except safetensors.SafetensorError as error:
+            raise LptError(
+                f"Can't write {folder / file} ({error}). If the disk is full, free some space."
+            ) from None
+    if split.is_sharded:
+        index = {"metadata": split.metadata, "weight_map": split.tensor_to_filename}
+        write_json(folder / "model.safetensors.index.json", index)
+
+
 def _weight_files(folder: Path) -> list[Path]:
-    for name in ("model.safetensors", "pytorch_model.bin"):
+    for name in WEIGHT_FILES:
         if (folder / name).exists():
             return [folder / name]
-        weight_map = read_settings(folder / f"{name}.index.json").get("weight_map")
-        if weight_map:  # the model is saved in several files
-            return sorted({folder / Path(file).name for file in weight_map.values()})
+        shards = shards_in(folder / f"{name}.index.json")
+        if shards:
+            return [folder / shard for shard in shards]
     raise LptError(
         f"{folder} holds neither model.safetensors nor pytorch_model.bin. Save the model from PyTorch."
     )

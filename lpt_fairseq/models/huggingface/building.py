@@ -10,7 +10,9 @@ from typing import Any
 
 import torch
 
+from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.description import Description, Head
+from lpt_fairseq.models.huggingface.text_part import is_multimodal
 from lpt_fairseq.transformers_library import calling_transformers, trusts_remote_code
 
 LANGUAGE_MODELS = {"mlm": "AutoModelForMaskedLM", "clm": "AutoModelForCausalLM"}
@@ -26,7 +28,9 @@ def build_module(
     ):
         for key, value in settings.items():
             setattr(config, key, value)
-        model_class = getattr(library, class_name)
+            if is_multimodal(config):
+                setattr(config.text_config, key, value)
+        model_class = class_for(class_name, config)
         with _without_drawing(library) if blank else nullcontext():
             if class_name.startswith("Auto"):
                 trust = trusts_remote_code()
@@ -35,6 +39,22 @@ def build_module(
                 module = model_class._from_config(config, dtype=torch.float32)
         module.tie_weights()
     return module
+
+
+def class_for(class_name: str, config: Any) -> Any:
+    """Many text-and-image decoders are not listed as causal language models, though they are."""
+    import transformers
+
+    is_listed = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    if class_name == LANGUAGE_MODELS["clm"] and not is_listed and writes_about_images(config):
+        return transformers.AutoModelForImageTextToText
+    return getattr(transformers, class_name)
+
+
+def writes_about_images(config: Any) -> bool:
+    from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+
+    return type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
 
 
 @contextmanager
@@ -98,5 +118,10 @@ def own_model(description: Description, language_model: Any) -> Any:
     model.requires_grad_(False).eval()
     body = language_model.base_model
     for name, part in [*body.named_children(), *body.named_parameters(recurse=False)]:
+        if not hasattr(model.base_model, name):
+            raise LptError(
+                f"{type(model).__name__} has another body than its language model, so training would not "
+                "reach it. Choose a text-only model."
+            )
         setattr(model.base_model, name, part)
     return model.to(language_model.device, language_model.dtype)

@@ -19,6 +19,12 @@ from lpt_fairseq.models.backbone import Backbone, Projection
 from lpt_fairseq.models.checkpoint import Weights
 from lpt_fairseq.models.description import Description
 from lpt_fairseq.models.huggingface import building, head
+from lpt_fairseq.models.huggingface.text_part import (
+    freeze_all_but_text,
+    is_multimodal,
+    text_body,
+    text_layers,
+)
 
 PREFIX = "module."  # of the weights' names, before `transformers`' own
 
@@ -43,6 +49,9 @@ class HuggingFaceModel(Backbone):
         if description.head is None:
             language_model = building.LANGUAGE_MODELS[self.published.objective]
             self.module = building.build_module(description, language_model, settings, blank=True)
+            # Without a layout it may be resuming, with an optimizer that holds every weight.
+            if is_multimodal(self.module.config) and "layout" in description.origin:
+                freeze_all_but_text(self.module)
         else:
             self.module = self._classifier(settings)
         self.train()
@@ -64,9 +73,19 @@ class HuggingFaceModel(Backbone):
     def upgrade_state_dict(self, weights: Weights) -> None:
         """fairseq calls this before a strict load. A downstream head is new, and the LM head is dropped."""
         if self.description.head is not None:
+            self._check_body_is_in(weights)
             wanted = {name: weights.get(name, weight) for name, weight in self.state_dict().items()}
             weights.clear()
             weights.update(wanted)
+
+    def _check_body_is_in(self, weights: Weights) -> None:
+        in_layers = set(self.layers.parameters())
+        for name, weight in self.named_parameters():
+            if weight in in_layers and name not in weights:
+                raise LptError(
+                    f"{type(self.module).__name__} has another body than this language model, so it would "
+                    "start from random weights. Fine-tune a text-only model."
+                )
 
     # Its parts
 
@@ -76,12 +95,12 @@ class HuggingFaceModel(Backbone):
 
     @property
     def layers(self) -> nn.ModuleList:
-        return layers_of(self.module.base_model)
+        return text_layers(self.module)
 
     @property
     def embeddings(self) -> nn.ModuleList:
         layers = self.layers
-        before = takewhile(lambda part: part is not layers, self.module.base_model.modules())
+        before = takewhile(lambda part: part is not layers, text_body(self.module).modules())
         return nn.ModuleList(part for part in before if not any(part.children()))
 
     @property
@@ -170,12 +189,6 @@ class HuggingFaceModel(Backbone):
             return logits
         dropped = src_tokens.shape[1] - logits.shape[1]
         return _at(F.pad(logits, (0, 0, dropped, 0)), src_tokens, read)
-
-
-def layers_of(body: nn.Module) -> nn.ModuleList:
-    """The list of modules that holds the most weights."""
-    lists = [part for part in body.modules() if isinstance(part, nn.ModuleList)]
-    return max(lists, key=lambda part: sum(map(torch.numel, part.parameters())), default=nn.ModuleList())
 
 
 def _at(states: Tensor, src_tokens: Tensor, positions: Tensor) -> Tensor:
