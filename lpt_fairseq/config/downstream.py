@@ -78,6 +78,7 @@ class DownstreamSection(Section):
     label_field: Text | None = None
     label_separator: Any = None
     train_size: Any = None
+    keep_copies: Any = None
     encoding: Any = None
     element: Any = None
     sheet: Text | None = None

@@ -15,6 +15,7 @@ from lxml import etree
 from lpt_fairseq.corpora.documents import DocumentReader
 from lpt_fairseq.corpora.labelled.prepare import open_labelled
 from lpt_fairseq.corpora.labelled.source import LabelledSource
+from lpt_fairseq.corpora.labelled.splits import read_labelled
 from lpt_fairseq.corpora.source import Source, expand
 from lpt_fairseq.errors import LptError
 from tests.corpora.samples import read, sentences, write
@@ -102,7 +103,8 @@ def test_what_a_writer_saves_comes_back_equal(tmp_path, extension):
         assert read(path, period=2020, **settings) == [
             each["text"] for each in records if each["date"].year == 2020
         ]
-        examples = open_labelled(LabelledSource(tmp_path, "classification", **settings)).splits["test"]
+        source = LabelledSource(tmp_path, "classification", keep_copies=True, **settings)
+        examples = read_labelled(source).splits["test"]
         assert [each[:2] for each in examples] == [(each["text"], (each["label"],)) for each in records]
 
 

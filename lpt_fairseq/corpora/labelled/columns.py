@@ -76,16 +76,34 @@ def find_columns(
             f"Which field of {sample[0].path} has the labels? "
             f"Set label_field to one of: {listed_fields(sample)}. A table needs a header row."
         )
-    if kind == "regression" and len(labels) > 1 and not label_field:
-        raise LptError(
-            f"Which field of {sample[0].path} is the score? Set label_field to {' or '.join(labels)}."
-        )
+    if not label_field and _disagree(sample, labels):
+        what = "is the score" if kind == "regression" else "has the labels"
+        raise LptError(f"Which field of {sample[0].path} {what}? Set label_field to {' or '.join(labels)}.")
     label = require_field(sample, label_field) if label_field else labels[0]
     others = [
         record._replace(fields={key: value for key, value in record.fields.items() if not _is(key, [label])})
         for record in sample
     ]
-    return Columns(find_texts(others, kind, text_field), label)
+    texts = find_texts(others, kind, text_field)
+    if not text_field and len(texts) == 1 and kind != "tagging":
+        _check_only_text(others, texts[0])
+    return Columns(texts, label)
+
+
+def _disagree(sample: Sequence[Record], names: list[str]) -> bool:
+    """Whether it matters which of these fields is read."""
+    return any(record.get(name) != record.get(names[0]) for record in sample for name in names[1:])
+
+
+def _check_only_text(sample: Sequence[Record], text: str) -> None:
+    """Refuse a field that is named like the text's second half, or that may as well be the text."""
+    for name in field_names(sample):
+        is_rival = text != "text" and _is(name, TEXT_NAMES) and holds_prose(sample, name)
+        if _is_named_like(name, text) or (is_rival and _disagree(sample, [text, name])):
+            raise LptError(
+                f"Which field of {sample[0].path} is the text? "
+                f"Set text_field to {text} or {name}, or for pairs to [{text}, {name}]."
+            )
 
 
 def remarks_on(columns: Columns, sample: Sequence[Record], source: LabelledSource) -> list[str]:
@@ -95,16 +113,13 @@ def remarks_on(columns: Columns, sample: Sequence[Record], source: LabelledSourc
     remarks = []
     if len(columns.texts) == 2:
         remarks.append(f"It is read as pairs of {' and '.join(columns.texts)}.")
-    texts = [name for name in ignored if holds_prose(sample, name) or _is_named_like(name, columns.texts[0])]
+    texts = [name for name in ignored if holds_prose(sample, name)]
     if texts and not source.text_field:
         pair = [name[:40] for name in names if _is(name, [texts[0], columns.texts[-1]])]
         remarks.append(
             f"The model doesn't see the text in {', '.join(texts)[:200]}. "
             f"For pairs, set text_field: [{', '.join(pair)}]."
         )
-    rivals = [name for name in ignored if _is(name, LABEL_NAMES[source.kind])]
-    if rivals and not source.label_field:
-        remarks.append(f"The labels are those in {columns.label}. For {rivals[0]}, set label_field.")
     return remarks
 
 

@@ -98,16 +98,16 @@ class _Layout:
             place for place in range(self.width) if all(ENTITY_TAG.fullmatch(row[place]) for row in rows)
         ]
         last_is_tagged = 2 * sum(bool(ENTITY_TAG.fullmatch(row[-1])) for row in rows) > len(rows)
-        # CoNLL-2003 has its entities last. A numbered file, such as GermEval, may have inner ones there.
-        if not tagged or (last_is_tagged and not (self.counters and len(tagged) > 1)):
-            if len(tagged) > 1:
-                self.notes.append(
-                    "Several columns hold tags, and the last is read. For another, set label_field."
-                )
-            return -1
+        if last_is_tagged and self.width - 1 not in tagged:
+            tagged.append(self.width - 1)  # its malformed tags are then reported by their lines
+        # CoNLL-2003 has a column of phrases beside that of its entities.
+        of_entities = [place for place in tagged if not any(row[place][1:] == "-NP" for row in rows)]
+        tagged = of_entities or tagged
         if len(tagged) > 1:
             numbers = " or ".join(str(place + 1) for place in tagged)
             raise LptError(f"Which column of {self.path} has the tags? Set label_field to {numbers}.")
+        if not tagged or tagged == [self.width - 1]:
+            return -1
         return tagged[0]
 
     def examples(self) -> Iterator[Example]:

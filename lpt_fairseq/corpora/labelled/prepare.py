@@ -51,7 +51,7 @@ def as_row(example: Example, kind: str) -> dict[str, Any]:
 def open_labelled(source: LabelledSource) -> LabelledSet:
     """Reads a set, prepared or not, and refuses one that a later release has prepared."""
     summary = Path(source.path) / SUMMARY
-    if summary.is_file():
+    if summary.is_file():  # its labels have been accepted, and all its scores must be of the same examples
         read_json(summary, FORMAT)
-        source = replace(source, label_field=LABEL_NAMES[source.kind][0])  # its labels have been accepted
+        source = replace(source, label_field=LABEL_NAMES[source.kind][0], keep_copies=True)
     return read_labelled(source)

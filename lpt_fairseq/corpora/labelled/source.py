@@ -34,6 +34,7 @@ class LabelledSource:
     encoding: str | None = None
     element: str | None = None
     sheet: str | None = None
+    keep_copies: bool | None = None  # of a text that is in several splits
 
     def check(self) -> None:
         check_metric(self.kind)
@@ -49,6 +50,8 @@ class LabelledSource:
                 raise LptError(f"{key} should be text in quotes, not {value!r}.")
         if self.train_size is not None and (type(self.train_size) is not int or self.train_size < 2):
             raise LptError(f"train_size should be a whole number of at least 2, not {self.train_size!r}.")
+        if not isinstance(self.keep_copies, bool | None):
+            raise LptError(f"keep_copies must be true or false, not {self.keep_copies!r}.")
         if not Path(self.path).exists():
             raise LptError(f"{self.path}: no such file or folder. Check the labelled set's path.")
         format = "brat" if self.is_brat() else self.format

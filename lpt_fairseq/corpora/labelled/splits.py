@@ -1,13 +1,12 @@
 """Reading a labelled set into train, dev and test, and saying all that was odd about it."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from lpt_fairseq.corpora.fields import as_names
+from lpt_fairseq.corpora.fields import as_names, folded
 from lpt_fairseq.corpora.formats.recognising import records_in
 from lpt_fairseq.corpora.formats.record import Reading, Record
 from lpt_fairseq.corpora.labelled.brat import read_brat, read_brat_entities
@@ -50,6 +49,10 @@ def read_labelled(source: LabelledSource) -> LabelledSet:
         if split not in splits:
             splits["train"], splits[split] = _carve(splits["train"], source)
             notes.append(f"There is no {split} split: {len(splits[split])} examples were carved from train.")
+    if not source.keep_copies:
+        notes += _keep_apart(splits, source)
+    elif copies := _copies_in_train(splits):
+        notes.append(f"{copies} of the {len(splits['test'])} test texts also occur in train.")
     if source.train_size is not None:
         splits["train"] = _subsample(splits["train"], source.train_size, notes)
     labels = labels_of(splits["train"], source.kind)
@@ -57,6 +60,7 @@ def read_labelled(source: LabelledSource) -> LabelledSet:
         _check_scores(splits, source)
     else:
         _check(splits, labels, source)
+        _check_spellings(splits, source)
         notes += _oddities(splits, labels) + _numbers_as_classes(labels, source)
     return LabelledSet({split: splits[split] for split in SPLITS}, labels, list(dict.fromkeys(notes)))
 
@@ -162,6 +166,37 @@ def _unmarked(example: Example) -> str:
     return text
 
 
+def _keep_apart(splits: Splits, source: LabelledSource) -> list[str]:
+    """Takes test's texts out of dev and train, and dev's out of train. Test stays whole."""
+    notes = []
+    for split, judging in (("dev", "test"), ("train", "test"), ("train", "dev")):
+        judged = set(map(_folded_text, splits[judging]))
+        kept = [example for example in splits[split] if _folded_text(example) not in judged]
+        if not kept:
+            raise LptError(
+                f"{source.path}: every text of {split} is in {judging} too. "
+                "Give each its own, or keep train alone to have it split."
+            )
+        if removed := len(splits[split]) - len(kept):
+            notes.append(f"{removed:,} {split} examples are left out, since their texts are in {judging}.")
+        splits[split] = kept
+    return notes
+
+
+def _copies_in_train(splits: Splits) -> int:
+    trained = set(map(_folded_text, splits["train"]))
+    return sum(_folded_text(example) in trained for example in splits["test"])
+
+
+def _folded_text(example: Example) -> tuple[str, ...]:
+    """The same for texts that differ only in letter case and in the amount of white space."""
+    text = example.text
+    if isinstance(text, Pair):
+        return (*text.first.casefold().split(), "", *text.second.casefold().split())
+    words = text.split() if isinstance(text, str) else text
+    return tuple(word.casefold() for word in words)
+
+
 def _subsample(examples: list[Example], size: int, notes: list[str]) -> list[Example]:
     """The same uniform sample for every model and seed."""
     if size >= len(examples):
@@ -192,6 +227,21 @@ def _check(splits: Splits, labels: tuple[str, ...], source: LabelledSource) -> N
             )
 
 
+def _check_spellings(splits: Splits, source: LabelledSource) -> None:
+    """`Good` and `good` are most likely one label, but `Co` and `CO` may be two."""
+    if source.label_field:
+        return
+    labels = {label for examples in splits.values() for example in examples for label in example.labels}
+    spellings: dict[str, str] = {}
+    for label in sorted(labels):
+        first = spellings.setdefault(folded(label) or label, label)
+        if first != label:
+            raise LptError(
+                f"{source.path}: the labels {_some([first, label])} look like one. "
+                "Spell them alike, or set label_field to keep them apart."
+            )
+
+
 def _check_scores(splits: Splits, source: LabelledSource) -> None:
     for split, examples in splits.items():
         if len({example.labels for example in examples}) < 2:
@@ -214,20 +264,13 @@ def _numbers_as_classes(labels: tuple[str, ...], source: LabelledSource) -> list
 
 def _oddities(splits: Splits, labels: tuple[str, ...]) -> list[str]:
     notes = []
-    known, trained = set(labels), {example.text for example in splits["train"]}
+    known = set(labels)
     for split in ("dev", "test"):
         examples = splits[split]
         if unseen := sorted({label for example in examples for label in example.labels} - known):
             notes.append(f"Labels in {split} but not in train count as misses: {_some(unseen)}.")
         if unlabelled := sum(not example.labels for example in examples):
             notes.append(f"{unlabelled} {split} examples have no label, and are left out of LRAP.")
-        if repeated := sum(example.text in trained for example in examples):
-            notes.append(f"{repeated} of the {len(examples)} {split} texts also occur in train.")
-    spellings: dict[str, list[str]] = {}
-    for label in labels:
-        spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), []).append(label)
-    if alike := [label for group in spellings.values() if len(group) > 1 for label in group]:
-        notes.append(f"Labels that look like one are kept apart: {_some(alike)}.")
     return notes
 
 

@@ -37,6 +37,7 @@ class DownstreamConfig(LifelongConfig):
     data: str = flag(MISSING, "a folder with train, dev and test files, or one file to split")
     text_field: str = flag("", "the field or column of the text, where it isn't obvious; a,b for pairs")
     label_field: str = flag("", "the field or column of the labels, where it isn't obvious")
+    keep_copies: bool = flag(False, "train on texts that are in dev or test too, as published scores do")
     tokens_per_sample: int = flag(256, "the longest input, if the model takes that many")
 
 
@@ -47,7 +48,14 @@ class DownstreamTask(LifelongTask):
         super().__init__(cfg)
         if cfg.tokens_per_sample < SHORTEST_INPUT:
             raise LptError(f"--tokens-per-sample must be at least {SHORTEST_INPUT} for fine-tuning.")
-        source = LabelledSource(cfg.data, self.kind, None, cfg.text_field or None, cfg.label_field or None)
+        source = LabelledSource(
+            cfg.data,
+            self.kind,
+            None,
+            cfg.text_field or None,
+            cfg.label_field or None,
+            keep_copies=cfg.keep_copies,
+        )
         self.data = open_labelled(source)
         for note in self.data.notes:
             logger.info(note)

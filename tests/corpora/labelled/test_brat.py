@@ -27,7 +27,8 @@ def write_document(folder, name="a", text=TEXT, annotations=ANNOTATIONS):
 
 
 def sizes(folder):
-    return [len(split) for split in read_labelled(LabelledSource(folder, "classification")).splits.values()]
+    data = read_labelled(LabelledSource(folder, "classification", keep_copies=True))
+    return [len(split) for split in data.splits.values()]
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
@@ -73,7 +74,7 @@ def test_for_tagging_the_longest_of_nested_entities_stands(tmp_path):
     annotations = ANNOTATIONS + "T5\tRecipe 15 23\t2 g salt\n*\tSynonym-of T2 T3\n"
     for number in range(10):
         write_document(tmp_path, f"d{number}", annotations=annotations)
-    data = read_labelled(LabelledSource(tmp_path, "tagging"))
+    data = read_labelled(LabelledSource(tmp_path, "tagging", keep_copies=True))
     assert data.splits["test"][1][:2] == (
         ("We", "mixed", "2", "g", "salt", "."),
         ("O", "B-Operation", "B-Recipe", "I-Recipe", "I-Recipe", "O"),

@@ -26,7 +26,13 @@ def write_set(folder, content, suffix=".jsonl", **others):
 
 
 def read(path, kind="classification", **settings):
-    return open_labelled(LabelledSource(path, kind, **settings))
+    return open_labelled(LabelledSource(path, kind, keep_copies=True, **settings))
+
+
+def write_distinct_set(folder, content, suffix, word):
+    """The same content in each split, except that dev and test have their names for `word`."""
+    others = {split: content.replace(word, split) for split in ("dev", "test")}
+    return write_set(folder, content, suffix, **others)
 
 
 def pairs(data, split="train"):
@@ -119,9 +125,44 @@ def test_labels_keep_their_spelling(tmp_path):
     assert set(read(write_set(tmp_path, rows)).labels) == {*labels, "0", "true"}
 
 
-def test_labels_that_look_alike_are_said(tmp_path):
-    data = read(write_set(tmp_path, [*GOOD, {"text": "fine", "label": "Good."}]))
-    assert "Labels that look like one are kept apart: 'Good.', 'good'." in data.notes
+def test_labels_that_look_alike_are_refused_until_their_field_is_named(tmp_path):
+    write_set(tmp_path, GOOD, test=[*GOOD, {"text": "fine", "label": "Good."}])
+    with pytest.raises(LptError, match=r"'Good\.', 'good' look like one"):
+        read(tmp_path)
+    assert pairs(read(tmp_path, label_field="label"), "test")[-1] == ("fine", ("Good.",))
+
+
+@pytest.mark.parametrize(
+    ("header", "cure", "settings"),
+    [
+        ("text,label,category", "label_field to label or category", {"label_field": "label"}),
+        ("text,label,text_2", "text_field to text or text_2", {"text_field": "text"}),
+        ("body,label,abstract", "text_field to body or abstract", {"text_field": "body"}),
+    ],
+)
+def test_a_rival_of_the_label_or_the_text_is_asked_about(tmp_path, header, cure, settings):
+    write_set(tmp_path, f"{header}\na fine day,good,the sun\na poor day,bad,the rain\n", ".csv")
+    with pytest.raises(LptError, match=f"Set {cure}"):
+        read(tmp_path)
+    assert pairs(read(tmp_path, **settings))[0] == ("a fine day", ("good",))
+
+
+def test_no_text_of_test_or_dev_is_trained_on(tmp_path):
+    rows = numbered(10)
+    retyped = rows[0] | {"text": "Text  0"}
+    source = LabelledSource(
+        write_set(tmp_path, rows, dev=rows[1:5], test=[retyped, rows[1]]), "classification"
+    )
+    numbers = {
+        split: [int(text[-1]) for text, *_ in examples]
+        for split, examples in open_labelled(source).splits.items()
+    }
+    assert numbers == {"train": [5, 6, 7, 8, 9], "dev": [2, 3, 4], "test": [0, 1]}
+    with pytest.raises(LptError, match="every text of dev is in test too"):
+        open_labelled(LabelledSource(write_set(tmp_path, rows), "classification"))
+
+    (tmp_path / "labelled.json").write_text('{"format": 1}')  # a set that is prepared stays as it is
+    assert len(open_labelled(source).splits["train"]) == 10
 
 
 def test_a_missing_dev_is_carved_from_train_with_copies_on_one_side_and_said(tmp_path):
@@ -151,7 +192,12 @@ def test_train_size_takes_one_fixed_sample_from_all_of_train(tmp_path):
 
 
 def test_a_label_seen_only_in_test_is_a_miss_and_is_said(tmp_path):
-    write_set(tmp_path, [*GOOD, GOOD[0]], test=[GOOD[0], {"text": "hm", "label": "odd"}])
+    write_set(
+        tmp_path,
+        [*GOOD, GOOD[0]],
+        dev=[GOOD[0] | {"text": "ok"}],
+        test=[GOOD[0] | {"text": "yes"}, {"text": "hm", "label": "odd"}],
+    )
     summary = prepare_labelled(LabelledSource(tmp_path, "classification"), tmp_path / "out")
     assert summary["labels"] == ["bad", "good"]
     assert summary["baseline"] == {
@@ -164,14 +210,20 @@ def test_a_label_seen_only_in_test_is_a_miss_and_is_said(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "suffix", "content"),
     [
-        ("classification", ".csv", 'text,label\n"two\nlines",=1\nx,[a]\n'),
-        ("tagging", ".txt", "a b B-X\n O\nc O\n"),
-        ("multilabel", ".jsonl", [{"text": "x", "labels": ["a|b", "c d"]}, {"text": "y", "labels": []}]),
+        ("classification", ".csv", 'text,label\n"two\nlines@",=1\n@,[a]\n'),
+        ("tagging", ".txt", "a b B-X\n O\n@ O\n"),
+        (
+            "multilabel",
+            ".jsonl",
+            json_lines([{"text": "@", "labels": ["a|b", "c d"]}, {"text": "y@", "labels": []}]),
+        ),
     ],
 )
 def test_a_prepared_set_reads_as_its_source_did(tmp_path, kind, suffix, content):
-    prepare_labelled(LabelledSource(write_set(tmp_path, content, suffix), kind), tmp_path / "out")
-    assert read(tmp_path / "out", kind).splits == read(tmp_path, kind).splits
+    prepare_labelled(
+        LabelledSource(write_distinct_set(tmp_path, content, suffix, "@"), kind), tmp_path / "out"
+    )
+    assert open_labelled(LabelledSource(tmp_path / "out", kind)).splits == read(tmp_path, kind).splits
 
 
 @pytest.mark.parametrize(
@@ -240,6 +292,7 @@ CONLLU = (
         ("1-1\t0-3\tAda\tB-PER\n1-2\t4-7\tran\tO\n", {}, ("B-PER", "O")),
         (CONLLU.format("B-PER"), {}, ("B-PER", "O")),
         ("B-PER\tAda\nO\tran\n", {}, ("B-PER", "O")),
+        ("Ada NNP B-PER B-NP\nran VBD O B-VP\n", {}, ("B-PER", "O")),
         ("# sent_id = 1\n1\tAda\tB-PER\t-\t-\n2\tran\tO\t-\t-\n", {}, ("B-PER", "O")),
         (
             "#\thttp://a.example\t[2009]\n1\tAda\tB-PER\tO\n2\tran\tO\tO\n",
@@ -254,14 +307,17 @@ CONLLU = (
 )
 def test_conlls_dialects_give_the_words_and_the_tags(tmp_path, content, settings, tags):
     prepare_labelled(
-        LabelledSource(write_set(tmp_path, content, ".txt"), "tagging", **settings), tmp_path / "out"
+        LabelledSource(write_distinct_set(tmp_path, content, ".txt", "Ada"), "tagging", **settings),
+        tmp_path / "out",
     )
-    assert pairs(read(tmp_path / "out", "tagging")) == [(("Ada", "ran"), tags)]
+    assert pairs(open_labelled(LabelledSource(tmp_path / "out", "tagging"))) == [(("Ada", "ran"), tags)]
 
 
 def test_two_columns_of_entities_are_asked_about(tmp_path):
     with pytest.raises(LptError, match="Set label_field to 3 or 4"):
         read(write_set(tmp_path, "1\tAda\tB-PER\tO\n2\tran\tO\tO\n", ".txt"), "tagging")
+    with pytest.raises(LptError, match="Set label_field to 2 or 3"):
+        read(write_set(tmp_path, "Ada B-PER B-ARTIST\nran O O\n", ".txt"), "tagging")
 
 
 def test_a_second_text_is_read_or_named(tmp_path):

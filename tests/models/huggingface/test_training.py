@@ -91,7 +91,9 @@ def test_a_fine_tuned_model_gives_the_same_logits_in_transformers(tmp_path, kind
     }[task]
     (tmp_path / "set").mkdir()
     for split in ("train", "dev", "test"):
-        (tmp_path / f"set/{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        lines = "".join(json.dumps(row) + "\n" for row in rows)
+        lines = lines.replace('"text": "', f'"text": "{split} ').replace('["the"', f'["{split}"')
+        (tmp_path / f"set/{split}.jsonl").write_text(lines)
     options = {"max_epoch": 1, "lr": 1e-2, "cpu": True}
     finetune(
         tmp_path / "set",

@@ -1,3 +1,4 @@
+import itertools
 import json
 import random
 
@@ -34,8 +35,11 @@ def sets(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("sets"), random.Random(0)
     for kind in ("classification", "tagging", "multilabel", "regression"):
         (folder / kind).mkdir()
+        taken = set()
         for split, size in {"train": 160, "dev": 20, "test": 30}.items():
-            lines = (json.dumps(row(kind, rng)) + "\n" for _ in range(size))
+            drawn = (json.dumps(row(kind, rng)) + "\n" for _ in itertools.count())
+            lines = list(itertools.islice(itertools.filterfalse(taken.__contains__, drawn), size))
+            taken.update(lines)
             (folder / kind / f"{split}.jsonl").write_text("".join(lines))
     return folder
 
