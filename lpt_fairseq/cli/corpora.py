@@ -66,7 +66,7 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     )
     option("--period", help="keep one year, quarter or month: 2020, 2020-Q1, 2020-03")
     option("--date-field", metavar="FIELD", help="the field that holds the date (default: the obvious one)")
-    option("--date-order", choices=("dmy", "mdy"), help="how to read a date such as 01/02/2020")
+    option("--date-order", choices=("dmy", "mdy", "ymd", "unix"), help="how to read 01/02/2020 or 2020010212")
     option("--clean", choices=("tweets",), help="turn user names and links into USER and URL")
     option("--examples", choices=("packed", "document"), help="(default: document for tweets, else packed)")
     option("--skip-broken", action="store_true", default=None, help="skip and count what can't be read")

@@ -1,6 +1,7 @@
 """Dates as people write them, and the year, quarter or month that they fall in."""
 
 import re
+from collections.abc import Iterable
 from datetime import date, datetime, timezone
 from functools import lru_cache
 from typing import Any
@@ -11,6 +12,12 @@ from lpt_fairseq.errors import LptError
 
 UNITS = ("year", "quarter", "month")
 DATE_NAMES = ("date", "created_at", "timestamp", "datetime", "published", "published_at", "time", "year")
+ORDERS = ("dmy", "mdy", "ymd", "unix")
+
+_ORDINARY_UNIX_YEARS = range(1990, 2030)  # in these, a number is Unix time even if it could spell a date
+_DAYS_THAT_TELL = 5  # Unix times of so many days don't all spell dates by chance
+_DAY_FORMATS = {"ymd": "%Y%m%d", "dmy": "%d%m%Y", "mdy": "%m%d%Y"}
+_SHORT_DAY_FORMAT = "%y%m%d"
 
 Month = tuple[int, int | None]  # a year, and its month if that is known
 
@@ -60,7 +67,7 @@ def _readings(text: str, order: str | None) -> list[Month]:
         if not 4 <= len(text) <= 80:
             raise ValueError
         if re.fullmatch(r"\d+(\.\d+)?", text):
-            return [_number(text)]
+            return _number(text, order)
         if re.match(r"\d\d?[-/. ]+\d\d?[-/. ]+\d\d", text):
             return _day_and_month(text, order)
         return [_spelled(text)]
@@ -68,23 +75,90 @@ def _readings(text: str, order: str | None) -> list[Month]:
         raise ValueError(f"has {text[:40]!r}, which is no date with a year (such as 2020-01-31)") from None
 
 
-def _number(text: str) -> Month:
-    """A year, 20200131, or Unix time. A spreadsheet's serial number depends on the spreadsheet."""
-    whole, _, fraction = text.partition(".")
-    if len(whole) == 4 and not fraction.strip("0"):
-        return int(whole), None
-    if len(whole) == 8:
-        return _month(datetime.strptime(whole, "%Y%m%d"))
-    if len(whole) in (9, 10, 12, 13):
-        seconds = int(whole) // 1000 if len(whole) > 10 else int(whole)
-        return _month(datetime.fromtimestamp(seconds, timezone.utc))
-    raise ValueError
+def _number(text: str, order: str | None) -> list[Month]:
+    """A year, a date without separators, or Unix time. A spreadsheet's serial number depends on its maker."""
+    digits, _, fraction = text.partition(".")
+    if len(digits) == 4 and not fraction.strip("0"):
+        return [(int(digits), None)]
+    spelled = _spelled_by(digits) if order != "unix" else {}
+    unix = _unix_time(digits) if order != "ymd" else None
+    if unix and (order == "unix" or unix[0] in _ORDINARY_UNIX_YEARS):
+        return [unix]
+    if order in spelled:
+        return [spelled[order]]
+    if unix is None:
+        if "ymd" in spelled:
+            return [spelled["ymd"]]
+        if order or not spelled:
+            raise ValueError
+        return list(spelled.values())
+    if spelled or _compact(digits, _SHORT_DAY_FORMAT):
+        raise _may_be_unix_time(digits)
+    return [unix]
+
+
+def check_unix_times(values: Iterable[Any], order: str | None) -> None:
+    """Refuse a field such as 1503151230, 1504021745, ..., in which each number alone passes for Unix time."""
+    numbers = [str(value).strip().partition(".")[0] for value in values if value not in (None, "")]
+    if order in ("unix", "ymd") or len({number[:6] for number in numbers}) < _DAYS_THAT_TELL:
+        return
+    if all(_unix_time(number) and _compact(number, _SHORT_DAY_FORMAT) for number in numbers):
+        raise _may_be_unix_time(numbers[0])
+
+
+def _may_be_unix_time(digits: str) -> LptError:
+    orders = " or ".join(_spelled_by(digits))
+    cure = f"to {orders} if it is a date" if orders else "write the years in full"
+    return LptError(
+        f"{digits} can be Unix time, or a date without separators. "
+        f"Set date_order to unix if it is Unix time, or {cure}."
+    )
+
+
+def _unix_time(digits: str) -> Month | None:
+    if not digits.isdecimal() or len(digits) not in (9, 10, 12, 13):
+        return None
+    seconds = int(digits) // 1000 if len(digits) > 10 else int(digits)
+    return _month(datetime.fromtimestamp(seconds, timezone.utc))
+
+
+def _spelled_by(digits: str) -> dict[str, Month]:
+    """The month of 20200131, 2020013112 and the like, in each order that gives a date."""
+    months = {}
+    for order, day_format in _DAY_FORMATS.items():
+        if order != "ymd" and len(digits) == 10:
+            continue  # nobody writes 3101202012
+        if month := _compact(digits, day_format):
+            months[order] = month
+    return months
+
+
+def _compact(digits: str, day_format: str) -> Month | None:
+    """Of a day that may be followed by its hour, minute and second."""
+    time_digits = len(digits) - (8 if "%Y" in day_format else 6)
+    if time_digits not in (0, 2, 4, 6):
+        return None
+    pattern = day_format + "%H%M%S"[:time_digits]
+    try:
+        moment = datetime.strptime(digits, pattern)
+    except ValueError:
+        return None
+    earliest_year = 1000 if pattern == "%Y%m%d" else 1900
+    return _month(moment) if earliest_year <= moment.year < 2100 else None
 
 
 def _day_and_month(text: str, order: str | None) -> list[Month]:
-    first, second, year = re.findall(r"\d+", text)[:3]
-    if len(year) == 2 and not order:
-        raise LptError(f"the date {text!r} doesn't show where its year is. Set date_order to dmy or mdy.")
+    first, second, third = re.findall(r"\d+", text)[:3]
+    if len(third) == 2 and order == "ymd":
+        if int(second) > 12:
+            raise ValueError
+        return [_month(_parse(text, 1, yearfirst=True))]
+    if order not in ("dmy", "mdy"):
+        order = None
+    if len(third) == 2 and not order:
+        raise LptError(
+            f"the date {text!r} doesn't show where its year is. Set date_order to dmy, mdy or ymd."
+        )
     months = {"dmy": int(second), "mdy": int(first)}
     orders = [name for name, month in months.items() if month <= 12 and order in (None, name)]
     if not orders:
@@ -106,7 +180,9 @@ def _spelled(text: str) -> Month:
     return _month(one) if one.month == other.month else (one.year, None)
 
 
-def _parse(text: str, filling: int, dayfirst: bool = False) -> datetime:
+def _parse(text: str, filling: int, dayfirst: bool = False, yearfirst: bool = False) -> datetime:
     """A zone's bare name, which dateutil would look up on this machine, counts as UTC."""
     default = datetime(2000 + filling, filling, 1)
-    return parser.parse(text, default=default, dayfirst=dayfirst, tzinfos=lambda _, offset: offset or 0)
+    return parser.parse(
+        text, default=default, dayfirst=dayfirst, yearfirst=yearfirst, tzinfos=lambda _, offset: offset or 0
+    )

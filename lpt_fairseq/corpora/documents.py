@@ -8,9 +8,9 @@ from typing import NamedTuple
 from lpt_fairseq.corpora import s2orc, semantic_scholar
 from lpt_fairseq.corpora.fields import as_names, as_text, field_names, find_text_field, named_fields
 from lpt_fairseq.corpora.formats.archives import PART_BYTES, Part, parts
-from lpt_fairseq.corpora.formats.recognising import part_records
+from lpt_fairseq.corpora.formats.recognising import is_named_as_page, part_records
 from lpt_fairseq.corpora.formats.record import Reading, Record
-from lpt_fairseq.corpora.formats.text import one_line
+from lpt_fairseq.corpora.formats.text import normalize_page, one_line
 from lpt_fairseq.corpora.selection import Selection
 from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.corpora.tweets import clean_tweet, looks_like_twitter, tweets
@@ -104,7 +104,7 @@ class DocumentReader:
             return []
         else:
             fields = [find_text_field(sample)]
-        if self.vets:
+        if self.vets and not is_named_as_page(sample[0].path):
             texts = [_text_of(record, fields) or "" for record in sample]
             found = likeness(texts, are_lines=reading.found_format == "lines")
             if found:
@@ -147,7 +147,14 @@ class DocumentReader:
         source, named = self.source, as_names(self.source.text_field)
         columns, first_named = (*self.selection.columns, *named), next(iter(named), None)
         return Reading(
-            source.encoding, bool(source.skip_broken), columns, source.element, first_named, source.sheet
+            source.encoding,
+            bool(source.skip_broken),
+            columns,
+            source.element,
+            first_named,
+            source.sheet,
+            finds_pages=True,
+            refuses_doubt=self.vets,
         )
 
     def tasks(self) -> list[list[Part]]:
@@ -203,9 +210,14 @@ class DocumentReader:
                 continue
             if self._chosen_papers is None:
                 self.selection.look_at(sample)
+                self.selection.check_dates(sample)
             for record in chain(sample, file):
                 step = self._step_of(record, reading)
-                if step is not None:
+                if step is None:
+                    continue
+                if reading.found_format == "files":
+                    yield record, normalize_page(record.get("text")), step
+                else:
                     yield record, _text_of(record, fields), step
 
     def _step_of(self, record: Record, reading: Reading) -> str | None:

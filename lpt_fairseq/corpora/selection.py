@@ -7,7 +7,7 @@ from typing import Any
 from lpt_fairseq.corpora import dates
 from lpt_fairseq.corpora.fields import find_date_field, folded, has_field, labels, require_field
 from lpt_fairseq.corpora.formats.record import Reading, Record
-from lpt_fairseq.errors import LptError, nearest
+from lpt_fairseq.errors import LptError, blaming, nearest
 
 _CODES = re.compile(r"[a-z]+[.-][A-Za-z.-]+( [a-z]+[.-][A-Za-z.-]+)+")
 _VALUES_KEPT = 500  # of those that `where` turned down, to offer in place of a mistyped one
@@ -42,6 +42,12 @@ class Selection:
                 if self.period or not has_field(sample, str(self.split_by)):
                     raise
                 self._by_date = False
+
+    def check_dates(self, sample: Sequence[Record]) -> None:
+        """Of the file that was last looked at."""
+        if self.period or self._by_date:
+            with blaming(sample[0].path):
+                dates.check_unix_times((record.get(self._date) for record in sample), self.date_order)
 
     @property
     def fields_used(self) -> list[str]:

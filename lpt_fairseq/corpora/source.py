@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lpt_fairseq.corpora.dates import ORDERS
 from lpt_fairseq.corpora.fields import labels
 from lpt_fairseq.corpora.folders import Search, searched_folder
 from lpt_fairseq.corpora.formats.recognising import FORMATS
@@ -16,7 +17,7 @@ from lpt_fairseq.errors import LptError, nearest
 
 CHOICES = {
     "format": (*FORMATS, "s2orc", "semantic_scholar", "twitter"),
-    "date_order": ("dmy", "mdy"),
+    "date_order": ORDERS,
     "clean": ("tweets",),
     "examples": ("packed", "document"),
 }

@@ -59,6 +59,7 @@ class Part:
                     if not is_clutter(PurePath(name)):
                         yield f"{self.path}/{name}", member
                     elif not any(map(_LITTER.fullmatch, PurePath(name).parts)):
+                        reading.leave_unread(f"its member {name}")
                         reading.skip("hidden files, readmes and licences in archives")
                     place = f"after {name}"
             except DAMAGE as error:

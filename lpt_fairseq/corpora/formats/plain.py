@@ -13,7 +13,13 @@ def read_lines(file: TextFile) -> Iterator[Record]:
 
 
 def read_whole(file: TextFile) -> Iterator[Record]:
-    yield Record({"text": file.read()}, file.name, 1)
+    lines, size = [], 0
+    for line in file:
+        lines.append(line)
+        size += len(line)
+        if size > MAX_CHARACTERS:
+            raise too_long(file.name, 1, "file, read as one document,")
+    yield Record({"text": "".join(lines)}, file.name, 1)
 
 
 def read_blocks(file: TextFile) -> Iterator[Record]:

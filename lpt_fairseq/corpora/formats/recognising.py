@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lpt_fairseq.corpora.formats import columnar, delimited, excel, json_values, plain, xml_elements
+from lpt_fairseq.corpora.formats import columnar, delimited, excel, json_values, pages, plain, xml_elements
 from lpt_fairseq.corpora.formats.archives import Part, parts
 from lpt_fairseq.corpora.formats.record import Reading, Record, Unreadable
 from lpt_fairseq.corpora.formats.text import DAMAGE, TextFile
@@ -56,9 +56,16 @@ def part_records(part: Part, format: str | None, reading: Reading) -> Iterator[I
             )
 
 
+def is_named_as_page(name: str) -> bool:
+    return _extension(name) in pages.PAGE_EXTENSIONS
+
+
+def _extension(name: str) -> str:
+    return Path(re.sub(r"\.(gz|bz2|xz|zstd?)$", "", name.lower())).suffix.removeprefix(".")
+
+
 def _file_records(name: str, raw: Any, format: str | None, reading: Reading) -> Iterator[Record]:
-    extension = re.sub(r"\.(gz|bz2|xz|zstd?)$", "", name.lower()).rpartition(".")[2]
-    named = _EXTENSIONS.get(extension)
+    named = _EXTENSIONS.get(_extension(name))
     by_magic = next((each for magic, each in _MAGIC.items() if raw.peek(8).startswith(magic)), None)
     for binary in (by_magic, format, named):
         if binary in _BINARY:
@@ -71,10 +78,24 @@ def _file_records(name: str, raw: Any, format: str | None, reading: Reading) -> 
 
 
 def _text_format(file: TextFile, named: str | None) -> str:
+    if file.reading.finds_pages and is_named_as_page(file.name):
+        return "files"
     if _HTML.match(file.head) and not file.reading.element:
         raise Unreadable(f"{file.name} is HTML. Extract its text first, or set format to read it as it is.")
     if json_values.looks_like_json(file.head):
         return "json"
     if xml_elements.looks_like_xml(file.head) or (file.reading.element and not named):
         return "xml"
-    return named or ("csv" if delimited.looks_like_table(file) else "lines")
+    if named:
+        return named
+    if delimited.looks_like_table(file):
+        return "csv"
+    if not file.reading.finds_pages:
+        return "lines"
+    layout = pages.layout(file.head)
+    if layout is None and file.reading.refuses_doubt:
+        raise LptError(
+            f"{file.name} may be one document, or have a document on each line. "
+            "Set format to files for the first, or to lines for the second."
+        )
+    return layout or "lines"

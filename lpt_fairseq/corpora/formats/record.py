@@ -60,6 +60,8 @@ class Reading:
     element: str | None = None  # of XML
     text_field: str | None = None  # serves as the element, if none is named
     sheet: str | None = None  # of a workbook
+    finds_pages: bool = False  # or else plain text has a record on each line
+    refuses_doubt: bool = False  # or else so has text that only may be a page
 
     source_file: str = ""  # the file on disk that is being read; for a member, its archive
     found_format: str = ""  # of the latest file, as are the next two

@@ -47,11 +47,22 @@ _NAMES = {"zip": "zip, Excel or Word", "x-ole-storage": "binary Excel or Word", 
 
 def normalize(text: str) -> str:
     """One spelling for what differs only by the system that saved it."""
+    return _respelled(text).strip()
+
+
+def normalize_page(text: str) -> str:
+    """The same, but the first line keeps its indentation."""
+    text = _respelled(text).rstrip()
+    start = len(text) - len(text.lstrip())
+    return text[text.rfind("\n", 0, start) + 1 :]
+
+
+def _respelled(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", without_surrogates(text)).replace("\xa0", " ")
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return text.strip()
+    return text
 
 
 def open_binary(path: Path) -> io.BufferedReader:
