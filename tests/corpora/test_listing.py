@@ -17,6 +17,7 @@ from lpt_fairseq.corpora.folders import natural
 from lpt_fairseq.corpora.source import Listing, Source, expand, listing
 from lpt_fairseq.errors import LptError
 from tests.corpora.samples import sentences, write
+from tests.experiment.workshop import plan_of, write_experiment
 
 
 def test_all_that_a_folder_holds_is_read_or_passed_over(tmp_path):
@@ -175,3 +176,12 @@ def test_joined_tar_archives_are_not_read_as_the_first_alone(tmp_path):
     joined = write(tmp_path / "b.tar", (tmp_path / "a.tar").read_bytes() * 2)
     with pytest.raises(LptError, match="goes on after its end"):
         partly_read(joined)
+
+
+def test_a_runs_preview_names_what_it_passes_over(tmp_path):
+    file = write_experiment(tmp_path)
+    write(tmp_path / "inbox/a.txt", sentences(30))
+    write(tmp_path / "inbox/README.md", "About these files.")
+    plan = plan_of(file, "stream.0.files=[inbox]")
+    lines = [line for job in plan.jobs.values() for line in job.preview()]
+    assert sum("README.md (named like a readme or licence)" in line for line in lines) == 1
