@@ -39,14 +39,16 @@ QUANTISED = ["gptq", "awq", "bitsandbytes", "fp8", "mxfp4", "compressed-tensors"
 
 # The tiny value, and the config keys that get it.
 SIZES = {
-    VOCABULARY: "vocab_size vocab_size_per_layer_input",
+    VOCABULARY: """vocab_size vocab_size_per_layer_input entity_vocab_size shape_vocab_size
+        pronunciation_vocab_size""",
     64: "max_position_embeddings n_positions max_seq_len",
     32: """hidden_size d_model n_embd dim emb_dim embed_dim embedding_size embedding_dim out_hidden_size
         word_embed_proj_dim pooler_hidden_size intermediate_size ffn_dim d_ff n_inner hidden_dim d_inner dff
         encoder_ffn_dim decoder_ffn_dim ffn_hidden_size moe_intermediate_size shared_intermediate_size
         shared_expert_intermediate_size intermediate_size_mlp dense_intermediate_size expert_ffn_hidden_size
         projection_dim lru_width attention_hidden_size input_embedding_size output_embedding_size
-        moe_shared_expert_intermediate_size mamba_d_ssm""",
+        moe_shared_expert_intermediate_size mamba_d_ssm entity_emb_size d_latents mlp_dim
+        audio_intermediate_size mm_hidden_size projector_hidden_size""",
     16: """head_dim d_head kv_channels global_head_dim v_head_dim qk_head_dim kv_lora_rank q_lora_rank
         linear_key_head_dim linear_value_head_dim hidden_size_per_layer_input index_head_dim
         mamba_d_state ssm_state_size state_size chunk_size mamba_chunk_size""",
@@ -75,7 +77,13 @@ def shrunk(settings: dict[str, Any], derives_lists: bool) -> dict[str, Any]:
     depths = [settings[key] for key in DEPTHS if isinstance(settings.get(key), int)]
     tiny = {}
     for key, value in settings.items():
-        if isinstance(value, dict) and key.endswith("_config"):
+        if key == "per_layer_config":
+            continue
+        if key == "head_dim" and value and settings.get("qk_rope_head_dim") == value:
+            value = tiny_values["qk_rope_head_dim"]
+        elif key == "vocab_size" and value is None:
+            value = VOCABULARY
+        elif isinstance(value, dict) and key.endswith("_config"):
             value = shrunk(value, derives_lists)
         elif isinstance(value, list) and len(value) in depths and len(value) > DEPTH:
             if derives_lists:
@@ -202,7 +210,7 @@ def cases() -> list[tuple[str, str, bool, str]]:
 
 @torch.no_grad()
 def main() -> int:
-    os.nice(10)
+    os.nice(1)
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     signal.signal(signal.SIGPROF, raise_out_of_time)
     torch.set_num_threads(1)

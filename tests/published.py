@@ -102,3 +102,34 @@ def save_embedder(folder, pooling="cls"):
     (folder / "1_Pooling").mkdir()
     for name, content in files.items():
         (folder / name).write_text(json.dumps(content))
+
+
+VISION = {"hidden_size": 32, "intermediate_size": 64}  # its layers hold more weights than the text's
+PATCHES = {"num_hidden_layers": 3, "num_attention_heads": 2, "image_size": 16, "patch_size": 8}
+MULTIMODAL = {
+    "qwen3_5": {
+        "text_config": {"layer_types": ["full_attention"] * 2},
+        "vision_config": {"depth": 3, "num_heads": 2, "out_hidden_size": 16, "num_position_embeddings": 16},
+    },
+    "gemma3": {"text_config": {}, "vision_config": PATCHES, "mm_tokens_per_image": 4},
+    "llava": {  # which transformers doesn't list as a causal language model
+        "text_config": {"model_type": "llama"},
+        "vision_config": PATCHES | {"model_type": "clip_vision_model"},
+    },
+}
+
+
+def save_multimodal(folder, kind, is_tied):
+    folder.mkdir(parents=True)
+    size = write_tokenizer(folder, is_decoder=True, adds_bos=False)
+    tying = {"tie_word_embeddings": is_tied}
+    settings = MULTIMODAL[kind] | tying
+    settings["text_config"] = (
+        SHAPE | GROUPED | tying | {"vocab_size": size, "head_dim": 16} | settings["text_config"]
+    )
+    settings["vision_config"] = VISION | settings["vision_config"]
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **settings)
+    model = transformers.AutoModelForImageTextToText.from_config(config)
+    model.save_pretrained(folder)
+    return model.eval()

@@ -1,8 +1,12 @@
+import shutil
+
 import pytest
 import torch
 
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.models.checkpoint import read_checkpoint
+from lpt_fairseq.models.checkpoint import read_checkpoint, read_description
+from lpt_fairseq.models.convert.exporting import export_model
+from lpt_fairseq.models.opening import load_model
 from tests.toy import SIZES, VOCABULARY
 
 
@@ -49,3 +53,23 @@ def test_a_stock_checkpoint_is_described_from_its_weights(toy, tmp_path):
         resaved(toy, tmp_path / "stock.pt", lambda state: state.pop("task_state"))
     )
     assert (description.sizes, description.dictionary) == (SIZES, VOCABULARY.digest)
+
+
+def test_damaged_weights_are_refused_by_export_scoring_and_training(toy, tmp_path):
+    path = tmp_path / "model.pt"
+    shutil.copyfile(toy.model, path)
+    description, weights = read_checkpoint(path)  # an earlier good reading must not vouch for it
+    place = path.read_bytes().index(weights["encoder.lm_head.dense.weight"].numpy().tobytes())
+    with path.open("r+b") as file:
+        file.seek(place)
+        file.write(bytes(8))
+
+    assert read_description(path).sizes == description.sizes
+    uses = [
+        lambda: export_model(path, tmp_path / "out"),
+        lambda: load_model(path),
+        lambda: toy.train(tmp_path / "trained", start=path),
+    ]
+    for use in uses:
+        with pytest.raises(LptError, match=r"model\.pt is damaged.*checksums"):
+            use()

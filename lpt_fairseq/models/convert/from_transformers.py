@@ -32,7 +32,8 @@ def read_transformers(folder: Path, scratch: Path) -> tuple[Description, Weights
     model, config = loaded.language_model, loaded.language_model.config
     tokenizer = tokenizer_in.read_tokenizer(folder, config.model_type)
     special_ids = tokenizer_in.special_ids_of(tokenizer, loaded.objective, folder)
-    rows = model.get_input_embeddings().weight.shape[0]
+    with calling_transformers(f"the token embeddings of the model in {folder}"):
+        rows = model.get_input_embeddings().weight.shape[0]
     tokenizer_in.write_tokenizer(tokenizer, special_ids, rows, folder, scratch)
 
     with calling_transformers(f"the model in {folder}"), torch.no_grad():

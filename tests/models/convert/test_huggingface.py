@@ -158,6 +158,17 @@ def test_a_cased_tokenizer_json_is_lower_cased_where_transformers_does_so(folder
     assert_round_trip(*folders)
 
 
+def test_a_cased_vocabulary_must_say_whether_text_is_lower_cased(folders, capsys):
+    original, ours, _ = folders
+    save_model(original, "bert")
+    vocabulary = original / "vocab.txt"
+    vocabulary.write_text(vocabulary.read_text().replace("\nw\nx\ny\nz\n", "\nW\nX\nY\nZ\n"))
+    assert main(["import", str(original), str(ours)]) == 1
+    assert "do_lower_case" in capsys.readouterr().err
+    (original / "tokenizer_config.json").write_text('{"do_lower_case": false}')
+    assert_round_trip(*folders)
+
+
 def test_a_tokenizer_class_of_its_own_is_used(folders):
     original, ours, _ = folders
     save_model(original, "bert")
