@@ -18,6 +18,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import huggingface_hub
 import safetensors.torch
 import torch
 import transformers
@@ -41,19 +42,20 @@ QUANTISED = ["gptq", "awq", "bitsandbytes", "fp8", "mxfp4", "compressed-tensors"
 SIZES = {
     VOCABULARY: """vocab_size vocab_size_per_layer_input entity_vocab_size shape_vocab_size
         pronunciation_vocab_size""",
-    64: "max_position_embeddings n_positions max_seq_len",
+    64: "mamba_d_ssm max_position_embeddings n_positions max_seq_len",
     32: """hidden_size d_model n_embd dim emb_dim embed_dim embedding_size embedding_dim out_hidden_size
         word_embed_proj_dim pooler_hidden_size intermediate_size ffn_dim d_ff n_inner hidden_dim d_inner dff
         encoder_ffn_dim decoder_ffn_dim ffn_hidden_size moe_intermediate_size shared_intermediate_size
         shared_expert_intermediate_size intermediate_size_mlp dense_intermediate_size expert_ffn_hidden_size
         projection_dim lru_width attention_hidden_size input_embedding_size output_embedding_size
-        moe_shared_expert_intermediate_size mamba_d_ssm entity_emb_size d_latents mlp_dim
-        audio_intermediate_size mm_hidden_size projector_hidden_size""",
+        moe_shared_expert_intermediate_size entity_emb_size d_latents mlp_dim
+        audio_intermediate_size alignment_intermediate_size vision_output_dim projector_input_dim
+        projector_output_dim mm_hidden_size projector_hidden_size""",
     16: """head_dim d_head kv_channels global_head_dim v_head_dim qk_head_dim kv_lora_rank q_lora_rank
         linear_key_head_dim linear_value_head_dim hidden_size_per_layer_input index_head_dim
-        mamba_d_state ssm_state_size state_size chunk_size mamba_chunk_size""",
+        mamba_d_head mamba_d_state ssm_state_size state_size chunk_size mamba_chunk_size""",
     8: "qk_rope_head_dim qk_nope_head_dim rotary_dim",
-    4: "num_experts num_local_experts n_routed_experts moe_num_experts zero_expert_num",
+    4: "mamba_n_heads num_experts num_local_experts n_routed_experts moe_num_experts zero_expert_num",
     2: """num_attention_heads num_key_value_heads n_head n_heads num_heads attention_heads
         encoder_attention_heads decoder_attention_heads linear_num_key_heads linear_num_value_heads
         num_experts_per_tok moe_topk moe_k index_n_heads""",
@@ -68,11 +70,21 @@ DEPTHS = [
     "encoder_layers",
     "decoder_layers",
 ]
+UNSET = {  # many default configs leave these out, and then can't run
+    "head_dim": 16,
+    "num_key_value_heads": 2,
+    "num_experts_per_tok": 2,
+    "n_routed_experts": 4,
+    "n_shared_experts": 1,
+    "pad_token_id": 1,
+    "mask_token_id": 4,
+    "sliding_window": 16,
+}
 DEPTH = 4  # so that a model with two kinds of layer mostly has both
 
 
-def shrunk(settings: dict[str, Any], derives_lists: bool) -> dict[str, Any]:
-    """Lists with a value for each layer are cut, or else left for the config to derive."""
+def shrunk(settings: dict[str, Any], fills_in: bool) -> dict[str, Any]:
+    """Lists with a value for each layer are cut. `fills_in` leaves them to the config, and sets more keys."""
     tiny_values = {key: value for value, keys in SIZES.items() for key in keys.split()}
     depths = [settings[key] for key in DEPTHS if isinstance(settings.get(key), int)]
     tiny = {}
@@ -84,9 +96,9 @@ def shrunk(settings: dict[str, Any], derives_lists: bool) -> dict[str, Any]:
         elif key == "vocab_size" and value is None:
             value = VOCABULARY
         elif isinstance(value, dict) and key.endswith("_config"):
-            value = shrunk(value, derives_lists)
+            value = shrunk(value, fills_in)
         elif isinstance(value, list) and len(value) in depths and len(value) > DEPTH:
-            if derives_lists:
+            if fills_in:
                 continue
             value = value[: DEPTH - 1] + value[-1:]
         elif type(value) is int and key in DEPTHS:
@@ -97,14 +109,25 @@ def shrunk(settings: dict[str, Any], derives_lists: bool) -> dict[str, Any]:
             value = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}.get(key, VOCABULARY - 1)
         elif key == "num_kv_shared_layers":
             value = 0
+        elif value is None and key in UNSET and fills_in:
+            value = UNSET[key]
+        elif key == "rope_parameters" and isinstance(value, dict) and fills_in:
+            value = value | {"mrope_section": _rotary_sections(settings, value)}
         tiny[key] = value
     return tiny
 
 
-def tiny_model(model_type: str, class_name: str, is_decoder: bool, derives_lists: bool) -> Any:
+def _rotary_sections(settings: dict[str, Any], rope: dict[str, Any]) -> list[int]:
+    """A text-and-image model splits its rotary frequencies among time, height and width."""
+    frequencies = int(8 * rope.get("partial_rotary_factor", settings.get("partial_rotary_factor", 1)))
+    return [frequencies // 2, frequencies // 4, frequencies // 4]
+
+
+def tiny_model(model_type: str, class_name: str, is_decoder: bool, fills_in: bool) -> Any:
     model_class = getattr(transformers, class_name)
     config_class = transformers.CONFIG_MAPPING[model_type]
-    settings = shrunk(config_class().to_dict(), derives_lists)
+    settings = shrunk(config_class().to_dict(), fills_in)
+    settings["use_cache"] = False  # a cache needs an attention layer, which a tiny hybrid may lack
     if is_decoder and model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES:
         settings["is_decoder"] = True
     config = config_class.from_dict(settings)
@@ -122,9 +145,9 @@ def tiny_model(model_type: str, class_name: str, is_decoder: bool, derives_lists
 
 def save_tiny(model_type: str, class_name: str, is_decoder: bool, folder: Path) -> None:
     try:
-        model = tiny_model(model_type, class_name, is_decoder, derives_lists=False)
+        model = tiny_model(model_type, class_name, is_decoder, fills_in=False)
     except Exception:
-        model = tiny_model(model_type, class_name, is_decoder, derives_lists=True)
+        model = tiny_model(model_type, class_name, is_decoder, fills_in=True)
     model.save_pretrained(folder)
     tokens = [*SPECIALS, *"abcdefghijklmnopqrstuvwxyz"]
     ids = {token: index for index, token in enumerate(tokens)}
@@ -213,6 +236,7 @@ def main() -> int:
     os.nice(1)
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     signal.signal(signal.SIGPROF, raise_out_of_time)
+    huggingface_hub.constants.HF_HUB_OFFLINE = True  # some default configs name a model on the hub
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)

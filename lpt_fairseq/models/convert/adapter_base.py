@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from lpt_fairseq.models.description import Description
 
+ADAPTATION = "lora"  # the one whose factors make an adapter
+
 
 class RunsBase(NamedTuple):
     """What a run knows of the model that its last unbroken series of lora steps started from."""
