@@ -69,12 +69,18 @@ def read_transformers(folder: Path, scratch: Path) -> tuple[Description, Weights
 def _config_of(model: Any, folder: Path) -> dict[str, Any]:
     """As published, unless it calls a head tied that has weights of its own."""
     config = {"model_type": model.config.model_type} | read_settings(folder / "config.json")
-    head_weight = getattr(model.get_output_embeddings(), "weight", None)
-    is_untied = head_weight is not None and not head_weight.equal(model.get_input_embeddings().weight)
-    if is_untied and getattr(model.config, "tie_word_embeddings", False):
+    if getattr(model.config, "tie_word_embeddings", False) and _has_broken_tie(model):
         untied = {"tie_word_embeddings": False}
         return with_settings(config, untied) | untied
     return config
+
+
+def _has_broken_tie(model: Any) -> bool:
+    """Whether its class would tie the head to the embeddings, though the two differ."""
+    for name, part in model.named_modules():
+        if part is model.get_output_embeddings() and f"{name}.weight" in (model._tied_weights_keys or ()):
+            return not part.weight.equal(model.get_input_embeddings().weight)
+    return False
 
 
 def _find_body(model: Any) -> tuple[str, torch.Tensor]:

@@ -120,8 +120,9 @@ def own_model(description: Description, language_model: Any) -> Any:
     for name, part in [*body.named_children(), *body.named_parameters(recurse=False)]:
         if not hasattr(model.base_model, name):
             raise LptError(
-                f"{type(model).__name__} has another body than its language model, so training would not "
-                "reach it. Choose a text-only model."
+                f"{type(model).__name__} has another body than its language model, so training doesn't "
+                "reach it. If an earlier release imported this model, start a new run with it. Otherwise "
+                "choose a text-only model."
             )
         setattr(model.base_model, name, part)
     return model.to(language_model.device, language_model.dtype)

@@ -18,7 +18,7 @@ from lpt_fairseq.models.convert.exporting import export_model
 from lpt_fairseq.models.convert.importing import import_model
 from lpt_fairseq.models.opening import load_model, objective_of
 from tests.models.convert.samples import TEXTS, edit_config
-from tests.published import DECODERS, ENCODERS, OWN_HEADS, language_model, save_published
+from tests.published import DECODERS, ENCODERS, OWN_HEADS, language_model, save_multimodal, save_published
 from tests.toy import weights
 
 
@@ -100,6 +100,18 @@ def test_loss_and_gradients_are_transformers_own_and_the_model_trains_and_export
     after = vocabulary_loss(Passes(batch, load_model(trained)))[0] / batch.target_count
     torch.testing.assert_close(exported(**inputs).loss, after)
     assert after < loss
+
+
+@pytest.mark.parametrize("adaptation", ["laplace", "lora"])
+def test_training_a_text_and_image_decoder_changes_only_its_text_part(toy, tmp_path, adaptation):
+    save_multimodal(tmp_path / "original", "gemma3", is_tied=True)
+    import_model(tmp_path / "original", tmp_path / "ours")
+    options = ("--adaptations", adaptation, "--weight-decay", 0.1, "--laplace-examples", 8)
+    trained = weights(train_one(toy, tmp_path / "ours", tmp_path / "trained", *options))
+    before = weights(tmp_path / "ours/model.pt")
+    changed = [name for name in before if not before[name].equal(trained[name])]
+    assert changed
+    assert all("language_model" in name or "lm_head" in name for name in changed)
 
 
 @pytest.mark.parametrize("kind", ["bert", "gpt2"])
