@@ -5,6 +5,8 @@ import json
 import os
 import re
 import shutil
+import subprocess
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,6 +45,16 @@ def replacing(path: Path) -> Iterator[Path]:
         remove(old)
     finally:
         remove(partial)
+
+
+@contextmanager
+def folder_for_text() -> Iterator[Path]:
+    """A private temporary folder that goes when this process does, whatever signal ends it."""
+    with tempfile.TemporaryDirectory() as folder:
+        # `read` returns once the pipe is closed. A session of its own spares the shell our signals.
+        command = ["sh", "-c", 'trap "" TERM; read _; rm -rf "$0"', folder]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
+            yield Path(folder)
 
 
 def settle(path: Path) -> None:
@@ -97,6 +109,12 @@ def file_digest(path: Path) -> str:
         while block := file.read(1 << 20):
             hasher.update(block)
     return hasher.hexdigest()
+
+
+def version_of(path: Path) -> list[int]:
+    """Changes when a file does, also where its size and its date are put back."""
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
 def slug(name: str) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 from lpt_fairseq.errors import LptError
 
 LEVEL = 0.95
+FEWEST_DOCUMENTS = 5  # by which a model is judged
 
 
 @dataclass(frozen=True)

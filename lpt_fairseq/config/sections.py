@@ -100,6 +100,7 @@ class Corpus(Section):
     skip_broken: Any = None
     element: Any = None
     sheet: Text | None = None
+    allow_repeats: Switch = False
 
     @property
     def dotted_path(self) -> str:
@@ -187,6 +188,7 @@ class GateSection(Section):
     min_gain: Number | None = None  # in nats
     max_gain: Number | None = None  # in nats
     max_forgetting: Number | None = None  # in nats
+    max_output_drift: Number | None = None  # as a share of the output's size
     max_drop: Number | None = None  # in points
 
 

@@ -1,8 +1,7 @@
-"""What keeps validation and held-out text out of training, across all steps.
+"""What keeps a step from training on text that judges, or that an earlier step has trained on.
 
-Every text has one hash. A step validates on its lowest hashes and holds out its highest, so steps that
-share texts mostly agree on them. Each step also keeps its hashes on disk, 8 bytes a document. With these a
-later step settles the remaining cases exactly, long after the earlier step's text is gone.
+Every text has one hash. A step validates on its lowest hashes and holds out its highest. It keeps its hashes
+on disk, 8 bytes each, so that a later step can tell its documents long after their text is gone.
 """
 
 import hashlib
@@ -18,8 +17,15 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import check_format
 
 FORMAT = 1  # of the hash function and the files; a step's info holds it
+
+# The kinds of hashes that every step has.
 TRAINED, RESERVED, PAPERS = KINDS = "trained", "reserved", "papers"  # reserved: validation and held-out
-LEFT_OUT = "left-out"  # the documents that another step has in their place; only written if there are any
+# Those that a step lists in its info.
+LEFT_OUT = "left-out"  # the documents that another corpus has in their place
+EXCERPTED = "excerpted"  # the documents of which the validation set has only passages
+JUDGING = "judging"  # the validation set's passages, and all of a corpus that is only scored
+TRAINED_PASSAGES = "trained-passages"
+TRAINED_EXACTLY = "trained-exactly"  # by `duplicate_hash`, so that a change of punctuation makes a text new
 
 _NOT_ASCII = re.compile(r"[^\0-\x7f]+")
 _SIGNS = bytes(code for code in range(128) if not chr(code).isalnum())
@@ -39,6 +45,15 @@ def duplicate_hash(text: str) -> int:
     return _hash(b" ".join(text.casefold().encode().split()))
 
 
+def exact_hash(text: str) -> int:
+    return _hash(text.encode())
+
+
+def digest_of(exact_hashes: np.ndarray) -> str:
+    """Of a set of documents, whatever their order."""
+    return hashlib.sha256(np.unique(exact_hashes).tobytes()).hexdigest()
+
+
 def _bare_letters(run: re.Match[str]) -> str:
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", run[0])))
 
@@ -48,7 +63,7 @@ def _hash(content: bytes) -> int:
 
 
 def write_hashes(folder: Path, kind: str, hashes: np.ndarray) -> None:
-    np.save(folder / f"hashes-{kind}.npy", np.sort(hashes))
+    np.save(folder / f"hashes-{kind}.npy", np.unique(hashes))
 
 
 def read_hashes(step: Step, kind: str) -> np.ndarray:
@@ -67,20 +82,33 @@ def is_in(hashes: np.ndarray, known: np.ndarray) -> np.ndarray:
     return known.take(np.searchsorted(known, hashes), mode="clip") == hashes
 
 
-def among(hashes: np.ndarray, steps: Sequence[Step], kind: str) -> np.ndarray:
-    """Which of `hashes` any of the steps has. A data-bin has no text, and so no hashes."""
-    found = np.zeros(len(hashes), bool)
-    for step in steps:
-        if "hashes" not in step.info:
-            continue
-        path = step.folder / f"hashes-{kind}.npy"
-        check_format(path, step.info["hashes"], FORMAT)
-        try:
-            known = np.load(path, mmap_mode="r")
-        except (OSError, ValueError, EOFError):
-            raise LptError(
-                f"{path} is missing or damaged, so the step {step.name!r} can't be kept apart from a new "
-                "one. Restore the file, or prepare that step again."
-            ) from None
-        found |= is_in(hashes, known)
-    return found
+def has_kind(step: Step, kind: str) -> bool:
+    """A data-bin has no text, and so no hashes."""
+    return "hashes" in step.info and kind in (*KINDS, *step.info.get("more_hashes", ()))
+
+
+class Known:
+    """The hashes of some kinds that any of some steps has."""
+
+    def __init__(self, steps: Sequence[Step], *kinds: str) -> None:
+        self._arrays = []
+        for step in steps:
+            self._arrays += [_required_hashes(step, kind) for kind in kinds if has_kind(step, kind)]
+
+    def has(self, hashes: np.ndarray) -> np.ndarray:
+        found = np.zeros(len(hashes), bool)
+        for known in self._arrays:
+            found |= is_in(hashes, known)
+        return found
+
+
+def _required_hashes(step: Step, kind: str) -> np.ndarray:
+    path = step.folder / f"hashes-{kind}.npy"
+    check_format(path, step.info["hashes"], FORMAT)
+    try:
+        return np.load(path, mmap_mode="r")
+    except (OSError, ValueError, EOFError):
+        raise LptError(
+            f"{path} is missing or damaged, so the step {step.name!r} can't be kept apart from a new "
+            "one. Restore the file, or prepare that step again."
+        ) from None

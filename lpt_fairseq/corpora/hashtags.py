@@ -105,8 +105,9 @@ def _held_out(step: Step, others: Sequence[Step]) -> list[Tweet]:
                 tweets[key], wholes[key] = Tweet(key, text, tags), hashes.text_hash(whole)
     keys = sorted(tweets)
     # Someone may have posted the same words without the hashtags.
-    trained = hashes.among(np.array(keys, np.uint64), others, hashes.TRAINED)
-    trained |= hashes.among(np.array([wholes[key] for key in keys], np.uint64), others, hashes.TRAINED)
+    known = hashes.Known(others, hashes.TRAINED)
+    trained = known.has(np.array(keys, np.uint64))
+    trained |= known.has(np.array([wholes[key] for key in keys], np.uint64))
     return [tweets[key] for key, is_trained in zip(keys, trained, strict=True) if not is_trained]
 
 

@@ -1,11 +1,13 @@
 """From a source to the time steps of a stream."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
+from itertools import takewhile
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryFile
+from typing import NamedTuple
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -14,15 +16,34 @@ from lpt_fairseq.corpora import hashes
 from lpt_fairseq.corpora.documents import DocumentReader
 from lpt_fairseq.corpora.folders import natural
 from lpt_fairseq.corpora.source import Source
+from lpt_fairseq.corpora.split import Split
 from lpt_fairseq.corpora.spool import Spool
 from lpt_fairseq.corpora.step_writer import StepWriter
 from lpt_fairseq.corpora.summary import Progress, counted
 from lpt_fairseq.corpora.workers import Advance, cores
-from lpt_fairseq.data.shards import is_whole
-from lpt_fairseq.data.stream import Step, create_stream, is_stream, step_folder, steps, write_step
+from lpt_fairseq.data.shards import Shard, is_whole
+from lpt_fairseq.data.stream import (
+    Step,
+    create_stream,
+    is_stream,
+    step_folder,
+    steps,
+    validation_digest,
+    write_step,
+)
 from lpt_fairseq.data.tokenizers import load_tokenizer
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.files import digest, file_digest, remove, replacing
+from lpt_fairseq.files import digest, file_digest, remove, replacing, version_of
+
+
+class NothingNew(LptError):
+    """A source has no document, or only those that other steps have."""
+
+
+class ReadFile(NamedTuple):
+    path: str
+    digest: str  # of its bytes
+    shortfall: str  # why not all of those became documents; empty if it was read whole
 
 
 def prepare_step(
@@ -35,11 +56,12 @@ def prepare_step(
     progress: Progress | None = None,
     workers: int | None = None,
     tokens: int | None = None,
+    on_read: Callable[[list[ReadFile]], None] | None = None,
 ) -> Step:
     """Add a step to a stream, which is made if need be. A step that is already there is not made again.
 
     It trains on nothing that the stream's other steps or `others` validate on or hold out, and the reverse.
-    `tokens` sets the size of the validation set.
+    Nor does it train on what they have trained on. `tokens` sets the size of the validation set.
     """
     is_new = not step_folder(stream, name).exists()
     preparation = _Preparation(
@@ -47,7 +69,7 @@ def prepare_step(
     )
     with preparation.locked(validation_only):
         if not preparation.is_done(name):
-            with preparation.spooled() as spool:
+            with preparation.spooled(on_read) as spool:
                 preparation.write(name, spool, 0, tokens)
     return next(step for step in steps(stream) if step.name == name)
 
@@ -120,7 +142,9 @@ class _Preparation:
             for leftover in [*self.stream.glob(".spool*"), *self.stream.glob("steps/.*")]:
                 remove(leftover)
             settings = {**asdict(self.reader.source), "split_by": self.reader.selection.split_by}
-            settings.update(files=list(map(file_digest, self.reader.files)), validation_only=validation_only)
+            self._versions = [version_of(path) for path in self.reader.files]
+            self._digests = [file_digest(path) for path in self.reader.files]
+            settings.update(files=self._digests, validation_only=validation_only)
             self.origin = digest({key: repr(value) for key, value in settings.items() if value})
             yield
         finally:
@@ -145,36 +169,54 @@ class _Preparation:
         return False
 
     @contextmanager
-    def spooled(self) -> Iterator[Spool]:
-        with TemporaryDirectory(prefix=".spool", dir=self.stream) as folder:
-            spool = Spool(self.reader, Path(folder), self.workers, self._stage("reading"))
+    def spooled(self, on_read: Callable[[list[ReadFile]], None] | None = None) -> Iterator[Spool]:
+        with TemporaryFile(dir=self.stream) as scratch:
+            spool = Spool(self.reader, scratch, self.workers, self._stage("reading"))
             spool.reading.notes.update(self.reader.selection.unmatched(spool.reading))
+            if on_read:
+                on_read(list(self._read_files(spool)))
             if not spool.step_names:
-                files, skipped = self.reader.files, counted(spool.reading.skipped)
-                more = f" and {len(files) - 1} more files" if files[1:] else ""
-                why = f"Skipped: {skipped}." if skipped else "It is empty."
-                raise LptError(
-                    " ".join([f"There is no document in {files[0]}{more}.", why, *spool.reading.notes])
-                )
+                raise self._no_document(spool)
             yield spool
 
+    def _read_files(self, spool: Spool) -> Iterator[ReadFile]:
+        for path, version, content in zip(self.reader.files, self._versions, self._digests, strict=True):
+            shortfall = spool.reading.partly_read.get(str(path), "")
+            if not path.exists() or version_of(path) != version:
+                shortfall = "it changed while it was read"
+            yield ReadFile(str(path), content, shortfall)
+
+    def _no_document(self, spool: Spool) -> LptError:
+        files, skipped = self.reader.files, counted(spool.reading.skipped)
+        more = f" and {len(files) - 1} more files" if files[1:] else ""
+        problem = f"There is no document in {files[0]}{more}."
+        if not skipped:
+            return NothingNew(f"{problem} It is empty.")
+        return LptError(" ".join([problem, f"Skipped: {skipped}.", *spool.reading.notes]))
+
     def write(self, name: str, spool: Spool, number: int, validation_tokens: int | None = None) -> None:
-        others = [*self.others, *(step for step in steps(self.stream) if step.name != name)]
+        source = self.reader.source
+        others = [*self.others, *takewhile(lambda step: step.name != name, steps(self.stream))]
+        split = Split(spool, number, others, bool(source.allow_repeats))
+        if not (self.validation_only or split.has_new_text):
+            raise NothingNew(
+                f"The step {name!r} has nothing new: each of its documents was trained on by an earlier "
+                "step, or is in a validation set or an `evaluate` corpus. To train on old text again, set "
+                "allow_repeats."
+            )
         with replacing(step_folder(self.stream, name)) as folder:
             folder.mkdir()
-            writer = StepWriter(name, folder, spool, number, self.tokenizer, others)
-            if self.reader.source.holdout:
-                writer.hold_out(self.reader.source.holdout)
+            writer = StepWriter(name, folder, split, self.tokenizer)
+            if source.holdout:
+                writer.hold_out(source.holdout)
             valid = writer.write_validation(self.validation_only, validation_tokens)
-            if self.validation_only:
-                train = []
-                hashes.write_hashes(folder, hashes.TRAINED, spool.hashes[:0])
-                writer.skipped["trained on by a step"] += int(writer.seen_elsewhere.sum())
-            else:
+            self._check_is_as_before(name, valid)
+            train = []
+            if not self.validation_only:
                 train = writer.write_training(
                     self.workers, lambda total: self._stage(f"tokenizing {name}", total)
                 )
-            skipped = writer.skipped.copy()
+            skipped = split.skipped.copy()
             if number == 0:  # what a split leaves out belongs to no step, and is shown once
                 skipped += spool.reading.skipped
             info = {
@@ -186,6 +228,15 @@ class _Preparation:
             write_step(
                 self.stream, name, folder, train=train, valid=valid, examples=self.reader.examples, info=info
             )
+
+    def _check_is_as_before(self, name: str, valid: Shard) -> None:
+        """Models have been trained and scored on the split that a step had before it lost its shards."""
+        for step in steps(self.stream):
+            if step.name == name and step.valid_digest != validation_digest(valid):
+                raise LptError(
+                    f"The step {name!r} can't be made again, since its text would now be split otherwise. "
+                    f"Restore {step.folder} from a backup, or give the step a new name."
+                )
 
     def _stage(self, stage: str, total: int | None = None) -> Advance:
         done = 0

@@ -42,6 +42,7 @@ class Source:
     skip_broken: bool | None = None
     element: str | None = None
     sheet: str | None = None
+    allow_repeats: bool | None = None  # train on documents that an earlier step has trained on
 
     @staticmethod
     def without_defaults(reading: dict[str, Any]) -> dict[str, Any]:

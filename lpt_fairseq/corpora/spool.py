@@ -1,13 +1,15 @@
-"""The first pass: every document into scratch files, and its hash into memory.
+"""The first pass: every document into a scratch file, and its hashes into memory.
 
 With all hashes at hand, duplicates and splits are settled before anything is tokenized, and one reading
 serves all the steps of a dated file.
 """
 
+import fcntl
+import os
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -15,11 +17,12 @@ from lpt_fairseq.corpora.documents import DocumentReader
 from lpt_fairseq.corpora.fields import folded
 from lpt_fairseq.corpora.formats.archives import Part
 from lpt_fairseq.corpora.formats.record import Reading
-from lpt_fairseq.corpora.hashes import duplicate_hash, text_hash
+from lpt_fairseq.corpora.hashes import duplicate_hash, exact_hash, text_hash
 from lpt_fairseq.corpora.workers import Advance, parallel_map
 from lpt_fairseq.errors import LptError
 
 MAX_STEPS = 1000  # from one split
+BLOCK_BYTES = 1 << 20  # that a worker gathers before it writes them
 
 
 class _StepNumbers(dict[str, int]):
@@ -44,66 +47,75 @@ class _StepNumbers(dict[str, int]):
 class _Columns:
     """An entry for each document."""
 
+    starts: array = field(default_factory=lambda: array("Q"))  # in the scratch file
     sizes: array = field(default_factory=lambda: array("I"))  # in bytes
     hashes: array = field(default_factory=lambda: array("Q"))
     duplicate_hashes: array = field(default_factory=lambda: array("Q"))
+    exact_hashes: array = field(default_factory=lambda: array("Q"))
     steps: array = field(default_factory=lambda: array("H"))
     papers: array = field(default_factory=lambda: array("Q"))  # empty unless the source is S2ORC
 
 
 class Spool:
-    """A source's documents by number."""
+    """A source's documents by number. `scratch` is a file with no name, so no kill can leave it behind."""
 
-    def __init__(self, reader: DocumentReader, folder: Path, workers: int, advance: Advance) -> None:
-        self._reader, self._folder = reader, folder
+    def __init__(self, reader: DocumentReader, scratch: IO[bytes], workers: int, advance: Advance) -> None:
+        self._reader, self._scratch = reader, scratch
         self.reading = reader.new_reading()
-        columns, numbers, firsts = _Columns(), _StepNumbers(), []
-        with parallel_map(self._write, list(enumerate(reader.tasks())), workers, advance) as results:
+        columns, numbers = _Columns(), _StepNumbers()
+        with parallel_map(self._write, reader.tasks(), workers, advance) as results:
             for part, names, reading in results:
-                firsts.append(len(columns.sizes))
+                columns.starts += part.starts
                 columns.sizes += part.sizes
                 columns.hashes += part.hashes
                 columns.duplicate_hashes += part.duplicate_hashes
+                columns.exact_hashes += part.exact_hashes
                 columns.papers += part.papers
                 renumbered = np.array([numbers[name] for name in names], np.uint16)
                 columns.steps.frombytes(renumbered[np.asarray(part.steps)].tobytes())
                 self.reading.include(reading)
         self.reading.values |= reader.values_in_metadata
         self.step_names = numbers.names
-        self.sizes, self.hashes = np.asarray(columns.sizes), np.asarray(columns.hashes)
+        self._starts, self.sizes = np.asarray(columns.starts), np.asarray(columns.sizes)
         self.steps, self.papers = np.asarray(columns.steps), np.asarray(columns.papers)
+        self.hashes = np.asarray(columns.hashes)
         self.duplicate_hashes = np.asarray(columns.duplicate_hashes)
-        self._firsts = np.array(firsts)  # each scratch file's first document
-        self._ends = np.cumsum(self.sizes, dtype=np.int64)
+        self.exact_hashes = np.asarray(columns.exact_hashes)
 
-    def _write(
-        self, task: tuple[int, Sequence[Part]], advance: Advance
-    ) -> tuple[_Columns, list[str], Reading]:
-        number, parts = task
+    def _write(self, parts: Sequence[Part], advance: Advance) -> tuple[_Columns, list[str], Reading]:
         columns, numbers, reading = _Columns(), _StepNumbers(), self._reader.new_reading()
-        with (self._folder / str(number)).open("wb") as file:
-            for text, step, paper in self._reader.read(parts, reading):
-                columns.sizes.append(file.write(text.encode()))
-                columns.hashes.append(text_hash(text))
-                columns.duplicate_hashes.append(duplicate_hash(text))
-                columns.steps.append(numbers[step])
-                if paper:
-                    columns.papers.append(duplicate_hash(paper))
-                if len(columns.sizes) % 1000 == 0:
-                    advance(1000)
-        advance(len(columns.sizes) % 1000)
+        block = bytearray()
+        for text, step, paper in self._reader.read(parts, reading):
+            content = text.encode()
+            block += content
+            columns.sizes.append(len(content))
+            columns.hashes.append(text_hash(text))
+            columns.duplicate_hashes.append(duplicate_hash(text))
+            columns.exact_hashes.append(exact_hash(text))
+            columns.steps.append(numbers[step])
+            if paper:
+                columns.papers.append(duplicate_hash(paper))
+            if len(block) >= BLOCK_BYTES:
+                advance(self._append(block, columns))
+                block.clear()
+        advance(self._append(block, columns))
         return columns, numbers.names, reading
 
-    def texts(self, documents: np.ndarray) -> Iterator[str]:
-        files = np.searchsorted(self._firsts, documents, side="right") - 1
-        for run in np.split(np.arange(len(documents)), np.flatnonzero(np.diff(files)) + 1):
-            if len(run):
-                yield from self._read(int(files[run[0]]), documents[run])
+    def _append(self, block: bytearray, columns: _Columns) -> int:
+        """Write the documents that have no start yet, and return their number. All workers share the file."""
+        fcntl.lockf(self._scratch, fcntl.LOCK_EX)
+        try:
+            start = self._scratch.seek(0, os.SEEK_END)
+            self._scratch.write(block)
+            self._scratch.flush()
+        finally:
+            fcntl.lockf(self._scratch, fcntl.LOCK_UN)
+        sizes = columns.sizes[len(columns.starts) :]
+        for size in sizes:
+            columns.starts.append(start)
+            start += size
+        return len(sizes)
 
-    def _read(self, number: int, documents: np.ndarray) -> Iterator[str]:
-        first, sizes = self._firsts[number], self.sizes[documents]
-        starts = self._ends[documents] - sizes - (self._ends[first] - self.sizes[first])
-        with (self._folder / str(number)).open("rb") as file:
-            for start, size in zip(starts.tolist(), sizes.tolist(), strict=True):
-                file.seek(start)
-                yield file.read(size).decode()
+    def texts(self, documents: np.ndarray) -> Iterator[str]:
+        for start, size in zip(self._starts[documents].tolist(), self.sizes[documents].tolist(), strict=True):
+            yield os.pread(self._scratch.fileno(), size, start).decode()

@@ -97,7 +97,7 @@ def write_step(
         "place": places.get(name, next_place),  # a step that is prepared again keeps its place
         "examples": examples,
         "digest": _content_digest(train),
-        "valid_digest": _valid_digest(valid),
+        "valid_digest": validation_digest(valid),
         "train": [_shard_to_json(shard) for shard in train],
         "valid": _shard_to_json(valid) if valid else None,
         "info": info,
@@ -166,7 +166,7 @@ def _content_digest(shards: Sequence[Shard]) -> str:
     return digest(file_digests)
 
 
-def _valid_digest(valid: Shard | None) -> str:
+def validation_digest(valid: Shard | None) -> str:
     return _content_digest([valid] if valid else [])
 
 
@@ -204,7 +204,7 @@ def _open_data_bin(folders: list[Path], name: str | None) -> Step:
         train=tuple(train),
         valid=valid,
         digest=sizes_digest,
-        valid_digest=_valid_digest(valid),
+        valid_digest=validation_digest(valid),
     )
 
 

@@ -101,7 +101,7 @@ class Job:
         return self.section(Part.INPUT)
 
     def key(self) -> str:
-        input_keys = {role: key_of(name) for role, name in self.inputs.items()}
+        input_keys = {role: key_of(name) for role, name in self.section(Part.INPUT).items()}
         return job_key(self.kind, self.section(Part.SETTING), input_keys)
 
     def without_defaults(self) -> "Job":
@@ -259,6 +259,10 @@ class Job:
     @property
     def users_files(self) -> list[str]:
         return []
+
+    @property
+    def is_a_steps_text(self) -> bool:
+        return False
 
     def cure_for_deleted_text(self, corpus_job: str) -> str:
         return "Keep the settings with which that step was done, or go on with continue_from."

@@ -1,7 +1,10 @@
 """What a job records of its terms, adaptations or memory policy, so that a change to one changes its key."""
 
-from collections.abc import Iterable
+import os
+import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 from lpt_fairseq.errors import LptError
@@ -13,12 +16,14 @@ class UsesComponents(Job):
     source_digests: dict[str, str] = setting({}, stored_as="term_sources")  # of the user's components
     versions: dict[str, int] = setting({})  # of the components that are past their first
     plugins: list[str] = extra([])
+    import_roots: list[str] = extra([])  # the folders in which planning found those that are modules
 
     def load_plugins(self) -> None:
         """For a job at work."""
         from lpt_fairseq.methods.registry import all_components
         from lpt_fairseq.methods.user_code import load_plugins
 
+        sys.path += [root for root in self.import_roots if root not in sys.path]
         load_plugins(self.plugins)
         found = {each.registered_as: each.source_digest for each in all_components()}
         for name, source_digest in self.source_digests.items():
@@ -37,7 +42,16 @@ def component_fields(components: Iterable[Any], plugins: list[str]) -> dict[str,
         "source_digests": {each.registered_as: each.source_digest for each in users},
         "versions": {each.registered_as: each.version for each in components if _is_past_first(each.version)},
         "plugins": plugins if users else [],
+        "import_roots": list(_import_roots(plugins)) if users else [],
     }
+
+
+def _import_roots(plugins: list[str]) -> Iterator[str]:
+    for name in plugins:
+        spec = None if name.endswith(".py") else find_spec(name.partition(".")[0])
+        if spec is not None:
+            for location in spec.submodule_search_locations or [spec.origin or ""]:
+                yield os.path.dirname(os.path.abspath(location))
 
 
 def _is_past_first(version: Any) -> bool:

@@ -3,28 +3,26 @@
 import math
 import shlex
 import shutil
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from lpt_fairseq.corpora import hashes
 from lpt_fairseq.corpora.documents import DocumentReader
-from lpt_fairseq.corpora.prepare import prepare_step
+from lpt_fairseq.corpora.prepare import NothingNew, ReadFile, prepare_step
 from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.corpora.summary import progress_bar
 from lpt_fairseq.data.examples import FRAME
 from lpt_fairseq.data.shards import Shard, shard_files
-from lpt_fairseq.data.stream import Step, create_stream, is_stream, open_step, step_folder, write_step
+from lpt_fairseq.data.stream import Step, create_stream, is_stream, open_step, step_folder, steps, write_step
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError, blaming
-from lpt_fairseq.files import replacing
+from lpt_fairseq.files import read_json, remove, replacing, write_json
 from lpt_fairseq.jobs.base import Job, JobSet, extra, input_job, input_jobs, setting
-from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here
+from lpt_fairseq.jobs.folder import FORMAT, JobFolder, Outcome, folder_here
 from lpt_fairseq.jobs.outputs import check_validation_set
 from lpt_fairseq.jobs.users_files import ReadsUsersFiles
+
+READ_FILES = "read.json"
 
 # Before a corpus is prepared, its size is guessed from its bytes.
 BYTES_PER_TOKEN = 4.5  # of English text
@@ -59,6 +57,18 @@ class Prepare(ReadsUsersFiles):
     earlier_steps: list[str] = input_jobs("other")  # whose validation text it must not train on
     data_bin: str | None = extra(None)  # as dir1:dir2:...
     passed_over: str | None = extra(None)  # a line on what its folders hold besides its files
+
+    # A step and an `evaluate` corpus share no document: whichever is prepared later leaves them out.
+    # Neither is in the other's key, so that a new corpus trains no finished step again.
+    judges: list[str] = extra([])  # for a step: the `evaluate` corpora
+    judges_digest: str | None = setting(None)  # but an update that is tried again is prepared for its own
+    finished_steps: list[str] = extra([])  # for such a corpus
+
+    is_inbox: bool = extra(False)  # its files may change at any time, and may hold nothing new
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        return super().inputs | {f"judge{place}": name for place, name in enumerate(self.judges)}
 
     @property
     def corpus_name(self) -> str:
@@ -143,32 +153,44 @@ class Prepare(ReadsUsersFiles):
             return 0
         return self.size(jobs).tokens * SHARD_BYTES_PER_TOKEN
 
-    def warnings(self, jobs: JobSet) -> Iterator[str]:
-        """An `evaluate` corpus is kept as it is, so that a new step changes none of its old scores."""
-        folder = jobs.folder(self.name)
-        if not (self.validation_only and self.content and folder.done):
-            return
-        scored = np.load(open_step(folder.stream).folder / f"hashes-{hashes.RESERVED}.npy")
-        shared = hashes.among(scored, prepared_steps(jobs), hashes.TRAINED).sum()
-        if shared:
-            yield f"the stream trains on {shared} of the {len(scored)} scored documents of {self.step}."
-
     def work(self, folder: JobFolder) -> Outcome:
-        self.check_unchanged()
-        model = folder_here(self.tokenizer).model
-        if self.data_bin:
-            step = self._adopt(self.data_bin, folder.stream, model)
+        if self.is_inbox:
+            remove(folder.stream)  # a killed attempt may have read other bytes
         else:
-            others = [open_step(folder_here(name).stream) for name in self.earlier_steps]
-            with progress_bar() as progress:
-                step = prepare_step(
-                    self.source, folder.stream, self.step, model, others, self.validation_only, progress
-                )
+            self.check_unchanged()
+        model = folder_here(self.tokenizer).model
+        try:
+            step = (
+                self._adopt(self.data_bin, folder.stream, model)
+                if self.data_bin
+                else self._read(folder, model)
+            )
+        except NothingNew:
+            if not self.is_inbox:
+                raise
+            return {"examples": "packed", "documents": 0, "tokens": 0}
         return {
             "examples": step.examples,
             "documents": sum(shard.documents for shard in step.train),
             "tokens": sum(shard.tokens for shard in step.train),
         }
+
+    def _read(self, folder: JobFolder, model: Path) -> Step:
+        names = [*self.earlier_steps, *self.judges, *self.finished_steps]
+        others = [open_step(folder_here(name).stream) for name in names]
+        with progress_bar() as progress:
+            return prepare_step(
+                self.source,
+                folder.stream,
+                self.step,
+                model,
+                others,
+                self.validation_only,
+                progress,
+                on_read=lambda files: write_json(
+                    folder.path / READ_FILES, {"format": FORMAT, "files": files}
+                ),
+            )
 
     def _adopt(self, data_bin: str, stream: Path, model: Path) -> Step:
         """The shards stay where they are. The validation set is copied: later steps are scored on it."""
@@ -196,15 +218,21 @@ class Prepare(ReadsUsersFiles):
                 "hashes-*.npy"
             ):  # a stream's, which keep its text out of later steps
                 shutil.copyfile(path, partial / path.name)
-            info = {key: step.info[key] for key in step.info.keys() & {"hashes"}}
+            info = {key: step.info[key] for key in step.info.keys() & {"hashes", "more_hashes"}}
             write_step(stream, step.name, partial, train=[], valid=valid, examples=step.examples, info=info)
         return step
+
+
+def files_read(folder: JobFolder) -> list[ReadFile]:
+    """The user's files, as a job found them."""
+    path = folder.path / READ_FILES
+    return [ReadFile(*file) for file in read_json(path, FORMAT)["files"]] if path.exists() else []
 
 
 def prepared_steps(jobs: JobSet) -> list[Step]:
     """The steps that have been made from text files so far."""
     folders = [jobs.folder(job.name) for job in jobs.of_kind(Prepare) if job.content]
-    return [open_step(folder.stream) for folder in folders if folder.done]
+    return [open_step(folder.stream) for folder in folders if folder.done and steps(folder.stream)]
 
 
 def training_step(prepare_job: str, data_bin: str | None) -> Step:

@@ -19,6 +19,10 @@ class ReadsUsersFiles(Job):
     def users_files(self) -> list[str]:
         return self.files
 
+    @property
+    def is_a_steps_text(self) -> bool:
+        return (self.where or "").startswith("stream.")
+
     def check(self, ranks: int) -> None:
         if self.where and not self.files:
             raise LptError(

@@ -44,8 +44,13 @@ class Graph:
         self.jobs.setdefault(name, replace(job, name=name, label=" ".join([job.kind, *label])))
         return name
 
+    def finished(self, job: Job) -> JobFolder | None:
+        name = self._name_by_key.get(job.key())
+        return JobFolder(self.run, name) if name and JobFolder(self.run, name).done else None
+
     def _canonical_key(self, job: Job) -> str:
-        inputs = {role: self._canonical_keys.get(name, key_of(name)) for role, name in job.inputs.items()}
+        keyed = job.section(Part.INPUT)
+        inputs = {role: self._canonical_keys.get(name, key_of(name)) for role, name in keyed.items()}
         return job_key(job.kind, job.without_defaults().section(Part.SETTING), inputs)
 
     def _index_stored_jobs(self) -> None:

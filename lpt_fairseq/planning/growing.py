@@ -1,5 +1,6 @@
 """A step that selects from growing files, as by `period`, stays done while its documents are the same."""
 
+from array import array
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -27,11 +28,16 @@ def content_as_prepared(run: Path, corpus: Corpus, files: Sequence[str], content
     if not candidates or any(job.content == content for job in candidates):
         return content
     source = Source(files=tuple(map(Path, files)), **corpus.reading)
-    selected = np.unique(np.fromiter(map(hashes.text_hash, documents(source, vets=False)), np.uint64))
+    by_letters, exactly = array("Q"), array("Q")
+    for text in documents(source, vets=False):
+        by_letters.append(hashes.text_hash(text))
+        exactly.append(hashes.exact_hash(text))
+    is_gone = not exactly  # the user has deleted its rows, as they may delete a file
     for job in candidates:
         with suppress(LptError):  # a damaged step can't vouch for anything
-            is_gone = not len(selected)  # the user has deleted its rows, as they may delete a file
-            if job.content and (is_gone or _was_made_from(jobs, job, selected)):
+            if job.content and (
+                is_gone or _was_made_from(jobs, job, np.unique(by_letters), np.asarray(exactly))
+            ):
                 return job.content
     return content
 
@@ -44,9 +50,13 @@ def _finished_corpora(run: Path) -> JobSet:
     return JobSet(run, jobs)
 
 
-def _was_made_from(jobs: JobSet, job: Prepare, selected: np.ndarray) -> bool:
-    """It has each of the documents and no other, less those that an earlier step validates on."""
+def _was_made_from(jobs: JobSet, job: Prepare, by_letters: np.ndarray, exactly: np.ndarray) -> bool:
     step, *earlier = (open_step(jobs.folder(name).stream) for name in (job.name, *job.earlier_steps))
+    if "documents_digest" in step.info:
+        return step.info["documents_digest"] == hashes.digest_of(exactly)
+    # By its hashes, it has each of the documents and no other, less those that an earlier step validates on.
     held = np.union1d(hashes.read_hashes(step, hashes.TRAINED), hashes.read_hashes(step, hashes.RESERVED))
-    new = selected[~hashes.is_in(selected, held)]
-    return bool(hashes.is_in(held, selected).all() and hashes.among(new, earlier, hashes.RESERVED).all())
+    new = by_letters[~hashes.is_in(by_letters, held)]
+    return bool(
+        hashes.is_in(held, by_letters).all() and hashes.Known(earlier, hashes.RESERVED).has(new).all()
+    )

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ from lpt_fairseq.corpora.labelled.source import LabelledSource
 from lpt_fairseq.corpora.source import listing
 from lpt_fairseq.data.shards import shard_files
 from lpt_fairseq.data.stream import is_stream, open_step
+from lpt_fairseq.data.stream import steps as steps_of
 from lpt_fairseq.errors import LptError, Problems, blaming
 from lpt_fairseq.files import digest
-from lpt_fairseq.jobs.base import JobSet
+from lpt_fairseq.jobs.base import JobSet, key_of
 from lpt_fairseq.jobs.folder import JobFolder
 from lpt_fairseq.jobs.kinds import forgotten_jobs
 from lpt_fairseq.jobs.labelled import MakeHashtagSet, ReadLabelledSet
@@ -46,14 +47,23 @@ class Found:
         return {"where": self.where, "files": self.files, "stamp": stamp(self.files)}
 
 
+@dataclass(frozen=True)
+class Update:
+    """What `lpt update` adds to an experiment."""
+
+    step: str | None = None  # that is on trial
+    settled: Collection[str] = ()  # the keys whose files count as they were last seen, whatever is there now
+    judges_digests: Mapping[str, str | None] = field(default_factory=dict)  # of the accepted steps
+
+
 class Inputs:
     """The public methods add jobs to the graph and return their names."""
 
-    def __init__(self, graph: Graph, sources: Sources, base: Path, settled: Collection[str] = ()) -> None:
+    def __init__(self, graph: Graph, sources: Sources, base: Path, update: Update | None = None) -> None:
         self.graph = graph
         self.sources = sources
         self.base = base  # of relative paths
-        self.settled = settled  # the keys whose files count as they were last seen, whatever is there now
+        self.update = update or Update()
         self.continuation = Continuation(graph, sources)
         self._found: dict[str, Found] = {}
         self._known_traits: dict[str, Traits] = {}
@@ -138,7 +148,9 @@ class Inputs:
 
     # Corpora
 
-    def corpus(self, corpus: Corpus, tokenizer: str, earlier_steps: Sequence[str] = ()) -> str:
+    def corpus(
+        self, corpus: Corpus, tokenizer: str, earlier_steps: Sequence[str] = (), judges: Sequence[str] = ()
+    ) -> str:
         found = self._find_corpus(corpus)
         job = Prepare(
             step=corpus.name,
@@ -150,10 +162,30 @@ class Inputs:
         if corpus.data_bin:
             job = replace(job, shard_content=found.content, data_bin=self.data_bin(corpus))
         else:
-            job = replace(job, content=found.content, earlier_steps=list(earlier_steps))
+            job = replace(job, content=found.content, earlier_steps=list(earlier_steps), judges=list(judges))
             if found.files:
                 job = replace(job, passed_over=listing(corpus.files, self.base).remark() or None)
+        if corpus.name == self.update.step:
+            job = self._on_trial(job)
+        else:
+            job = replace(job, judges_digest=self.update.judges_digests.get(corpus.name))
         return self.graph.add(job, corpus.name)
+
+    def _on_trial(self, job: Prepare) -> Prepare:
+        stored = self.graph.finished(job)
+        if job.judges and (stored is None or stored.record()["extras"].get("is_inbox")):
+            job = replace(job, judges_digest=digest(sorted(map(key_of, job.judges))))
+        return replace(job, is_inbox=True)
+
+    def keep_apart(self, judges: Iterable[str], steps: Iterable[str]) -> None:
+        """Have new `evaluate` corpora leave out what the finished steps were trained on."""
+        finished = [name for name in steps if self._has_text(name)]
+        for job in JobSet(self.graph.run, {name: self.graph.jobs[name] for name in judges}).of_kind(Prepare):
+            self.graph.jobs[job.name] = replace(job, finished_steps=finished)
+
+    def _has_text(self, step: str) -> bool:
+        folder = JobFolder(self.graph.run, step)
+        return folder.done and is_stream(folder.stream) and bool(steps_of(folder.stream))
 
     def data_bin(self, corpus: Corpus) -> str | None:
         """As fairseq takes it, with whole paths."""
@@ -251,7 +283,7 @@ class Inputs:
             return self._found[identity]
         files: dict[Path, None] = {}
         problem = None
-        is_settled = where in self.settled and self.sources.knows(where, parts)
+        is_settled = where in self.update.settled and self.sources.knows(where, parts)
         for part in () if is_settled else filter(None, parts):
             try:
                 files |= dict.fromkeys(files_of(part))

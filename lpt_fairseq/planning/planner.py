@@ -1,5 +1,6 @@
 """From the points of an experiment's sweep to one plan."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -66,6 +67,10 @@ def plan_points(
     graph, sources = inputs.graph, inputs.sources
     scoring = ScorePlanner(graph)
     points = [_SweepPoint(inputs, scoring, variant, each) for variant, each in experiments]
+    judges = list(dict.fromkeys(name for point in points for name in point.evaluate.values()))
+    for point in points:
+        point.add_stream(judges)
+    inputs.keep_apart(judges, dict.fromkeys(name for point in points for name in point.steps.values()))
     chains: dict[tuple[str, str, int], Chain] = {}
     results: dict[PlannedResult, None] = {}  # a method with a seed of its own is the same at each swept seed
     for point in points:
@@ -82,6 +87,7 @@ def plan_points(
     jobs = sorted(graph.jobs.values(), key=lambda job: job.phase)  # stable, so each stays after its inputs
     plan = Plan(
         title=title,
+        folder=os.path.abspath(graph.run),
         model=", ".join(dict.fromkeys(_in_words(each.start) for _, each in experiments)),
         jobs={job.name: job for job in jobs if job.name not in impossible},
         variants=list({point.variant: point.summary(lost_corpora, lost_sets) for point in points}.values()),
@@ -129,13 +135,18 @@ class _SweepPoint:
         self._check_names_are_new()
         self._check_protect_is_used()
 
-        # The job that prepares each step, each corpus that is only scored, and each labelled set, by name.
-        self.steps = dict(start.steps)
-        for step in experiment.stream:
-            self.steps[step.name] = inputs.corpus(step, start.tokenizer, list(self.steps.values()))
+        # The job that prepares each corpus that is only scored, each step, and each labelled set, by name.
         self.evaluate = dict(start.evaluate)
         for corpus in experiment.evaluate:
             self.evaluate[corpus.name] = inputs.corpus(corpus, start.tokenizer)
+        self.steps = dict(start.steps)
+
+    def add_stream(self, judges: list[str]) -> None:
+        """`judges` are the `evaluate` corpora of all points, since those share their steps."""
+        experiment, inputs = self.experiment, self.inputs
+        for step in experiment.stream:
+            earlier = list(self.steps.values())
+            self.steps[step.name] = inputs.corpus(step, self.start.tokenizer, earlier, judges)
         self.labelled = {}
         for entry in experiment.downstream:
             problem = choice_problem(entry.step, self.steps, f"downstream.{entry.name}.step")

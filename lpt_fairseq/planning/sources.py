@@ -8,11 +8,10 @@ from typing import Any
 
 from lpt_fairseq.corpora.source import expand
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.files import digest, file_digest, read_json, write_json
+from lpt_fairseq.files import digest, file_digest, read_json, version_of, write_json
 from lpt_fairseq.runs.layout import WrittenByRuns
 
 FORMAT = 1
-READ_WHOLE_BYTES = 256 << 20  # a larger source is sampled, so that planning takes seconds
 SAMPLES, SAMPLE_BYTES = 16, 16 << 10
 
 
@@ -34,11 +33,18 @@ class Sources:
     def __init__(self, run: Path) -> None:
         self.path = run / "sources.json"
         stored = read_json(self.path, FORMAT) if self.path.exists() else {}
-        self._files: dict[str, list[Any]] = stored.get("files", {})  # [size, mtime, sampled, digest]
+        self._files: dict[str, list[Any]] = stored.get("files", {})  # by path: its version, then its digest
         self.remembered: dict[str, Any] = stored.get("remembered", {})
+        # A stored run may know a large file by a digest of some of its blocks, on which its jobs' keys rest.
+        # That digest stands for the first file that is found to have it, and for no other.
+        self._sampled: dict[str, str | None] = stored.get("sampled", {})  # the whole file's, by that digest
+        for _, _, is_sampled, content in self._files.values():
+            if is_sampled is True:
+                self._sampled.setdefault(content, None)
 
     def save(self) -> None:
-        write_json(self.path, {"format": FORMAT, "files": self._files, "remembered": self.remembered})
+        record = {"files": self._files, "remembered": self.remembered, "sampled": self._sampled}
+        write_json(self.path, {"format": FORMAT, **record})
 
     def knows(self, where: str, written: object) -> dict[str, str] | None:
         """The files that a source had when it was last seen, with their digests."""
@@ -75,18 +81,23 @@ class Sources:
         return _combined(self._digests(files)) == _combined(self.knows(where, written) or {})
 
     def _digests(self, files: Sequence[Path]) -> dict[str, str]:
-        sampled = sum(file.stat().st_size for file in files) > READ_WHOLE_BYTES
-        return {str(file): self._file_digest(file, sampled) for file in files}
+        return {str(file): self._file_digest(file) for file in files}
 
-    def _file_digest(self, file: Path, sampled: bool) -> str:
-        status = file.stat()
-        sampled = sampled and status.st_size > SAMPLES * SAMPLE_BYTES
-        version = [status.st_size, status.st_mtime_ns, sampled]
+    def _file_digest(self, file: Path) -> str:
+        version = version_of(file)
         *known_version, content = self._files.get(str(file), [None])
         if known_version != version:
-            content = _sample_digest(file) if sampled else file_digest(file)
+            content = self._as_known(file, file_digest(file))
             self._files[str(file)] = [*version, content]
         return content
+
+    def _as_known(self, file: Path, whole: str) -> str:
+        if self._sampled and file.stat().st_size > SAMPLES * SAMPLE_BYTES:
+            sampled = _sample_digest(file)
+            if sampled in self._sampled and self._sampled[sampled] in (None, whole):
+                self._sampled[sampled] = whole
+                return sampled
+        return whole
 
 
 def _combined(digests: dict[str, str]) -> str:

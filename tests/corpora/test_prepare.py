@@ -23,7 +23,7 @@ def test_each_document_lands_once_and_the_rest_is_counted(prepare):
     rows = [{"text": text} for text in [*lines, lines[0], lines[1].upper().replace(" ", "  "), "", None]]
     step = prepare("a", [*rows, "{broken"], skip_broken=True)
     assert texts(step, "train") == [line for line in lines if line not in texts(step, "valid")]
-    assert len(texts(step, "valid")) == 5
+    assert len(texts(step, "valid")) == 20
     assert step.info["duplicates"] == 2
     assert step.info["skipped"] == {"broken lines": 1, "no text": 2}
 
@@ -31,10 +31,10 @@ def test_each_document_lands_once_and_the_rest_is_counted(prepare):
 def test_a_long_document_is_kept_whole_and_validation_is_capped(prepare, monkeypatch):
     monkeypatch.setattr(step_writer, "VALID_TOKENS", (100, 100))
     monkeypatch.setattr(step_writer, "VALID_DOCUMENT_TOKENS", 30)
-    long = [" ".join(sentences(20, start=20 * n)) for n in range(200)]
+    long = [" ".join(sentences(20, start=20 * n)) for n in range(400)]
     step = prepare("a", long)
     assert list(step.valid.open()[1]) == [31] * 4
-    assert len(texts(step, "train")) == 196 and set(texts(step, "train")) < set(long)
+    assert len(texts(step, "train")) == 396 and set(texts(step, "train")) < set(long)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -48,6 +48,7 @@ def test_no_step_trains_on_what_any_step_reserves(tmp_path, prepare, seed):
         respelled = [line.upper() for line in lines] if number % 2 else lines
         step = prepare(f"s{number}", respelled, steps, holdout=chance.choice([None, 0.1, 0.4, 3]))
         assert texts(step, "valid")
+        assert trained.isdisjoint(text.lower() for text in texts(step, "train"))
         trained |= {text.lower() for text in texts(step, "train")}
         reserved |= {text.lower() for text in texts(step, "valid", "holdout")}
         assert set(lines) <= trained | reserved
@@ -67,8 +68,8 @@ def test_texts_with_the_same_letters_are_all_kept_and_never_on_both_sides(prepar
         {re.search(r"\d+", text)[0] for text in texts(step, *splits)}
         for splits in (["train"], ["valid", "holdout"])
     )
-    assert trained.isdisjoint(reserved) and len(texts(step, "train")) == 4 * len(trained) > 300
-    assert step.info["skipped"] == {"copies of validation or held-out text": 4}
+    assert trained.isdisjoint(reserved) and len(texts(step, "train")) == 4 * len(trained) > 250
+    assert step.info["skipped"] == {"copies of validation or held-out text": 404 - 4 * len(trained) - 50 - 20}
 
 
 def test_lost_hashes_stop_the_next_step(prepare):
@@ -158,6 +159,8 @@ prepare.prepare_step(source.Source(files), stream, "a", model, progress=die, wor
     # The workers share the pipe of the output, so it closes only when all of them are gone.
     killed = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
     assert killed.returncode == -signal.SIGKILL
+    left = [path.read_bytes() for path in (tmp_path / "killed").rglob("*") if path.is_file()]
+    assert not any(sentences(1)[0].encode() in content for content in left)
     for stream in ("killed", "whole"):
         prepare_step(Source(files), tmp_path / stream, "a", byte_bpe)
     assert contents(tmp_path / "killed") == contents(tmp_path / "whole")
@@ -167,7 +170,7 @@ def test_prepare_and_show_on_the_command_line(tmp_path, byte_bpe, capsys):
     lines = [*sentences(20), "a <mask>\nand\u2028[bold] \x1b[31m"]
     path, stream = write(tmp_path / "a.jsonl", [{"text": line} for line in lines]), str(tmp_path / "stream")
     assert main(["prepare", str(path), "--stream", stream, "--step", "[red]", "--model", str(byte_bpe)]) == 0
-    assert capsys.readouterr().out.split("[red]")[1].split()[0] == "19"
+    assert capsys.readouterr().out.split("[red]")[1].split()[0] == "15"
     assert main(["show", stream, "--step", "[red]"]) == 0
     assert sorted(capsys.readouterr().out.splitlines()) == sorted(
         [*lines[:20], r"a <mask> and [bold] \x1b[31m"]

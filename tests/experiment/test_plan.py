@@ -12,7 +12,7 @@ import pytest
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.execution.launch import run_experiment
-from lpt_fairseq.files import digest
+from lpt_fairseq.files import digest, file_digest, write_json
 from lpt_fairseq.jobs.base import Part, key_of
 from lpt_fairseq.jobs.starting import ImportModel
 from lpt_fairseq.jobs.train import Train
@@ -189,17 +189,37 @@ def test_a_carved_split_is_said_before_any_training(file, capsys):
     assert re.search(r"downstream\.topics: .*dev", capsys.readouterr().out)
 
 
-def test_an_unchanged_file_is_not_read_again_and_a_large_one_is_sampled(file, monkeypatch):
+def test_an_unchanged_file_is_not_read_again(file, monkeypatch):
     before = plan_of(file, remember=True)
-    monkeypatch.setattr(sources, "file_digest", lambda path: pytest.fail(f"{path} was read whole"))
+    monkeypatch.setattr(sources, "file_digest", lambda path: pytest.fail(f"{path} was read again"))
     assert keys(plan_of(file)) == keys(before)
-    digests = set()
-    for size, ending in ((300 << 20, b"x"), (300 << 20, b"y"), (301 << 20, b"y")):
-        with (file.parent / "b.txt").open("wb") as sparse:
-            sparse.seek(size)
-            sparse.write(ending)
-        digests.add(jobs_of(plan_of(file), "prepare")[1].content)
-    assert len(digests) == 3
+
+
+@pytest.mark.parametrize("was_sampled", [False, True])
+def test_any_edit_to_a_large_file_is_noticed_and_a_stored_digest_of_its_blocks_stands(tmp_path, was_sampled):
+    large = tmp_path / "large.txt"
+    large.write_bytes(bytes(1 << 20))
+    status = large.stat()
+    if was_sampled:
+        entry = [status.st_size, status.st_mtime_ns, True, sources._sample_digest(large)]
+        write_json(tmp_path / "sources.json", {"format": 1, "files": {str(large): entry}})
+
+    def digest():
+        known = sources.Sources(tmp_path)
+        known.digest("stream.a", ["large.txt"], [large], None)
+        known.save()
+        return known.knows("stream.a", ["large.txt"])[str(large)]
+
+    before = digest()
+    assert before == (entry[-1] if was_sampled else file_digest(large))
+    large.touch()
+    assert digest() == before
+    status = large.stat()
+    with large.open("r+b") as opened:
+        opened.seek(40_000)  # between two of those blocks
+        opened.write(b"x")
+    os.utime(large, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert digest() != before
 
 
 def test_sweep_points_share_the_jobs_that_are_equal(file):
