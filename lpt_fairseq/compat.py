@@ -194,8 +194,10 @@ def _load_starting_weights(trainer: Any, start: Path | None, resumed: Resumed | 
     if start is None:
         return False
     if resumed and not start.exists():
-        logger.warning(f"{start} is gone, so terms and adaptations start from the weights in {resumed.path}")
-        start = resumed.path
+        raise LptError(
+            f"{start} is gone, and this step's terms and adaptations need the weights that it began with. "
+            f"Restore it, or start a new step with --finetune-from-model {resumed.path}."
+        )
     trainer.get_model().load_state_dict(load_state(start)["model"], model_cfg=trainer.cfg.model)
     return True
 

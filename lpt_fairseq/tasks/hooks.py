@@ -8,10 +8,19 @@ from torch import Tensor
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.methods.adaptation import Adaptation
 from lpt_fairseq.methods.component import StepContext, TrainingComponent
+from lpt_fairseq.methods.registry import ADAPTATIONS, TERMS
 from lpt_fairseq.methods.term import Term
 from lpt_fairseq.models.checkpoint import read_checkpoint
 
 States = dict[str, dict[str, Tensor]]  # by component
+
+
+def _outlasts_other_steps(name: str) -> bool:
+    """A state such as lora's factors describes the weights, and so ends with a step that trains those."""
+    for component in (*TERMS.values(), *ADAPTATIONS.values()):
+        if component.registered_as == name:
+            return component.inherits_state and not component.reparametrises
+    return True  # of a plug-in that this step doesn't load
 
 
 class Hooks:
@@ -20,21 +29,28 @@ class Hooks:
         self.adaptations = adaptations
         # Adaptations come first, so that a term's `after_update` sees the weights as they will be saved.
         self.components: list[TrainingComponent] = [*adaptations, *terms]
+        self._names = {component.registered_as for component in self.components}
+        self._idle_states: States = {}  # of the components that are off in this step; they go on untouched
 
     def inheriting(self) -> list[str]:
         return [each.registered_as for each in self.components if each.inherits_state]
 
     def inherited_states(self) -> States:
-        """Of the states that the previous step left, those that are wanted here."""
-        if not (self.inheriting() and self.step.start):
+        """Those that the previous step left, less any that this step starts afresh or makes untrue."""
+        if self.step.start is None:
             return {}
         description, _ = read_checkpoint(self.step.start)
-        return {name: state for name, state in description.term_states.items() if name in self.inheriting()}
+        inherited = {}
+        for name, state in description.term_states.items():
+            if name in self.inheriting() or (name not in self._names and _outlasts_other_steps(name)):
+                inherited[name] = state
+        return inherited
 
     def states(self) -> States:
-        return {each.registered_as: each.state for each in self.components if each.state}
+        return self._idle_states | {each.registered_as: each.state for each in self.components if each.state}
 
     def before_training(self, states: States, device: str) -> None:
+        self._idle_states = {name: state for name, state in states.items() if name not in self._names}
         for component in self.components:
             state = states.get(component.registered_as, {})
             component.state = {name: tensor.to(device, copy=True) for name, tensor in state.items()}
