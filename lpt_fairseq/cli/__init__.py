@@ -6,7 +6,9 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stderr, redirect_stdout
 from importlib.util import find_spec
+from typing import Any, TextIO, cast
 
 from lpt_fairseq import __version__
 from lpt_fairseq.cli import corpora, demo, doctor, memories, methods, models, report, runs, updates
@@ -25,6 +27,33 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+class _Unbreakable:
+    """An output whose reader may leave, as `head` does. The command goes on to its true exit status."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+        except BrokenPipeError:
+            _discard(self._stream)
+        return len(text)
+
+    def flush(self) -> None:
+        try:
+            self._stream.flush()
+        except BrokenPipeError:
+            _discard(self._stream)
+
+
+def _discard(stream: TextIO) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(level=logging.WARNING)  # or else the first library to be imported picks the level
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -36,6 +65,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.overrides += extra
     elif extra:
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    if getattr(args, "only_prints", False):
+        return _run(args)
+    stdout, stderr = (cast(TextIO, _Unbreakable(stream)) for stream in (sys.stdout, sys.stderr))
+    with redirect_stdout(stdout), redirect_stderr(stderr):
+        return _run(args)
+
+
+def _run(args: argparse.Namespace) -> int:
     try:
         if find_spec("fairseq") is None:
             raise LptError(
@@ -44,7 +81,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         status = args.run(args)
         sys.stdout.flush()
     except BrokenPipeError:  # as in `lpt show | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not getattr(args, "only_prints", False):
+            raise
+        _discard(sys.stdout)
         return 0
     except (LptError, OSError) as error:
         print(f"lpt: error: {error}", file=sys.stderr)

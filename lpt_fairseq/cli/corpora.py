@@ -42,7 +42,7 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     parser.add_argument("--step", metavar="NAME", help="needed when the stream has several")
     parser.add_argument("--split", choices=("train", "valid", "holdout"), help="(default: train, then valid)")
     parser.add_argument("--limit", metavar="N", type=count, help="print at most this many")
-    parser.set_defaults(run=_show)
+    parser.set_defaults(run=_show, only_prints=True)
 
 
 def add_reading_options(parser: argparse.ArgumentParser) -> None:

@@ -2,10 +2,10 @@
 
 import argparse
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from lpt_fairseq.cli.corpora import count
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.files import folder_for_text
 
 
 def add_commands(commands: argparse._SubParsersAction) -> None:
@@ -42,9 +42,9 @@ def _memory(args: argparse.Namespace) -> None:
     description, _ = read_model(model) if not (model / "model.pt").exists() else read_checkpoint(model)
     for step in corpora:
         check_dictionary(description, Path(args.model), Vocabulary.read(step.dictionary), step.dictionary)
-    with TemporaryDirectory() as scratch:
+    with folder_for_text() as scratch:
         memory = memory_of(
-            corpora, args.out, Path(scratch), length=args.tokens_per_sample, size=args.size, seed=args.seed
+            corpora, args.out, scratch, length=args.tokens_per_sample, size=args.size, seed=args.seed
         )
     shares = ", ".join(f"{shard.documents:,} of {name}" for name, shard in memory.shards.items())
     print(f"Wrote {args.out}: {len(memory):,} examples; {shares}.")

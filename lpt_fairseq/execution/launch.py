@@ -6,7 +6,6 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
@@ -16,7 +15,7 @@ from lpt_fairseq.config.schema import choice_problem
 from lpt_fairseq.errors import LptError, Problems
 from lpt_fairseq.execution import children, local, overview, slurm
 from lpt_fairseq.execution.progress import Follower
-from lpt_fairseq.files import remove
+from lpt_fairseq.files import folder_for_text, remove
 from lpt_fairseq.jobs.base import Job, JobSet
 from lpt_fairseq.jobs.folder import JobFolder, is_held
 from lpt_fairseq.report.terminal import print_report
@@ -170,8 +169,8 @@ def _show_dry_run(console: Console, run: Path, plan: Plan, jobs: list[Job], rank
     if not jobs:
         console.print("Every job is done.")
         return
-    with TemporaryDirectory() as scratch:
-        _do_quick_jobs(console, Path(scratch), jobs)
+    with folder_for_text() as scratch:
+        _do_quick_jobs(console, scratch, jobs)
     job_set = JobSet(run, plan.jobs)
     overview.print_commands(console, job_set, jobs, ranks)
     overview.print_plan(console, job_set, plan, jobs)

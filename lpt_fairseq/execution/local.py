@@ -29,6 +29,7 @@ def workers_folder(run: Path) -> Path:
 @contextmanager
 def working(run: Path, jobs: list[Job], local: Local, device: str) -> Iterator[Callable[[], bool]]:
     """Start the workers, and yield a function that says whether any still runs. Leaving ends them all."""
+    run = run.absolute()
     remove(workers_folder(run))
     executor = submitit.LocalExecutor(workers_folder(run))
     executor.update_parameters(timeout_min=_A_YEAR, stderr_to_stdout=True)
@@ -38,14 +39,26 @@ def working(run: Path, jobs: list[Job], local: Local, device: str) -> Iterator[C
     started = []
     try:
         with lifeline:
-            with children.holding_back(signal.SIGINT):  # Ctrl-C is for this process, which ends the rest
+            # Ctrl-C is for this process, which ends the rest.
+            with children.holding_back(signal.SIGINT), _working_in(workers_folder(run)):
                 for number in range(min(local.workers, len(jobs))):
-                    worker = Worker(run.absolute(), jobs, local, number, lifeline.lock_file, gpus, device)
+                    worker = Worker(run, jobs, local, number, lifeline.lock_file, gpus, device)
                     started.append(executor.submit(worker))
             yield lambda: not all(worker.done() for worker in started)
     finally:
         while not all(worker.done() for worker in started):
             time.sleep(0.05)
+
+
+@contextmanager
+def _working_in(folder: Path) -> Iterator[None]:
+    """A worker is started by `python -m`, which would import any script in the user's folder."""
+    before = os.getcwd()
+    os.chdir(folder)
+    try:
+        yield
+    finally:
+        os.chdir(before)
 
 
 class Verdict(Enum):

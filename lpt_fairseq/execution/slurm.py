@@ -5,6 +5,7 @@ model is an array. The report comes last.
 """
 
 import os
+import shlex
 import signal
 import sys
 import time
@@ -142,7 +143,9 @@ class _Submitter:
             squeue.slurm_folder(self.run), max_num_timeout=resources.max_requeues
         )
         executor.update_parameters(
-            job_name=squeue.name_prefix(self.run) + label, dependency=after, **_parameters(resources)
+            job_name=squeue.name_prefix(self.run) + label,
+            dependency=after,
+            **_parameters(resources, squeue.slurm_folder(self.run)),
         )
         # Submitted from inside another SLURM job, ours would inherit that one's identity.
         configuration = {name: value for name, value in os.environ.items() if _is_the_sites(name, resources)}
@@ -169,7 +172,7 @@ def _dependency(condition: str, ids: Iterable[str]) -> str | None:
     return ":".join([condition, *ids]) if ids else None
 
 
-def _parameters(resources: Resources) -> dict[str, Any]:
+def _parameters(resources: Resources, folder: Path) -> dict[str, Any]:
     """In submitit's words."""
     sbatch = {"kill_on_invalid_dep": "yes", "requeue": True}  # else a failed job's dependants wait for ever
     for key, value in resources.sbatch.items():
@@ -180,9 +183,11 @@ def _parameters(resources: Resources) -> dict[str, Any]:
     if resources.cpus_per_task:
         srun.append(f"--cpus-per-task={resources.cpus_per_task}")  # srun 22.05 doesn't inherit it
 
-    as_they_are = {"partition", "account", "qos", "constraint", "gres", "nodes", "cpus_per_task", "setup"}
+    as_they_are = {"partition", "account", "qos", "constraint", "gres", "nodes", "cpus_per_task"}
     return {
         **resources.model_dump(include=as_they_are | {"array_parallelism"}),
+        # A worker is started by `python -m`, which would import any script in the user's folder.
+        "setup": [*resources.setup, f"cd {shlex.quote(str(folder))}"],
         "gpus_per_node": resources.gpus_per_node or None,
         "ntasks_per_node": 1,
         "mem": resources.mem_gb and f"{round(resources.mem_gb * 1024)}M",

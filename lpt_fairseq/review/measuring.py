@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from lpt_fairseq.corpora.documents import DocumentReader
@@ -12,6 +11,7 @@ from lpt_fairseq.corpora.prepare import prepare_step
 from lpt_fairseq.corpora.show import decoded
 from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.files import folder_for_text
 from lpt_fairseq.intervals import DocumentLosses, Interval
 from lpt_fairseq.models.convert.source import locate
 from lpt_fairseq.runs.plan import is_run
@@ -91,8 +91,8 @@ def measure(
     if against is not None:
         paths["against"] = _find(against, {})
 
-    with TemporaryDirectory() as scratch:
-        folders = [_imported(path, Path(scratch) / role) for role, path in paths.items()]
+    with folder_for_text() as scratch:
+        folders = [_imported(path, scratch / role) for role, path in paths.items()]
         length = length or min(128, *(positions for _, positions in folders))
         first, *others = (
             _score(name or "", folder, source, length, max_tokens)

@@ -17,7 +17,14 @@ EVERY_2 = "replay.every=2"
 def test_a_script_with_no_main_guard_runs_a_dictionary_once_and_shows_its_progress(file):
     experiment = yaml.safe_load(EXPERIMENT.replace("1e-2", "0.01"))
     experiment["stream"][1] |= {"name": "b's \\${x} \\", "files": "b.txt"}
-    (file.parent / "script.py").write_text(
+    (file.parent / "tokenize.py").write_text("raise SystemExit('no setting names this file')")
+    (file.parent / "code").mkdir()
+    (file.parent / "code/my_methods.py").write_text(
+        "from lpt_fairseq.extend import Adaptation, register_adaptation\n"
+        "@register_adaptation('mine')\nclass Mine(Adaptation): pass\n"
+    )
+    experiment |= {"plugins": ["my_methods"], "methods": [{"name": "naive", "adaptations": ["mine"]}]}
+    (file.parent / "code/script.py").write_text(
         "import lpt_fairseq as lpt\n"
         "print('begins')\n"
         f"run = lpt.run({experiment!r}, out='run', overrides={{'train.lr': 3e-5}})\n"
@@ -25,7 +32,7 @@ def test_a_script_with_no_main_guard_runs_a_dictionary_once_and_shows_its_progre
         "import logging; assert logging.root.level == logging.WARNING and not logging.root.handlers\n"
         "print(run.status().complete, len(run.results()), run.results()[-1]['after'])\n"
     )
-    done = subprocess.run([sys.executable, "script.py"], cwd=file.parent, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "code/script.py"], cwd=file.parent, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count("begins") == 1 and "done: train naive a" in done.stdout
     assert done.stdout.splitlines()[-1] == "True 6 b's ${x} \\"

@@ -1,7 +1,12 @@
 """`lpt score`, against `transformers` and against a run's own scores."""
 
 import json
+import os
 import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -101,3 +106,20 @@ def test_what_has_no_loss_is_refused(tmp_path, text):
     shutil.rmtree(tmp_path / "embedder")
     with pytest.raises(lpt.LptError, match="There is no file"):
         lpt.score(tmp_path / "embedder", tmp_path / "absent.txt")
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_no_copy_of_the_text_outlives_a_signal(ending):
+    script = (
+        "import time; from lpt_fairseq.files import folder_for_text\n"
+        "with folder_for_text() as folder:\n"
+        "    (folder / 'text').touch(); print(folder, flush=True); time.sleep(99)"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE, start_new_session=True
+    ) as process:
+        folder = Path(process.stdout.readline().decode().strip())
+        assert (folder / "text").exists()
+        os.killpg(process.pid, ending)
+        process.stdout.read()  # until the last process that shares the pipe has ended
+    assert not folder.exists()
