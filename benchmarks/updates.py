@@ -18,10 +18,10 @@ from pathlib import Path
 from lpt_fairseq.execution import children
 from lpt_fairseq.files import file_digest
 from lpt_fairseq.models.checkpoint import read_checkpoint
+from lpt_fairseq.runs.ledger import Attempt, Ledger
 from lpt_fairseq.runs.plan import Plan
 from lpt_fairseq.runs.results import find_checkpoint
 from lpt_fairseq.updating import defaults
-from lpt_fairseq.updating.ledger import Attempt, Ledger
 from lpt_fairseq.updating.planning import plan_update
 from lpt_fairseq.updating.settings import read_settings
 

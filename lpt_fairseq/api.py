@@ -76,23 +76,26 @@ def update(
     model: PathLike | None = None,
     forget: bool = False,
     keep: Collection[str] | None = None,
+    consume: bool = False,
+    export: PathLike | None = None,
     cluster: str = "local",
 ) -> Verdict:
     """Train a run's last good model on `files`, and accept the result if it passes the gate.
 
     The first step names its `model`. `overrides` hold from this step on. With `forget`, an accepted step's
-    text is deleted, less what `keep` names: by default "memory" and "validation".
+    text is deleted, less what `keep` names: by default "memory" and "validation". With `consume`, so are the
+    source files that it read whole. An accepted model is first written to the folder `export`.
     """
     from lpt_fairseq.runs.forget import parts_to_keep
-    from lpt_fairseq.updating.update import update
+    from lpt_fairseq.updating.update import OnAcceptance, update
 
     if keep is not None and not forget:
         raise LptError("--keep says what --forget spares. Add --forget, or leave out --keep.")
     spared = parts_to_keep(("memory", "validation") if keep is None else keep) if forget else None
     start = None if model is None else os.fspath(model)
-    return update(
-        Path(folder).expanduser(), _as_paths(files), str(step), start, _as_words(overrides), spared, cluster
-    )
+    on_acceptance = OnAcceptance(None if export is None else Path(export).expanduser(), spared, consume)
+    folder = Path(folder).expanduser()
+    return update(folder, _as_paths(files), str(step), start, _as_words(overrides), on_acceptance, cluster)
 
 
 @_public_call()
@@ -179,8 +182,7 @@ class Run:
     @_public_call()
     def check(self, step: str | None = None, **choice: Any) -> Verdict:
         """Put a step to the gate. Print the verdict, or read its `passed` and `checks`."""
-        from lpt_fairseq.review.checking import check_step
-        from lpt_fairseq.updating.ledger import recorded_rejection
+        from lpt_fairseq.review.checking import check_step, recorded_rejection
 
         step = None if step is None else str(step)
         return recorded_rejection(self.folder, step) or check_step(self.folder, step, **choice)

@@ -20,8 +20,9 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     update = commands.add_parser(
         "update",
         help="train a run's model on new text, and accept it if it passes the gate",
-        description="Prepare, train, score and check one more step. The exit status is 0 if it is accepted, "
-        "3 if the gate rejects it, and 1 for an error. Running it again does the work once.",
+        description="Prepare, train, score and check one more step. The exit status is 0 if it is accepted "
+        "or there is nothing new, 3 if the gate rejects it, and 1 for an error. "
+        "Running it again does the work once.",
     )
     update.add_argument("folder", metavar="RUN", type=Path, help="the run's folder, made if need be")
     update.add_argument(
@@ -42,6 +43,10 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
         metavar="PART",
         help="with --forget: memory, validation or nothing (default: memory validation)",
     )
+    update.add_argument(
+        "--consume", action="store_true", help="once it is accepted, delete the files that it read whole"
+    )
+    update.add_argument("--export", metavar="DIR", type=Path, help="write an accepted model to this folder")
     update.add_argument("--cluster", choices=("local", "slurm"), default="local", help="default: local")
     update.set_defaults(run=_update)
 
@@ -93,6 +98,8 @@ def _update(args: argparse.Namespace) -> int:
             model=args.model,
             forget=args.forget,
             keep=keep,
+            consume=args.consume,
+            export=args.export,
             cluster=args.cluster,
         )
     _show(verdict, args.json)

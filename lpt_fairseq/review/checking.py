@@ -9,6 +9,7 @@ from lpt_fairseq.jobs.folder import JobFolder
 from lpt_fairseq.review.evidence import Evidence
 from lpt_fairseq.review.gate import Gate
 from lpt_fairseq.review.verdict import Verdict
+from lpt_fairseq.runs.ledger import Ledger
 from lpt_fairseq.runs.plan import Chain, Plan
 
 MAX_FLAGGED = 10
@@ -42,6 +43,15 @@ def check_step(
         model = _in_words(chain, chains) if len(chains) > 1 else ""
         checks += [replace(check, model=model) for check in verdict.checks]
     return Verdict(stage.step, checks, tuple(notes))
+
+
+def recorded_rejection(run: Path, step: str | None) -> Verdict | None:
+    """The verdict on a step that was rejected, once the run has gone on without it."""
+    ledger = Ledger.load(run)
+    attempt = ledger.last_rejected_as(step or "")
+    if attempt is None or any(chain.stage(attempt.step) for chain in Plan.load(run).chains):
+        return None
+    return Verdict.from_json(attempt.verdict)
 
 
 def gate_warnings(run: Path, plan: Plan) -> list[str]:

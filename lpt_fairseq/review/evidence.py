@@ -10,7 +10,9 @@ from lpt_fairseq.intervals import DocumentLosses
 from lpt_fairseq.jobs.base import JobSet
 from lpt_fairseq.jobs.folder import VALIDATION, Outcome
 from lpt_fairseq.jobs.score import Score, losses_file
-from lpt_fairseq.report.records import OBJECTIVES, loss_metric
+from lpt_fairseq.report.records import OBJECTIVES, OUTPUT_DRIFT, loss_metric
+from lpt_fairseq.review.verdict import Verdict
+from lpt_fairseq.runs.ledger import Ledger
 from lpt_fairseq.runs.plan import Plan, PlannedResult
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ class Evidence:
         self.plan, self.jobs = plan, JobSet(run, plan.jobs)
         self.variant = next(each for each in plan.variants if each.name == variant)
         self.may_compute = may_compute
+        self._accepted = {attempt.job: attempt for attempt in Ledger.load(run).accepted}
         self._validated: dict[tuple[str | None, str], PlannedResult] = {}  # by model and corpus
         self._finetuned: dict[tuple[str | None, str], list[PlannedResult]] = defaultdict(list)
         for planned in plan.scores:
@@ -38,11 +41,30 @@ class Evidence:
         self._scorer = lru_cache(maxsize=2)(self._open_scorer)
 
     def mean_loss(self, model: str, data: str) -> float | None:
+        scores = self._scores(model, data)
+        return scores[loss_metric(self._validated[model, data].kind)] if scores else None
+
+    def output_drift(self, model: str, data: str) -> float | None:
+        return self._scores(model, data).get(OUTPUT_DRIFT)
+
+    def _scores(self, model: str, data: str) -> dict[str, float]:
         planned = self._validated.get((model, data))
         result = self._result(planned.job) if planned else None
         if planned is None or result is None:
-            return None
-        return self.plan.scores_of(planned, result)[loss_metric(planned.kind)]
+            return {}
+        return self.plan.scores_of(planned, result)
+
+    def is_unchanged(self, model: str) -> bool:
+        return (self._result(model) or {}).get("unchanged", False)
+
+    def validation_documents(self, data: str) -> int | None:
+        folder = self.jobs.folder(data)
+        valid = open_step(folder.stream).valid if folder.done else None
+        return valid.documents if valid else None
+
+    def acceptance_of(self, model: str) -> Verdict | None:
+        accepted = self._accepted.get(model)
+        return Verdict.from_json(accepted.verdict) if accepted else None
 
     def losses(self, model: str, data: str) -> DocumentLosses | None:
         planned = self._validated.get((model, data))

@@ -1,7 +1,7 @@
 """The gate: did a step gain on its own text, and keep all else?
 
-Each check compares the step's model with the one before, on the same targets. It fails only if the whole
-95% interval of the change is beyond its limit.
+Each check compares the step's model with an earlier one, on the same targets, and goes by the mean change.
+Its interval is shown, and decides nothing: a step that may have done harm is not given the benefit of doubt.
 """
 
 import math
@@ -9,20 +9,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
-from lpt_fairseq.intervals import Interval
+from lpt_fairseq.intervals import FEWEST_DOCUMENTS, Interval
 from lpt_fairseq.report.records import Downstream
 from lpt_fairseq.review.evidence import Evidence
 from lpt_fairseq.review.verdict import Check, Kind, Verdict
 from lpt_fairseq.runs.plan import Chain, Stage
 
 # The limits that `gate` doesn't set. docs/gate.md has the evidence.
-MIN_GAIN = 0.0
+MIN_GAIN = 0.001
 MAX_GAIN_SHARE = 0.5  # of the loss before the step
-MAX_FORGETTING = 0.25  # of an earlier step
-MAX_FORGETTING_OF_UNTRAINED = 1.0  # of an `evaluate` corpus, which no memory or curvature holds
+MAX_FORGETTING = 0.25  # of an earlier step, from its best
+MAX_FORGETTING_OF_UNTRAINED = 0.5  # of an `evaluate` corpus, from the start
+MAX_OUTPUT_DRIFT = 0.2
 MAX_DROP = 5.0
 RUINOUS_GAIN = -0.1
-BEYOND_DOUBT = 2.0  # nats past a limit
 REPEATS = "the text may repeat itself. If it is sound, raise gate.max_gain"
 
 
@@ -30,45 +30,65 @@ REPEATS = "the text may repeat itself. If it is sound, raise gate.max_gain"
 class Gate:
     evidence: Evidence
     chain: Chain
-    quick: bool = False  # leave out the intervals that can't change the verdict
+    quick: bool = False  # leave out the intervals of the checks that pass
 
     def verdict(self, stage: Stage) -> Verdict:
-        return Verdict(stage.step, list(self._checks(stage)))
+        """A step that `lpt update` has accepted keeps the verdict that it got then."""
+        return self.evidence.acceptance_of(stage.model) or Verdict(stage.step, list(self._checks(stage)))
 
     def ruin(self, stage: Stage) -> Check | None:
         """A step up to this one that made its own text clearly worse, if no later step has mended that."""
-        for each in [*self._earlier(stage), stage]:
-            before = self.model_before(each)
-            checks = (self._gain(each, before, model, RUINOUS_GAIN) for model in (each.model, stage.model))
-            if not any(check.passed for check in checks):
-                return self._gain(each, before, stage.model, RUINOUS_GAIN)
+        for step in self.chain.stages_behind(stage):
+            before = self.model_before(step)
+            then = self._change("gain", step.step, step.data, before, step.model, RUINOUS_GAIN)
+            if not then.passed:
+                now = self._change("gain", step.step, step.data, before, stage.model, RUINOUS_GAIN)
+                if not now.passed:
+                    return now
         return None
 
     def model_before(self, stage: Stage) -> str:
-        earlier = self._earlier(stage)
-        return earlier[-1].model if earlier else self.chain.start.model
+        return list(self._models_before(stage))[-1]
 
     def _earlier(self, stage: Stage) -> list[Stage]:
         return self.chain.stages_behind(stage)[:-1]
 
-    def _checks(self, stage: Stage) -> Iterator[Check]:
-        before = self.model_before(stage)
-        gain = self._gain(stage, before, stage.model, stage.gate.get("min_gain", MIN_GAIN))
-        yield gain
-        most = stage.gate.get("max_gain", self._largest_likely_gain(before, stage.data))
-        if gain.mean is not None and gain.mean > most:
-            check = self._on_corpus("memorising", stage.step, stage.data, before, stage.model, most)
-            yield check if check.passed else replace(check, note=REPEATS)
+    def _models_before(self, stage: Stage) -> dict[str, str]:
+        """Oldest first, each with its name in a verdict."""
+        earlier = {step.model: f"the model after {step.step}" for step in self._earlier(stage)}
+        return {self.chain.start.model: "the starting model", **earlier}
 
-        steps = self.chain.start.steps | {each.step: each.data for each in self._earlier(stage)}
+    def _checks(self, stage: Stage) -> Iterator[Check]:
+        yield from self._learning(stage)
+        steps = self.chain.start.steps | {step.step: step.data for step in self._earlier(stage)}
         evaluate = {name: data for name, data in self.chain.evaluate.items() if stage.is_judged_on(name)}
-        for corpora, default in ((steps, MAX_FORGETTING), (evaluate, MAX_FORGETTING_OF_UNTRAINED)):
-            limit = stage.gate.get("max_forgetting", default)
-            for name, data in corpora.items():
-                yield self._on_corpus("forgetting", name, data, before, stage.model, limit)
+        for name, data in steps.items():
+            yield self._forgetting(name, data, self._best_on(data, stage), stage, MAX_FORGETTING)
+        for name, data in evaluate.items():
+            yield self._forgetting(name, data, self.chain.start.model, stage, MAX_FORGETTING_OF_UNTRAINED)
+        yield from self._drifts({stage.step: stage.data} | steps | evaluate, stage)
         for task in self.evidence.variant.downstream:
             if stage.is_judged_on(task.name):
                 yield self._drop(task, stage)
+
+    # Its own text
+
+    def _learning(self, stage: Stage) -> Iterator[Check]:
+        before = self.model_before(stage)
+        least = stage.gate.get("min_gain", MIN_GAIN)
+        gain = self._change("gain", stage.step, stage.data, before, stage.model, least)
+        documents = self.evidence.validation_documents(stage.data)
+        if self.evidence.is_unchanged(stage.model):
+            gain = replace(gain, passed=False, note="no weight has changed. Check train.lr")
+        elif documents is not None and documents < FEWEST_DOCUMENTS:
+            note = f"it takes {FEWEST_DOCUMENTS} validation documents to tell, and there are {documents}"
+            gain = replace(gain, passed=False, note=note)
+        yield gain
+
+        most = stage.gate.get("max_gain", self._largest_likely_gain(before, stage.data))
+        if gain.mean is not None and gain.mean > most:
+            check = self._change("memorising", stage.step, stage.data, before, stage.model, most)
+            yield replace(check, note=REPEATS)
 
     def _largest_likely_gain(self, before: str, data: str) -> float:
         """A model that has read anything at all gains more only on text that is much the same throughout."""
@@ -77,44 +97,70 @@ class Gate:
             return math.inf
         return round(MAX_GAIN_SHARE * loss, 2)
 
-    def _gain(self, stage: Stage, before: str, after: str, limit: float) -> Check:
-        return self._on_corpus("gain", stage.step, stage.data, before, after, limit)
+    # All else
 
-    def _on_corpus(self, kind: Kind, name: str, data: str, before: str, after: str, limit: float) -> Check:
+    def _best_on(self, data: str, stage: Stage) -> str:
+        """Of the earlier models that were scored on a corpus."""
+        losses = {model: self.evidence.mean_loss(model, data) for model in self._models_before(stage)}
+        scored = {model: loss for model, loss in losses.items() if loss is not None}
+        return min(scored, key=scored.__getitem__, default=self.model_before(stage))
+
+    def _forgetting(self, name: str, data: str, reference: str, stage: Stage, default_limit: float) -> Check:
+        limit = stage.gate.get("max_forgetting", default_limit)
+        check = self._change("forgetting", name, data, reference, stage.model, limit)
+        return replace(check, against=self._models_before(stage)[reference])
+
+    def _drifts(self, corpora: dict[str, str], stage: Stage) -> Iterator[Check]:
+        """Of what an embedder or a classifier is used for."""
+        limit = stage.gate.get("max_output_drift", MAX_OUTPUT_DRIFT)
+        for name, data in corpora.items():
+            drift = self.evidence.output_drift(stage.model, data)
+            if drift is not None:
+                yield replace(_judged("drift", name, Interval(drift), limit), against="the published model")
+
+    def _drop(self, task: Downstream, stage: Stage) -> Check:
+        """From the best of the earlier models that were fine-tuned on the task."""
+        limit = stage.gate.get("max_drop", MAX_DROP)
+        new = self.evidence.downstream(stage.model, task.name, task.metric)
+        if not new:
+            note = "can't be judged, since this model isn't fine-tuned on it"
+            return Check("drop", task.name, limit, note=note)
+        drops = {}
+        for model, in_words in self._models_before(stage).items():
+            old = self.evidence.downstream(model, task.name, task.metric)
+            pairs = [(old[seed], new[seed]) for seed in new if seed in old]
+            if pairs:
+                drops[in_words] = _drop_over(pairs, self.evidence.test_size(task.name))
+        if not drops:
+            note = "can't be judged, since no earlier model is fine-tuned on it: add `base` to the methods"
+            return Check("drop", task.name, limit, note=note)
+        best = max(drops, key=lambda model: drops[model].mean)
+        return replace(_judged("drop", task.name, drops[best], limit), against=best)
+
+    def _change(self, kind: Kind, name: str, data: str, before: str, after: str, limit: float) -> Check:
+        """Of the loss on one corpus: its fall for a gain, and its rise for forgetting."""
         is_fall = kind in ("gain", "memorising")
         old_mean, new_mean = (self.evidence.mean_loss(model, data) for model in (before, after))
-        change = None
+        by_means = None
         if old_mean is not None and new_mean is not None:
-            change = old_mean - new_mean if is_fall else new_mean - old_mean
-            if self.quick and not _is_beyond(kind, change, limit):
-                return Check(kind, name, limit, mean=change)
+            rise = Interval(new_mean - old_mean)
+            by_means = _judged(kind, name, -rise if is_fall else rise, limit)
+            if self.quick and by_means.passed:
+                return by_means
 
         old, new = (self.evidence.losses(model, data) for model in (before, after))
         if old is not None and new is not None:
             rise = (new - old).interval()
             return _judged(kind, name, -rise if is_fall else rise, limit)
-        if change is not None:
-            return replace(_judged(kind, name, Interval(change), limit), note="only the mean was kept")
-        lost = "its validation set" if self.evidence.is_deleted(data) else "a model or its score"
-        return Check(kind, name, limit, note=f"can't be judged, since {lost} is gone")
-
-    def _drop(self, task: Downstream, stage: Stage) -> Check:
-        """From the latest earlier model that was fine-tuned on the task."""
-        limit = stage.gate.get("max_drop", MAX_DROP)
-        new = self.evidence.downstream(stage.model, task.name, task.metric)
-        if not new:
+        if by_means is not None:
+            return replace(by_means, note="only the mean was kept")
+        if self.evidence.is_deleted(data):  # at the user's wish
+            return Check(kind, name, limit, note="can't be judged, since its validation set is gone")
+        if self.evidence.may_compute:
             return Check(
-                "drop", task.name, limit, note="can't be judged, since this model isn't fine-tuned on it"
+                kind, name, limit, False, note="can't be judged, since a model and its score are gone"
             )
-        for model in reversed([self.chain.start.model, *(each.model for each in self._earlier(stage))]):
-            old = self.evidence.downstream(model, task.name, task.metric)
-            pairs = [(old[seed], new[seed]) for seed in new if seed in old]
-            if pairs:
-                return _judged(
-                    "drop", task.name, _drop_over(pairs, self.evidence.test_size(task.name)), limit
-                )
-        note = "can't be judged, since no earlier model is fine-tuned on it: add `base` to the methods"
-        return Check("drop", task.name, limit, note=note)
+        return Check(kind, name, limit, note="has not been scored")
 
 
 def _drop_over(pairs: list[tuple[float, float]], test_size: int) -> Interval:
@@ -128,16 +174,7 @@ def _drop_over(pairs: list[tuple[float, float]], test_size: int) -> Interval:
     return Interval.around(drops[0], math.sqrt(max(variance, 0)), test_size)
 
 
-def _is_beyond(kind: Kind, change: float, limit: float) -> bool:
-    return change < limit if kind == "gain" else change > limit
-
-
 def _judged(kind: Kind, name: str, change: Interval, limit: float) -> Check:
-    ends_beyond = [_is_beyond(kind, end, limit) for end in (change.low, change.high) if end is not None]
-    # An interval widens with the damage, so on a few documents it would never show a wrecked model.
-    if kind != "drop" and _is_beyond(kind, change.mean, limit) and abs(change.mean - limit) > BEYOND_DOUBT:
-        ends_beyond = [True]
-    is_clear = len(set(ends_beyond)) == 1
-    note = "" if is_clear else "too little data to tell"
-    failed = is_clear and all(ends_beyond)
-    return Check(kind, name, limit, not failed, change.mean, change.low, change.high, note)
+    """A change that is not a number fails."""
+    passed = change.mean >= limit if kind == "gain" else change.mean <= limit
+    return Check(kind, name, limit, passed, change.mean, change.low, change.high)

@@ -5,14 +5,15 @@ from typing import Any, Literal
 
 from lpt_fairseq.intervals import Interval
 
-Kind = Literal["gain", "memorising", "forgetting", "drop"]
+Kind = Literal["gain", "memorising", "forgetting", "drift", "drop"]
+_UNITS = {"drop": "points", "drift": "of the output's size"}
 
 
 @dataclass(frozen=True)
 class Check:
-    """A change from the previous model, with its 95% interval. `mean` is None if it could not be measured."""
+    """A change from an earlier model, with its 95% interval. `mean` is None if it could not be measured."""
 
-    kind: Kind  # a drop is in points, and the others are in nats
+    kind: Kind
     name: str  # of the corpus or the downstream set
     limit: float  # the least gain, or the most of the others
     passed: bool = True
@@ -21,20 +22,26 @@ class Check:
     high: float | None = None
     note: str = ""
     model: str = ""  # which of the run's, if several are judged
+    against: str = ""  # the earlier model, in words; for a gain, always the previous one
 
     @property
     def finding(self) -> str:
         subject = f"{self.kind} on {self.name}"
         if self.mean is None:
             return f"{subject}: {self.note}"
-        digits, unit = (1, "points") if self.kind == "drop" else (3, "nats")
+        digits = 1 if self.kind == "drop" else 3
+        unit = _UNITS.get(self.kind, "nats")
+        if self.against:
+            unit += f" from {self.against}"
         change = format(Interval(self.mean, self.low, self.high), f"+.{digits}f")
         bound = "at least" if self.kind == "gain" else "at most"
         note = f"; {self.note}" if self.note else ""
         return f"{subject}: {change} {unit}, {bound} {self.limit:g}{note}"
 
     def __str__(self) -> str:
-        outcome = "skip" if self.mean is None else "pass" if self.passed else "FAIL"
+        outcome = "pass" if self.passed else "FAIL"
+        if self.passed and self.mean is None:
+            outcome = "skip"
         model = f"{self.model}: " if self.model else ""
         return f"{outcome}  {model}{self.finding}"
 
@@ -62,5 +69,7 @@ class Verdict:
         return cls(record["step"], [Check(**check) for check in record["checks"]])
 
     def __repr__(self) -> str:
+        if not self.checks:  # an update that found nothing new
+            return "\n".join(self.notes)
         outcome = f"The step {self.step} {'passed' if self.passed else 'failed'} the gate."
         return "\n".join([*map(str, self.checks), outcome, *self.notes])

@@ -19,7 +19,7 @@ from lpt_fairseq.jobs.base import Job
 from lpt_fairseq.jobs.folder import TRAINING, VALIDATION, JobFolder
 from lpt_fairseq.jobs.kinds import stored_jobs
 
-_KINDS_HELD = {TRAINING: hashes.TRAINED, VALIDATION: hashes.RESERVED}
+_KINDS_HELD = {TRAINING: [hashes.TRAINED], VALIDATION: [hashes.RESERVED, hashes.EXCERPTED]}
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Text:
 
     def share_of(self, copy: Copy) -> tuple[int, float]:
         """How many of the documents that a copy still holds are among these, and their share of it."""
-        held = copy.hashes_of(_KINDS_HELD[part] for part in copy.parts)
+        held = np.unique(copy.hashes_of(kind for part in copy.parts for kind in _KINDS_HELD[part]))
         if len(held):
             count = int(hashes.is_in(held, self._hashes).sum())
             return count, count / len(held)

@@ -59,13 +59,17 @@ def _check_is_known(run: Path, plan: Plan, jobs: list[Job], named: list[Copy], s
 
 
 def _copies_under_other_names(plan: Plan, copies: list[Copy], named: list[Copy]) -> list[Copy]:
-    """One that the experiment still has goes only if it holds nothing else, and one that it has dropped if
-    it holds little else. Other overlaps are listed."""
+    """Those that go with the step. All other overlaps are listed.
+
+    Another step of the experiment goes only if it holds nothing else. A corpus that the experiment has
+    dropped goes if most of it is this text. An `evaluate` corpus stays, since later steps are judged on it.
+    """
     as_it_ever_was = Text(named)
     as_it_is = Text([copy for copy in named if copy.job.name in plan.jobs] or named)
+    judges = {data for chain in plan.chains for data in chain.evaluate.values()}
     found = []
     for copy in copies:
-        if copy in named:
+        if copy in named or copy.job.name in judges:
             continue
         if copy.job.name in plan.jobs:
             is_copy = as_it_is.share_of(copy)[1] == 1

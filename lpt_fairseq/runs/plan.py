@@ -106,6 +106,7 @@ class Plan:
     chains: list[Chain]
     scores: list[PlannedResult]
     on_trial: str | None = None  # the last step, while `lpt update` has not accepted it
+    folder: str = ""  # where the run was when its jobs' paths were written
 
     def save(self, run: Path) -> None:
         record = {"format": FORMAT, **asdict(replace(self, jobs={}))}

@@ -8,16 +8,19 @@ from typing import Any
 from lpt_fairseq.config.experiment import read_experiment
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.planning.graph import Graph
-from lpt_fairseq.planning.inputs import Inputs
+from lpt_fairseq.planning.inputs import Inputs, Update
 from lpt_fairseq.planning.planner import Planned, load_listed_plugins, plan_points
 from lpt_fairseq.planning.sources import Sources, text_files
 from lpt_fairseq.report.records import BASE
-from lpt_fairseq.updating.ledger import Attempt
+from lpt_fairseq.runs.ledger import Attempt
 from lpt_fairseq.updating.settings import NAME, WHOLE_RUN_KEYS, experiment_of, section
 
 
-def plan_update(run: Path, accepted: list[Attempt], new: Attempt) -> Planned:
-    """The accepted steps' files are not looked at: the next quarter's may have taken their place."""
+def plan_update(run: Path, accepted: list[Attempt], new: Attempt, is_read: bool = False) -> Planned:
+    """The accepted steps' files are not looked at: the next quarter's may have taken their place.
+
+    Nor are the new step's, once it `is_read`.
+    """
     plugins = load_listed_plugins(new.settings.get("plugins") or [], Path.cwd())
     documents = {each.step: experiment_of(each) for each in [*accepted, new]}
     by_step = {step: read_experiment(_without_whole_run_keys(each)) for step, each in documents.items()}
@@ -30,10 +33,14 @@ def plan_update(run: Path, accepted: list[Attempt], new: Attempt) -> Planned:
             if section(new.settings, key) == section(accepted[-1].settings, key):
                 settled.add(where)
     sources = Sources(run)
-    with suppress(LptError):  # or else its files are gone, and the run's copy stands
-        text_files(new.files, Path())
-        sources.forget(f"stream.{new.step}", new.files)  # an earlier attempt's may have been mended
-    inputs = Inputs(Graph(run), sources, Path.cwd(), settled)
+    if is_read:
+        settled.add(f"stream.{new.step}")
+    else:
+        with suppress(LptError):  # or else its files are gone, and the run's copy stands
+            text_files(new.files, Path())
+            sources.forget(f"stream.{new.step}", new.files)  # an earlier attempt's may have been mended
+    update = Update(new.step, settled, {attempt.step: attempt.judges_digest for attempt in accepted})
+    inputs = Inputs(Graph(run), sources, Path.cwd(), update)
     planned = plan_points([("", experiment)], inputs, plugins, run.absolute().name, by_step)
 
     for attempt, stage in zip(accepted, planned.plan.chains[0].stages, strict=False):

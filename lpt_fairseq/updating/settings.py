@@ -10,8 +10,8 @@ from lpt_fairseq.config.document import assign, read_override
 from lpt_fairseq.config.sections import GENERATE, ExperimentFile, MethodSection, StreamStep
 from lpt_fairseq.errors import LptError, nearest
 from lpt_fairseq.methods.table import METHODS
+from lpt_fairseq.runs.ledger import Attempt
 from lpt_fairseq.runs.plan import is_run
-from lpt_fairseq.updating.ledger import Attempt
 
 Settings = dict[str, Any]  # by dotted key, in the order in which they were set
 

@@ -49,6 +49,7 @@ def test_after_random_edits_and_reruns_no_marked_document_is_left_unnamed(file, 
     write_secret("secret.txt", rng)
     name, files, evaluate, memory = "s0", ["secret.txt"], [], 8
     lpt.run(experiment([("a", ["a.txt"])], [("preview", files)]), run)
+    lpt.run(experiment([("a", ["a.txt"]), (name, files)]), run)
     edits = rng.sample(["rename", "append", "copy", "score", "memory", "move", "mix"], 4)
     for edit in ["nothing", *edits]:
         if edit == "rename":
@@ -70,13 +71,14 @@ def test_after_random_edits_and_reruns_no_marked_document_is_left_unnamed(file, 
     assert holders(run) and holders(child.folder)
 
     said = lpt.Run(run).forget(name)
-    assert {path.parent.name for path in holders(run)} == ({"mixed"} if "mix" in edits else set())
-    assert ("of its documents in mixed" in said) == ("mix" in edits)
+    judges = {name for name, _ in evaluate}
+    assert {path.parent.name for path in holders(run)} == judges
+    assert all(f"of its documents in {judge}: " in said for judge in judges)
     assert f"in {name} of the run {child.folder.resolve()}" in said
     assert list(run.glob("jobs/*/stream/steps/a/train0.bin"))
 
     said = child.forget(name)
-    assert {path.parent.name for path in holders(child.folder)} <= {"mixed"}
+    assert {path.parent.name for path in holders(child.folder)} <= judges
     assert "yours to delete" not in said
 
 
@@ -109,6 +111,8 @@ def test_a_dated_file_may_grow_and_lose_its_forgotten_rows(file):
     run = lpt.run(file, file.parent / "run", stream(1))
     write(first[1:], second)
     assert not markers(run.folder).keys() & plan_of(file, stream(1)).jobs.keys()
+    write([first[0] + "!", *first[1:]], second)
+    assert not markers(run.folder).keys() & plan_of(file, stream(1)).jobs.keys()
 
     write(first, second)
     lpt.run(file, run.folder, stream(1, 2))
@@ -116,6 +120,15 @@ def test_a_dated_file_may_grow_and_lose_its_forgotten_rows(file):
     assert "read for q2 too" in run.forget("q1")
     write(second)
     assert not plan_of(file, stream(1, 2)).missing(run.folder)
+
+
+def test_only_a_source_of_this_copy_that_still_holds_the_text_is_offered_for_deletion(moved, reference):
+    said = lpt.Run(moved).forget("a")
+    assert f"yours to delete: {moved.parent / 'a.txt'}" in said and str(reference.parent) not in said
+    (moved.parent / "b.txt").write_text("the next quarter's text")
+    assert "yours to delete" not in lpt.Run(moved).forget("b")
+    (moved.parent / "c.txt").unlink()
+    assert f"perhaps read by {reference} too" in lpt.Run(moved).forget("c")
 
 
 def test_a_glob_leaves_out_the_files_of_runs(file):

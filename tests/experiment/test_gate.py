@@ -1,7 +1,13 @@
 """The gate on runs from experiment files: `lpt check`, the warning, and what export lets through."""
 
 import json
+import math
+import os
+import random
 import shutil
+import subprocess
+import sys
+from itertools import pairwise
 
 import pytest
 import yaml
@@ -11,28 +17,37 @@ import lpt_fairseq as lpt
 from lpt_fairseq.cli import main
 from lpt_fairseq.intervals import Interval
 from lpt_fairseq.review.gate import _drop_over, _judged
-from tests.experiment.workshop import REFERENCE, THREE_STEPS, folder_of, jobs_of, losses, markers, plan_of
-from tests.published import save_published
+from tests.experiment.workshop import (
+    LETTERS,
+    REFERENCE,
+    THREE_STEPS,
+    folder_of,
+    jobs_of,
+    losses,
+    markers,
+    plan_of,
+    sentence,
+)
+from tests.published import save_embedder, save_published
 
 pytestmark = pytest.mark.usefixtures("warm")
 NAIVE = {"method": "naive", "variant": "replay.every=2"}
 
 
 @pytest.mark.parametrize(
-    ("kind", "change", "passed", "is_clear"),
+    ("kind", "change", "passed"),
     [
-        ("forgetting", Interval(0.3, 0.2, 0.4), False, True),
-        ("forgetting", Interval(0.3, 0.05, 0.55), True, False),
-        ("forgetting", Interval(0.0, -0.05, 0.05), True, True),
-        ("forgetting", Interval(1), True, False),
-        ("gain", Interval(-110, -411, 191), False, True),
-        ("gain", Interval(0.0, -0.05, 0.05), False, True),
-        ("gain", Interval(0.3, 0.2, 0.4), True, True),
+        ("forgetting", Interval(0.3, 0.2, 0.4), False),
+        ("forgetting", Interval(0.3, -0.5, 1.1), False),
+        ("forgetting", Interval(0.0, -0.5, 0.5), True),
+        ("forgetting", Interval(1), False),
+        ("forgetting", Interval(math.nan), False),
+        ("gain", Interval(-0.5, -4, 3), False),
+        ("gain", Interval(0.3, 0.0, 0.6), True),
     ],
 )
-def test_a_check_fails_only_when_its_whole_interval_is_beyond_the_limit(kind, change, passed, is_clear):
-    check = _judged(kind, "a", change, limit=0.1)
-    assert (check.passed, not check.note) == (passed, is_clear)
+def test_a_check_goes_by_the_mean(kind, change, passed):
+    assert _judged(kind, "a", change, limit=0.1).passed == passed
 
 
 def test_a_downstream_drop_is_paired_by_seed():
@@ -47,7 +62,10 @@ def test_a_downstream_drop_is_paired_by_seed():
 def test_the_checks_are_the_changes_in_the_table_whether_stored_or_computed(moved):
     table = {key[2:]: loss for key, loss in losses(moved).items() if key[:2] == ("naive", "replay.every=2")}
     verdict = lpt.Run(moved).check(**NAIVE)
-    expected = {("forgetting", name): table["c", name] - table["b", name] for name in ("a", "b", "general")}
+    table |= {key[2:]: loss for key, loss in losses(moved).items() if key[:2] == ("base", "replay.every=2")}
+    best = {name: min(table[after, name] for after in ("base", "a", "b")) for name in "ab"}
+    expected = {("forgetting", name): table["c", name] - best[name] for name in "ab"}
+    expected["forgetting", "general"] = table["c", "general"] - table["base", "general"]
     expected |= {("gain", "c"): table["b", "c"] - table["c", "c"], ("drop", "topics"): None}
     assert {(check.kind, check.name): check.mean for check in verdict.checks} == pytest.approx(expected)
 
@@ -80,6 +98,48 @@ def test_a_ruined_model_stays_in_the_run_even_after_a_later_step(file, tmp_path)
             run.export(tmp_path / "out", step=step)
 
 
+def test_small_losses_do_not_add_up(file, tmp_path):
+    rng = random.Random(0)
+    stream = [{"name": "a", "files": ["a.txt"], "updates": 40}]
+    for number in range(3):
+        lines = [sentence(rng, LETTERS["d"]) for _ in range(40)]
+        file.with_name(f"{number}.txt").write_text("\n".join(lines))
+        stream.append({"name": f"s{number}", "files": [f"{number}.txt"], "updates": 4})
+    run = lpt.run(file, tmp_path / "run", {"stream": stream})
+    history = [losses(run.folder)["naive", "", step["name"], "a"] for step in stream]
+    largest_rise = max(later - earlier for earlier, later in pairwise(history))
+    run = lpt.run(file, run.folder, {"stream": stream, "gate.max_forgetting": largest_rise + 0.001})
+    (failure,) = run.check().failures
+    assert (failure.name, failure.against) == ("a", "the model after a")
+    assert failure.mean == pytest.approx(history[-1] - history[0])
+
+
+def test_a_step_with_too_few_documents_to_tell_is_no_pass(file, tmp_path):
+    file.with_name("b.txt").write_text("\n".join(file.with_name("b.txt").read_text().splitlines()[:12]))
+    (failure,) = lpt.run(file, tmp_path / "run", ["gate.min_gain=-9"]).check().failures
+    assert failure.note == "it takes 5 validation documents to tell, and there are 3"
+
+
+def test_an_embedder_is_judged_by_the_drift_of_its_embeddings(file, tmp_path):
+    save_embedder(tmp_path / "embedder")
+    settings = ["train={tokens_per_sample: 16, batch_size: 4}", "new_head.updates=2", "updates=10"]
+    settings += [f"model={tmp_path / 'embedder'}", "method=naive", "gate.min_gain=-9"]
+    run, text = tmp_path / "run", file.with_name("a.txt")
+    (failure,) = lpt.update(run, text, "a", [*settings, "train.lr=0.05", "loss_terms.output_kd=0"]).failures
+    drifts = [row["value"] for row in lpt.Run(run).results() if row["metric"] == "output_drift"]
+    assert (failure.kind, [failure.mean]) == ("drift", drifts)
+    assert lpt.update(run, text, "a", [*settings, "train.lr=1e-4"]).passed
+
+
+def test_a_closed_pipe_hides_no_failure(moved):
+    lpt.run(moved.with_name("experiment.yaml"), moved, [*REFERENCE, "gate.min_gain=5"])
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-u", "-m", "lpt_fairseq", "check", moved]
+    assert subprocess.run(command, stdout=writer).returncode == 3
+    os.close(writer)
+
+
 def test_a_step_on_one_repeated_line_fails_unless_such_a_gain_is_allowed(file, tmp_path):
     file.with_name("b.txt").write_text(
         "".join(f"{'g ' * 150}{'a' * n}{'b' * m}\n" for n in range(9) for m in range(9))
@@ -104,7 +164,7 @@ def test_the_card_is_in_the_hubs_format_and_has_no_path_or_text(file, tmp_path):
     assert (card.data.license, card.data.library_name) == ("apache-2.0", "transformers")
     assert "`my model`" in card.text and str(tmp_path) not in card.content
     assert not any(line in card.content for line in (tmp_path / "a.txt").read_text().splitlines())
-    assert r"| \<b\>\|a | 114 |" in card.text and "| er | lr 0.01, batch_size 4" in card.text
+    assert r"| \<b\>\|a | 100 |" in card.text and "| er | lr 0.01, batch_size 4" in card.text
     assert f"| {losses(run.folder)['er', '', 'b', 'b']:.3f} (" in card.text
     assert "- b: examples in a replay memory\n" in card.text
 

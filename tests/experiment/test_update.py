@@ -2,16 +2,19 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 
 import lpt_fairseq as lpt
 from lpt_fairseq.cli import main
+from lpt_fairseq.corpora.show import decoded
+from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.models.checkpoint import read_checkpoint
+from lpt_fairseq.runs.ledger import Ledger
 from lpt_fairseq.runs.results import find_checkpoint
 from lpt_fairseq.updating import defaults
-from lpt_fairseq.updating.ledger import Ledger
 from tests.experiment.workshop import THREE_STEPS, folder_of, losses, markers
 
 pytestmark = pytest.mark.usefixtures("warm")
@@ -144,6 +147,51 @@ def test_a_rejected_attempt_changes_no_verdict_and_can_be_mended(file, update):
 
     (file.parent / "inbox/c.txt").unlink()
     assert update("b", "gate.min_gain=9", files="inbox")[0] == 3
-    notes = update("again", "train.lr=1e-3", "gate.min_gain=-9", "--forget", files="a.txt")[1]["notes"]
-    assert "--lr 0.004 " in folder_of(file.parent / "run", "train updated again").command.read_text()
-    assert notes[0] == "Warning: again has the same text as a." and "rejected step b" in notes[-1]
+    assert "nothing new" in update("again", files="a.txt")[1]["notes"][0]
+    notes = update("c", "train.lr=1e-3", "gate.min_gain=-9", "--forget")[1]["notes"]
+    assert "--lr 0.004 " in folder_of(file.parent / "run", "train updated c").command.read_text()
+    assert "rejected step b" in notes[-1]
+
+
+def test_a_step_that_changed_nothing_is_rejected_whatever_the_limits(update):
+    status, verdict = update("a", *FIRST, "train.lr=0", "gate.min_gain=-9", "--forget")
+    assert status == 3 and "no weight has changed" in verdict["checks"][0]["note"]
+    assert list(Path("run").glob("jobs/*/stream/steps/a/train0.bin"))
+
+
+def test_too_few_documents_are_refused_before_training_with_the_number_that_it_takes(update):
+    documents = Path("a.txt").read_text().splitlines()
+    Path("few.txt").write_text("\n".join(documents[:16]))
+    assert "at least 17 documents" in update("a", *FIRST, files="few.txt")[1]
+    assert not list(Path("run").glob("jobs/train-*"))
+    Path("few.txt").write_text("\n".join(documents[:17]))
+    assert update("a", *FIRST, "gate.min_gain=-9", files="few.txt")[0] == 0
+
+
+def documents_of(step, split):
+    return list(decoded(open_step(folder_of(Path("run"), f"prepare {step}").stream), split))
+
+
+def test_nothing_is_trained_on_twice_or_judges_a_model_that_was_trained_on_it(update):
+    a, b = (Path(name).read_text().splitlines() for name in ("a.txt", "b.txt"))
+    Path("general.txt").write_text("\n".join(a[:30]))
+    assert update("a", *FIRST, "gate.min_gain=9")[0] == 3  # an attempt without the corpus
+    assert update("a", *FIRST, "evaluate=general.txt", "--forget", "--keep", "validation")[0] == 0
+    assert len(documents_of("general", "valid")) == 30
+    assert folder_of(Path("run"), "prepare a").result()["documents"] == 120 - 30 - 20
+
+    Path("both.txt").write_text("\n".join(a + b[:60]))
+    Path("later.txt").write_text("\n".join(a[30:] + b[60:]))  # its documents that were trained on can't judge
+    status, verdict = update("b", "evaluate=[general.txt, later.txt]", files="both.txt")
+    assert status == 0 and "trained on by an earlier step: 70" in verdict["notes"][0]
+    assert len(documents_of("b", None)) == 60 and len(documents_of("later", "valid")) == 20 + 60
+
+
+def test_a_step_with_another_method_carries_the_curvature_on(update):
+    def factors(step):
+        return read_checkpoint(find_checkpoint(Path("run"), step=step))[0].term_states["adaptation laplace"]
+
+    for step, settings in (("a", FIRST), ("b", ["method=logit_kd"]), ("c", ["method=null"])):
+        assert update(step, *settings, "gate.min_gain=-9")[0] == 0
+    torch.testing.assert_close(factors("b"), factors("a"), atol=0, rtol=0)
+    assert factors("c")["steps"] == 2

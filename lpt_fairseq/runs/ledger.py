@@ -8,8 +8,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import read_json, write_json
-from lpt_fairseq.review.verdict import Verdict
-from lpt_fairseq.runs.plan import Plan
 
 FORMAT = 1
 FILE = "updates.json"
@@ -23,12 +21,16 @@ class Attempt:
     defaults: dict[str, Any]  # what was chosen for this step in place of the rest
     job: str = ""  # that trained it
     verdict: dict[str, Any] = field(default_factory=dict)
+    judges_digest: str | None = None  # of the `evaluate` corpora that it was prepared for
+    keep: list[str] | None = None  # what its --forget spares
 
 
 @dataclass
 class Ledger:
     accepted: list[Attempt] = field(default_factory=list)
     rejected: list[Attempt] = field(default_factory=list)
+    unconcluded: bool = False  # the last accepted step still awaits its export, or the deletion of its text
+    consuming_in: list[str] = field(default_factory=list)  # the folders in which files are being deleted
 
     @classmethod
     def load(cls, run: Path) -> "Ledger":
@@ -57,14 +59,6 @@ class Ledger:
     def record(self, attempt: Attempt) -> None:
         if attempt.verdict["passed"]:
             self.accepted.append(attempt)
+            self.unconcluded = True
         else:
             self.rejected = [*(each for each in self.rejected if each != attempt), attempt]
-
-
-def recorded_rejection(run: Path, step: str | None) -> Verdict | None:
-    """The verdict on a step that was rejected, once the run has gone on without it."""
-    ledger = Ledger.load(run)
-    attempt = ledger.last_rejected_as(step or "")
-    if attempt is None or any(chain.stage(attempt.step) for chain in Plan.load(run).chains):
-        return None
-    return Verdict.from_json(attempt.verdict)
