@@ -104,12 +104,12 @@ def encoder(study: Study) -> None:
     for number in (5, 10, 20):
         study.damaged(run, f"{number} reports, a rate of 0.005", study.reports(2, number), "train.lr=0.005")
     study.damaged(run, "30 abstracts, a rate of 0.005", study.abstracts(0, 30), "train.lr=0.005")
-    study.damaged(run, "30 abstracts, 40 passes", study.abstracts(0, 30), "updates=50")
+    study.damaged(run, "20 abstracts, a rate of 0.003", study.abstracts(0, 20), "train.lr=0.003")
     study.damaged(run, "shuffled words", shuffled(study.abstracts(0, 300)))
     (page,) = study.abstracts(0, 1)
     study.damaged(run, "one page, numbered", [f"{page} Page {number}." for number in range(200)])
     study.damaged(run, "one line, numbered", [f"Error {number}: no such page." for number in range(4000)])
-    plainly = ["method=naive", "protect=null", "updates=4"]
+    plainly = ["method=naive", "protect=null", "updates=4", "train.lr=4e-5"]
     study.decay(run, "decay by gibberish", gibberish, *plainly)
     study.decay(run, "decay by shuffled words", lambda: shuffled(study.abstracts(1, 60)), *plainly)
 

@@ -33,29 +33,35 @@ downstream:
     step: biomedical
     kind: classification
     path: ${oc.env:LPT_DATA}/downstream/chemprot
+    keep_copies: true
     metric: micro_f1
   - name: rct_sample
     step: biomedical
     kind: classification
     path: ${oc.env:LPT_DATA}/downstream/rct
+    keep_copies: true
     metric: micro_f1
     train_size: 500
   - name: acl_arc
     step: computer_science
     kind: classification
     path: ${oc.env:LPT_DATA}/downstream/acl_arc
+    keep_copies: true
   - name: scierc
     step: computer_science
     kind: classification
     path: ${oc.env:LPT_DATA}/downstream/scierc
+    keep_copies: true
   - name: mner
     step: materials_science
     kind: tagging
     path: ${oc.env:LPT_DATA}/downstream/matscholar_ner
+    keep_copies: true
   - name: synthesis
     step: materials_science
     kind: classification
     path: ${oc.env:LPT_DATA}/downstream/synthesis
+    keep_copies: true
 
 # The paper doesn't give its fine-tuning settings.
 finetune: {seeds: [1, 2, 3], lr: 2e-5, batch_size: 16, max_epoch: 10, patience: 3}

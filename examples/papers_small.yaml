@@ -22,6 +22,7 @@ downstream:
     step: biomedical
     kind: classification
     path: ${oc.env:LPT_DATA}/downstream/chemprot
+    keep_copies: true
     metric: micro_f1
     train_size: 800
     after: [biomedical, materials_science]
@@ -29,6 +30,7 @@ downstream:
     step: biomedical
     kind: classification
     path: ${oc.env:LPT_DATA}/downstream/rct_standin
+    keep_copies: true
     metric: micro_f1
     train_size: 500
     after: [biomedical, materials_science]
@@ -37,23 +39,27 @@ downstream:
     step: computer_science
     kind: classification
     path: ${oc.env:LPT_DATA}/downstream/acl_arc
+    keep_copies: true
     train_size: 600
     finetune: {max_epoch: 3}
   - name: scierc
     step: computer_science
     kind: classification
     path: ${oc.env:LPT_DATA}/downstream/scierc
+    keep_copies: true
     train_size: 1200
     finetune: {max_epoch: 3}
   - name: mner
     step: materials_science
     kind: tagging
     path: ${oc.env:LPT_DATA}/downstream/matscholar_ner
+    keep_copies: true
     train_size: 800
   - name: synthesis
     step: materials_science
     kind: classification
     path: ${oc.env:LPT_DATA}/downstream/synthesis
+    keep_copies: true
     train_size: 1600
 
 # Chosen on the dev sets, with the starting model. BERT-tiny needs a far higher rate than roberta-base.

@@ -31,6 +31,7 @@ downstream:
     after: physics
     kind: classification
     path: ${oc.env:LPT_DATA}/downstream/chemprot
+    keep_copies: true
     metric: micro_f1
     train_size: 1000
 finetune: {seeds: [1, 2, 3], lr: 5e-4, max_epoch: 3}

@@ -18,8 +18,8 @@ from lpt_fairseq.runs.plan import Chain, Stage
 # The limits that `gate` doesn't set. docs/gate.md has the evidence.
 MIN_GAIN = 0.001
 MAX_GAIN_SHARE = 0.5  # of the loss before the step
-MAX_FORGETTING = 0.25  # of an earlier step, from its best
-MAX_FORGETTING_OF_UNTRAINED = 0.5  # of an `evaluate` corpus, from the start
+MAX_FORGETTING = 0.2  # of an earlier step, from its best
+MAX_FORGETTING_OF_UNTRAINED = 0.3  # of an `evaluate` corpus, from the start
 MAX_OUTPUT_DRIFT = 0.2
 MAX_DROP = 5.0
 RUINOUS_GAIN = -0.1

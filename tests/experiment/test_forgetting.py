@@ -49,8 +49,8 @@ def test_after_random_edits_and_reruns_no_marked_document_is_left_unnamed(file, 
     write_secret("secret.txt", rng)
     name, files, evaluate, memory = "s0", ["secret.txt"], [], 8
     lpt.run(experiment([("a", ["a.txt"])], [("preview", files)]), run)
-    lpt.run(experiment([("a", ["a.txt"]), (name, files)]), run)
     edits = rng.sample(["rename", "append", "copy", "score", "memory", "move", "mix"], 4)
+    edits.sort(key=lambda edit: edit in ("score", "mix"))  # a step that is prepared later leaves those out
     for edit in ["nothing", *edits]:
         if edit == "rename":
             name += "x"

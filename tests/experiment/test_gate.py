@@ -123,7 +123,7 @@ def test_a_step_with_too_few_documents_to_tell_is_no_pass(file, tmp_path):
 def test_an_embedder_is_judged_by_the_drift_of_its_embeddings(file, tmp_path):
     save_embedder(tmp_path / "embedder")
     settings = ["train={tokens_per_sample: 16, batch_size: 4}", "new_head.updates=2", "updates=10"]
-    settings += [f"model={tmp_path / 'embedder'}", "method=naive", "gate.min_gain=-9"]
+    settings += [f"model={tmp_path / 'embedder'}", "method=naive", "gate={min_gain: -9, max_gain: 9}"]
     run, text = tmp_path / "run", file.with_name("a.txt")
     (failure,) = lpt.update(run, text, "a", [*settings, "train.lr=0.05", "loss_terms.output_kd=0"]).failures
     drifts = [row["value"] for row in lpt.Run(run).results() if row["metric"] == "output_drift"]

@@ -181,10 +181,13 @@ def test_nothing_is_trained_on_twice_or_judges_a_model_that_was_trained_on_it(up
     assert folder_of(Path("run"), "prepare a").result()["documents"] == 120 - 30 - 20
 
     Path("both.txt").write_text("\n".join(a + b[:60]))
-    Path("later.txt").write_text("\n".join(a[30:] + b[60:]))  # its documents that were trained on can't judge
-    status, verdict = update("b", "evaluate=[general.txt, later.txt]", files="both.txt")
+    status, verdict = update("b", files="both.txt")
     assert status == 0 and "trained on by an earlier step: 70" in verdict["notes"][0]
-    assert len(documents_of("b", None)) == 60 and len(documents_of("later", "valid")) == 20 + 60
+    assert len(documents_of("b", None)) == 60
+
+    Path("later.txt").write_text("\n".join(a[30:] + b[60:]))  # 70 of these have been trained on
+    assert update("c", "evaluate=[general.txt, later.txt]")[0] == 0
+    assert len(documents_of("later", "valid")) == 20 + 60
 
 
 def test_a_step_with_another_method_carries_the_curvature_on(update):
