@@ -27,10 +27,10 @@ from lpt_fairseq.data.shards import write_shard
 from lpt_fairseq.data.tokenizers.sentence_piece import train_sentencepiece
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.execution import children
+from lpt_fairseq.experiment.planner import plan_experiment
 from lpt_fairseq.files import file_digest
 from lpt_fairseq.jobs.base import Job
 from lpt_fairseq.jobs.folder import JobFolder
-from lpt_fairseq.planning.planner import plan_experiment
 from lpt_fairseq.runs.plan import Plan
 
 EXPERIMENT = """
@@ -113,7 +113,7 @@ def moment(job: Job, text: str) -> str:
     if not updates:
         return "training: starting or resuming"
     done = int(updates[-1])
-    replays, place = divmod(done, REPLAY_EVERY + 1) if "memory" in job.inputs else (0, -1)
+    replays, place = divmod(done, REPLAY_EVERY + 1) if job.replayed_memory else (0, -1)
     if job.data_bin and (done - replays) % UPDATES_PER_SHARD == 0:
         return "training: at a shard boundary"
     return "training: in or after a replay update" if place in (0, REPLAY_EVERY) else "training: in mid-shard"

@@ -12,9 +12,9 @@ import numpy as np
 
 from lpt_fairseq.corpora.prepare import prepare_step
 from lpt_fairseq.corpora.source import Source
-from lpt_fairseq.intervals import DocumentLosses
+from lpt_fairseq.evaluation.intervals import DocumentLosses
+from lpt_fairseq.evaluation.scorer import Scorer
 from lpt_fairseq.models.convert.importing import import_model
-from lpt_fairseq.tasks.scoring import Scorer
 
 
 def main() -> None:

@@ -22,7 +22,7 @@ from lpt_fairseq.data.shards import shard_files, write_shard
 from lpt_fairseq.data.tokenizers.sentence_piece import train_sentencepiece
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.jobs.folder import JobFolder
-from lpt_fairseq.runs.plan import Plan
+from lpt_fairseq.runs.history import load_plan
 
 PAPERS = Path(__file__).parents[1] / "examples" / "papers.yaml"
 SHARD_TOKENS, DOCUMENT_TOKENS = 1_000_000, 1000
@@ -75,7 +75,7 @@ def shards_and_memory(folder: Path, rng: random.Random) -> None:
     (folder / "scale.yaml").write_text(EXPERIMENT)
     run = folder / "run"
     lpt("run", folder / "scale.yaml", "--out", run)
-    chains = Plan.load(run).chains
+    chains = load_plan(run).chains
     alone, replaying = (
         [chain.stages for chain in chains if chain.method == name] for name in ("task_specific", "er")
     )

@@ -15,15 +15,15 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from lpt_fairseq.updating.planning import plan_update
+
 from lpt_fairseq.execution import children
+from lpt_fairseq.experiment.update_settings import read_settings
 from lpt_fairseq.files import file_digest
 from lpt_fairseq.models.checkpoint import read_checkpoint
-from lpt_fairseq.runs.ledger import Attempt, Ledger
-from lpt_fairseq.runs.plan import Plan
+from lpt_fairseq.runs.history import Attempt, Ledger, load_plan
 from lpt_fairseq.runs.results import find_checkpoint
 from lpt_fairseq.updating import defaults
-from lpt_fairseq.updating.planning import plan_update
-from lpt_fairseq.updating.settings import read_settings
 
 SETTINGS = [
     "model={layers: 1, width: 16, ffn_width: 32, heads: 2, positions: 16, vocab_size: 50}",
@@ -78,7 +78,7 @@ def long_stream(folder: Path, length: int) -> None:
 
 def outcome(run: Path) -> dict[str, object]:
     found: dict[str, object] = {name: (run / name).read_text() for name in ("updates.json", "results.csv")}
-    found["trial"] = Plan.load(run).on_trial
+    found["trial"] = load_plan(run).on_trial
     found |= {str(path.relative_to(run)): file_digest(path) for path in run.rglob("*.bin")}
     weights = read_checkpoint(find_checkpoint(run))[1]
     return found | {name: weight.numpy().tobytes() for name, weight in weights.items()}

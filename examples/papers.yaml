@@ -25,7 +25,7 @@ stream:
 
 methods: [base, task_specific, naive, er, adapter, logit_kd, rep_kd, contrastive_kd]
 
-train: {tokens_per_sample: 128, batch_size: 128, global_batch_size: 2048, lr: 5e-4}
+train: {tokens_per_sample: 128, batch_size: 128, global_batch_size: 2048, lr: 5e-4, warmup_updates: 0}
 replay: {size: 100000, every: 10}
 
 downstream:

@@ -14,7 +14,7 @@ stream:
 
 methods: [base, task_specific, naive, er, adapter, logit_kd, recommended]
 
-train: {tokens_per_sample: 128, batch_size: 32, lr: 5e-4}
+train: {tokens_per_sample: 128, batch_size: 32, lr: 5e-4, warmup_updates: 0}
 replay: {size: 200, every: 10}
 
 downstream:

@@ -13,13 +13,13 @@ stream:
 
 evaluate: [{name: news, files: ["${oc.env:LPT_DATA}/news_b.txt"]}]
 
-train: {tokens_per_sample: 128, batch_size: 16, lr: 5e-4}
+train: {tokens_per_sample: 128, batch_size: 16, lr: 5e-4, warmup_updates: 0}
 replay: {size: 200}
 score_matrix: thin
 
 methods:
   - base
-  - laplace
+  - {name: laplace, later_steps: {lr: 2e-3}}
   - {name: naive, later_steps: {lr: 2.1e-4}}
   - {name: recommended, later_steps: {lr: 3.5e-4, average_share: 0.1}}
   - {name: rep_kd, later_steps: {lr: 3.5e-4}, replay: {every: 5}}

@@ -9,7 +9,7 @@ stream:
   - {name: biomedical, files: ["${oc.env:LPT_DATA}/papers_sample/biomedical.jsonl"], updates: 40}
   - {name: computer_science, files: ["${oc.env:LPT_DATA}/papers_sample/computer_science.jsonl"], updates: 40}
 
-train: {tokens_per_sample: 64, batch_size: 8, lr: 1e-4}
+train: {tokens_per_sample: 64, batch_size: 8, lr: 1e-4, warmup_updates: 0}
 replay: {size: 50, every: 10}
 
 methods:

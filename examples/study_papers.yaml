@@ -11,7 +11,7 @@ stream:
 
 evaluate: [{name: wikipedia, files: ["${oc.env:LPT_DATA}/wikipedia.jsonl"]}]  # what BERT was pretrained on
 
-train: {tokens_per_sample: 128, batch_size: 32, lr: 5e-4}
+train: {tokens_per_sample: 128, batch_size: 32, lr: 5e-4, warmup_updates: 0}
 replay: {size: 200, every: 10}
 
 methods:

@@ -14,7 +14,7 @@ replay: {size: 200}
 score_matrix: thin
 
 methods:
-  - laplace
+  - {name: laplace, later_steps: {lr: 2e-4}}
   - {name: er, later_steps: {lr: 2.5e-5}, replay: {share: 0.25}}
   - {name: recommended, later_steps: {lr: 2.5e-5}}
 

@@ -8,7 +8,7 @@ stream:
   - {name: biomedical, files: ["${oc.env:LPT_DATA}/papers/biomedical.jsonl.gz"], updates: 80}
   - {name: computer_science, files: ["${oc.env:LPT_DATA}/papers/computer_science.jsonl.gz"], updates: 80}
 
-train: {tokens_per_sample: 128, batch_size: 16, lr: 5e-4}
+train: {tokens_per_sample: 128, batch_size: 16, lr: 5e-4, warmup_updates: 0}
 replay: {size: 200}
 
 methods:

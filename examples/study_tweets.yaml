@@ -10,13 +10,13 @@ stream:
   - {name: 2018, files: ["${oc.env:LPT_DATA}/tweets/2018.jsonl.gz"], clean: tweets, updates: 40}
   - {name: 2020, files: ["${oc.env:LPT_DATA}/tweets/2020.jsonl.gz"], clean: tweets, updates: 40}
 
-train: {tokens_per_sample: 128, batch_size: 16, lr: 5e-4}
+train: {tokens_per_sample: 128, batch_size: 16, lr: 5e-4, warmup_updates: 0}
 replay: {size: 200}
 score_matrix: thin
 
-methods:  # as study_tuning.yaml chose them; laplace has its defaults
-  - laplace
-  - {name: laplace_memory, method: laplace, replay: {size: 120}}
+methods:  # as study_tuning.yaml chose them
+  - {name: laplace, later_steps: {lr: 2e-3}}
+  - {name: laplace_memory, method: laplace, later_steps: {lr: 2e-3}, replay: {size: 120}}
   - {name: naive, later_steps: {lr: 2.1e-4}}
   - {name: er, later_steps: {lr: 2.5e-4}, replay: {share: 0.5}}
   - {name: ewc, later_steps: {lr: 2.5e-4}, loss_terms: {ewc: 10}}

@@ -21,7 +21,7 @@ stream:
 
 methods: [base, task_specific, naive, er, logit_kd_first]
 
-train: {tokens_per_sample: 128, batch_size: 128, global_batch_size: 2048, lr: 3e-4}
+train: {tokens_per_sample: 128, batch_size: 128, global_batch_size: 2048, lr: 3e-4, warmup_updates: 0}
 replay: {size: 100000, every: 10}
 
 downstream:

@@ -17,7 +17,7 @@ stream:
 
 methods: [base, task_specific, naive, er, logit_kd_first]
 
-train: {tokens_per_sample: 128, batch_size: 32, lr: 5e-4}
+train: {tokens_per_sample: 128, batch_size: 32, lr: 5e-4, warmup_updates: 0}
 replay: {size: 200, every: 10}
 
 # A few tags dominate a small collection, so `per_label` is near the median count of the training year.

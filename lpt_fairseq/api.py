@@ -17,12 +17,13 @@ from typing import TYPE_CHECKING, Any
 from lpt_fairseq.errors import LptError
 
 if TYPE_CHECKING:
-    from lpt_fairseq.review.measuring import Measurement
-    from lpt_fairseq.review.verdict import Verdict
     from lpt_fairseq.runs.status import Status
+    from lpt_fairseq.runs.verdict import Verdict
+    from lpt_fairseq.scoring import Measurement
 
 PathLike = str | os.PathLike[str]
 SCORED_TOKENS = 200_000
+KEPT_STEPS = 2  # by pruning, so that the last step can still be undone
 
 
 @contextmanager
@@ -51,18 +52,20 @@ def run(
     cluster: str = "local",
     dry_run: bool = False,
     wait: bool = False,
+    todays_defaults: bool = False,
 ) -> Run:
     """Do whatever of an experiment the folder `out` doesn't hold yet, and show the progress.
 
     `experiment` is a YAML file, or the same as a dictionary. `overrides` are {"train.lr": 3e-4}, or
     ["train.lr=3e-4"]. With cluster="slurm" it returns once the jobs are submitted, unless `wait` is set.
+    A run keeps the defaults that it began with, unless `todays_defaults` is set.
     """
     from lpt_fairseq.execution.launch import run_experiment
 
     if not isinstance(experiment, Mapping):
         experiment = Path(experiment).expanduser()
     folder = Path(out).expanduser()
-    run_experiment(experiment, folder, _as_words(overrides), cluster, dry_run, wait)
+    run_experiment(experiment, folder, _as_words(overrides), cluster, dry_run, wait, todays_defaults)
     return Run(folder, must_exist=not dry_run)
 
 
@@ -79,23 +82,32 @@ def update(
     consume: bool = False,
     export: PathLike | None = None,
     cluster: str = "local",
-) -> Verdict:
+    dry_run: bool = False,
+) -> Any:
     """Train a run's last good model on `files`, and accept the result if it passes the gate.
 
     The first step names its `model`. `overrides` hold from this step on. With `forget`, an accepted step's
     text is deleted, less what `keep` names: by default "memory" and "validation". With `consume`, so are the
     source files that it read whole. An accepted model is first written to the folder `export`.
+
+    It returns the verdict. A `dry_run` writes nothing, and returns the step's settings, jobs and size.
     """
+    from lpt_fairseq import updating
     from lpt_fairseq.runs.forget import parts_to_keep
-    from lpt_fairseq.updating.update import OnAcceptance, update
 
     if keep is not None and not forget:
         raise LptError("--keep says what --forget spares. Add --forget, or leave out --keep.")
     spared = parts_to_keep(("memory", "validation") if keep is None else keep) if forget else None
     start = None if model is None else os.fspath(model)
-    on_acceptance = OnAcceptance(None if export is None else Path(export).expanduser(), spared, consume)
     folder = Path(folder).expanduser()
-    return update(folder, _as_paths(files), str(step), start, _as_words(overrides), on_acceptance, cluster)
+    request = replace(
+        updating.read_request(folder, _as_paths(files), str(step), start, _as_words(overrides)),
+        cluster=cluster,
+        export=None if export is None else Path(export).expanduser(),
+        consume=consume,
+        keep=spared,
+    )
+    return updating.preview(request) if dry_run else updating.update(request)
 
 
 @_public_call()
@@ -114,8 +126,8 @@ def score(
     `reading` takes the keys of a stream's entry, such as `text_field`. `choice` is as for `Run.export`.
     """
     from lpt_fairseq.corpora.source import Source, listing
-    from lpt_fairseq.planning.sources import text_files
-    from lpt_fairseq.review.measuring import measure
+    from lpt_fairseq.experiment.sources import text_files
+    from lpt_fairseq.scoring import measure
 
     source = Source(files=text_files(_as_paths(files), Path()), **(reading or {}))
     other = None if against is None else os.fspath(against)
@@ -173,8 +185,8 @@ class Run:
     @_public_call()
     def report(self) -> Path:
         """Write the report for the jobs that are done by now, and return its page."""
+        from lpt_fairseq.report.records import collect
         from lpt_fairseq.report.write import write_report
-        from lpt_fairseq.runs.results import collect
 
         collect(self.folder)
         return write_report(self.folder)
@@ -182,10 +194,10 @@ class Run:
     @_public_call()
     def check(self, step: str | None = None, **choice: Any) -> Verdict:
         """Put a step to the gate. Print the verdict, or read its `passed` and `checks`."""
-        from lpt_fairseq.review.checking import check_step, recorded_rejection
+        from lpt_fairseq.runs.checking import check_step, past_verdict
 
         step = None if step is None else str(step)
-        return recorded_rejection(self.folder, step) or check_step(self.folder, step, **choice)
+        return past_verdict(self.folder, step) or check_step(self.folder, step, **choice)
 
     @_public_call()
     def export(
@@ -201,7 +213,7 @@ class Run:
 
         A ruined model, or one that fails a gate that you set, needs `force`.
         """
-        from lpt_fairseq.review.shipping import export
+        from lpt_fairseq.exporting import export
 
         return export(self.folder, Path(folder).expanduser(), dtype, adapter, force, choice)
 
@@ -223,6 +235,20 @@ class Run:
         from lpt_fairseq.runs.forget import forget
 
         return forget(self.folder, str(step), keep)
+
+    @_public_call()
+    def undo(self, to: str | None = None) -> str:
+        """Have the next update and export start from the step before the last, or from the step `to`."""
+        from lpt_fairseq.runs.undo import undo
+
+        return undo(self.folder, None if to is None else str(to))
+
+    @_public_call()
+    def prune(self, keep: int = KEPT_STEPS) -> str:
+        """Free the weights of all but the last `keep` steps, and say how much that was."""
+        from lpt_fairseq.runs.prune import prune
+
+        return prune(self.folder, keep)
 
     @_public_call()
     def cancel(self) -> str:

@@ -9,12 +9,9 @@ from lpt_fairseq.methods.registry import register_adaptation, register_memory_po
 from lpt_fairseq.methods.table import Method, register_method
 from lpt_fairseq.methods.term import LogitTerm, Term
 
-Lesson = StepContext  # its name in earlier plug-ins
-
 __all__ = [
     "Adaptation",
     "Candidates",
-    "Lesson",
     "LogitTerm",
     "MemoryPolicy",
     "Method",

@@ -57,6 +57,16 @@ def folder_for_text() -> Iterator[Path]:
             yield Path(folder)
 
 
+@contextmanager
+def working_in(folder: Path) -> Iterator[None]:
+    before = os.getcwd()
+    os.chdir(folder)
+    try:
+        yield
+    finally:
+        os.chdir(before)
+
+
 def settle(path: Path) -> None:
     """Clear what a killed `replacing` left. If it fell between the two renames, the old folder returns."""
     partial, old = _beside(path)

@@ -14,9 +14,9 @@ import lpt_fairseq
 PACKAGE = Path(lpt_fairseq.__file__).parent
 LAYERS = [
     *("__main__", "cli", "demo", "api", "extend"),
-    *("updating", "execution", "review", "planning", "runs", "jobs", "config", "report"),
+    *("updating", "exporting", "scoring", "execution", "report", "experiment", "runs", "jobs", "evaluation"),
     *("plugin", "tasks", "criterions", "methods", "models", "corpora", "data"),
-    *("compat", "intervals", "transformers_library", "flags", "files", "errors"),
+    *("compat", "migration", "transformers_library", "flags", "files", "errors"),
 ]
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path

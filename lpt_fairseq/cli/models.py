@@ -74,8 +74,8 @@ def _import(args: argparse.Namespace) -> None:
 
 
 def _export(args: argparse.Namespace) -> None:
+    from lpt_fairseq.exporting import export
     from lpt_fairseq.models.convert.model_card import adapter_usage
-    from lpt_fairseq.review.shipping import export
 
     class_name = export(args.model, args.folder, args.dtype, args.adapter, args.force, choices_of(args))
     if args.adapter:

@@ -1,4 +1,4 @@
-"""lpt run, status, cancel and forget"""
+"""lpt run, status, cancel, forget, undo and prune"""
 
 import argparse
 from pathlib import Path
@@ -18,6 +18,9 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     run.add_argument("--cluster", choices=("local", "slurm"), default="local", help="default: local")
     run.add_argument("--dry-run", action="store_true", help="print the commands and the size; write nothing")
     run.add_argument("--wait", action="store_true", help="on SLURM, follow the run to its end")
+    run.add_argument(
+        "--todays-defaults", action="store_true", help="in place of those that the run began with"
+    )
     run.add_argument("overrides", metavar="key=value", nargs="*", help="as in train.lr=3e-4")
     run.set_defaults(run=_run)
 
@@ -46,10 +49,36 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     )
     forget.set_defaults(run=_forget)
 
+    undo = commands.add_parser(
+        "undo",
+        help="go back to an earlier step of `lpt update`",
+        description="Have the next update and export start from another accepted step. Nothing is deleted.",
+    )
+    undo.add_argument("folder", metavar="RUN", type=Path)
+    undo.add_argument(
+        "--to", metavar="STEP", help="an earlier or an undone step (default: the one before the last)"
+    )
+    undo.set_defaults(run=_undo)
+
+    prune = commands.add_parser(
+        "prune",
+        help="free the weights of old steps",
+        description="Delete the weights of all but the last accepted steps. Every score stays.",
+    )
+    prune.add_argument("folder", metavar="RUN", type=Path)
+    prune.add_argument("--keep", metavar="N", type=int, default=api.KEPT_STEPS, help="(default: %(default)s)")
+    prune.set_defaults(run=_prune)
+
 
 def _run(args: argparse.Namespace) -> None:
     api.run(
-        args.experiment, args.out, args.overrides, cluster=args.cluster, dry_run=args.dry_run, wait=args.wait
+        args.experiment,
+        args.out,
+        args.overrides,
+        cluster=args.cluster,
+        dry_run=args.dry_run,
+        wait=args.wait,
+        todays_defaults=args.todays_defaults,
     )
 
 
@@ -65,3 +94,11 @@ def _cancel(args: argparse.Namespace) -> None:
 
 def _forget(args: argparse.Namespace) -> None:
     print(api.Run(args.folder).forget(args.step, args.keep))
+
+
+def _undo(args: argparse.Namespace) -> None:
+    print(api.Run(args.folder).undo(args.to))
+
+
+def _prune(args: argparse.Namespace) -> None:
+    print(api.Run(args.folder).prune(args.keep))

@@ -48,6 +48,9 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     )
     update.add_argument("--export", metavar="DIR", type=Path, help="write an accepted model to this folder")
     update.add_argument("--cluster", choices=("local", "slurm"), default="local", help="default: local")
+    update.add_argument(
+        "--dry-run", action="store_true", help="print the settings and the size; write nothing"
+    )
     update.set_defaults(run=_update)
 
     check = commands.add_parser(
@@ -101,7 +104,12 @@ def _update(args: argparse.Namespace) -> int:
             consume=args.consume,
             export=args.export,
             cluster=args.cluster,
+            dry_run=args.dry_run,
         )
+    if args.dry_run:
+        if args.json:
+            _show(verdict, as_json=True)
+        return 0
     _show(verdict, args.json)
     return 0 if verdict.passed else FAILED_GATE
 

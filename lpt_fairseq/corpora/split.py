@@ -13,13 +13,13 @@ from lpt_fairseq.corpora.passages import Passage, passages_of, without
 from lpt_fairseq.corpora.spool import Spool
 from lpt_fairseq.data.stream import Step
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.intervals import FEWEST_DOCUMENTS
 
 # A validation set is made of items: whole documents or, where those are too few, passages of the long ones.
 VALID_SHARE = 0.05  # of the items
 ENOUGH_ITEMS = 20  # a small corpus gives more than that share to have so many,
 LARGEST_VALID_SHARE = 0.25  # but no more than this
 LONG_DOCUMENT = 2000  # characters
+FEWEST_DOCUMENTS = 5  # in a validation set, to judge a model by
 FEWEST_TO_SPLIT = int((FEWEST_DOCUMENTS - 1) / LARGEST_VALID_SHARE) + 1  # items, for a set that can judge
 
 

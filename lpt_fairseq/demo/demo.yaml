@@ -6,9 +6,9 @@ stream:
   - {name: python, files: [python.jsonl], updates: 80}
   - {name: sklearn, files: [sklearn.jsonl], updates: 80}
 
-methods: [base, naive, logit_kd, laplace]
+methods: [base, naive, logit_kd, {name: laplace, later_steps: {lr: 4e-3}}]
 
-train: {tokens_per_sample: 64, batch_size: 32, lr: 1e-3}
+train: {tokens_per_sample: 64, batch_size: 32, lr: 1e-3, warmup_updates: 0}
 replay: {size: 200, every: 10}
 
 downstream:

@@ -6,9 +6,9 @@ import shutil
 from pathlib import Path
 
 from lpt_fairseq import api
-from lpt_fairseq.config.document import read_document
 from lpt_fairseq.demo.data import write_data
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.experiment.document import read_document
 from lpt_fairseq.files import replacing
 from lpt_fairseq.models.convert.source import HubError, locate
 

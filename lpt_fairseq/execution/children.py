@@ -94,7 +94,7 @@ def attempt(run: Path, job: Job, environments: Sequence[Environment], device: st
     keeps_folder = environments[0].get("RANK", "0") == "0"
     children: dict[BaseProcess, Connection] = {}
     try:
-        for name in job.inputs.values():
+        for name in job.inputs:
             if not JobFolder(run, name).done:  # SLURM forgets old failures, and then starts their dependants
                 raise JobFailed(f"Its input {name} is not done.")
         earlier = folder.start(job.to_record()) if keeps_folder else 0.0

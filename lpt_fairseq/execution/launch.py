@@ -3,7 +3,7 @@
 import shlex
 import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,23 +11,24 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock, Timeout
 from rich.console import Console
 
-from lpt_fairseq.config.schema import choice_problem
 from lpt_fairseq.errors import LptError, Problems
-from lpt_fairseq.execution import children, local, overview, slurm
+from lpt_fairseq.execution import checks, children, local, overview, slurm
 from lpt_fairseq.execution.progress import Follower
+from lpt_fairseq.experiment.schema import choice_problem
 from lpt_fairseq.files import folder_for_text, remove
 from lpt_fairseq.jobs.base import Job, JobSet
 from lpt_fairseq.jobs.folder import JobFolder, is_held
+from lpt_fairseq.report.records import collect
 from lpt_fairseq.report.terminal import print_report
-from lpt_fairseq.review.checking import gate_warnings
 from lpt_fairseq.runs import squeue, status
+from lpt_fairseq.runs.checking import gate_warnings
+from lpt_fairseq.runs.history import load_plan
 from lpt_fairseq.runs.layout import WRITTEN, has_been_run
 from lpt_fairseq.runs.locking import CANCEL, LOCK, locked, take_over_from_slurm
-from lpt_fairseq.runs.plan import Plan, is_run
-from lpt_fairseq.runs.results import collect
+from lpt_fairseq.runs.plan import PLAN_FILE, Plan
 
 if TYPE_CHECKING:
-    from lpt_fairseq.planning.planner import Planned
+    from lpt_fairseq.experiment.planner import Planned
 
 _MAX_CAUSES = 5
 
@@ -39,16 +40,17 @@ def run_experiment(
     cluster: str = "local",
     dry_run: bool = False,
     wait: bool = False,
+    todays_defaults: bool = False,
 ) -> None:
     """Check the whole experiment, then do whatever of it the run doesn't hold yet."""
-    from lpt_fairseq.planning import planner  # it imports torch, which cancelling doesn't need
+    from lpt_fairseq.experiment import planner  # it imports torch, which cancelling doesn't need
 
     launcher = Launcher(run, cluster, dry_run)
-    planned = planner.plan_experiment(experiment, run, overrides)
-    jobs = launcher.checked_jobs(planned)
+    planned = planner.plan_experiment(experiment, run, overrides, todays_defaults)
+    jobs = launcher.check(planned)
     if dry_run:
-        _show_dry_run(launcher.console, run, planned.plan, jobs, launcher.ranks(planned))
-    elif launcher.work(planned, wait):
+        launcher.show(planned, jobs)
+    elif launcher.work(planned, wait, save=lambda plan: plan.write(run / PLAN_FILE)):
         _conclude(launcher.console, run, planned.plan)
 
 
@@ -58,18 +60,16 @@ class Launcher:
         self.on_slurm = _is_slurm(cluster, dry_run)
         _check_folder(run)
 
-    def ranks(self, planned: "Planned") -> int:
+    def _ranks(self, planned: "Planned") -> int:
         training = planned.slurm["train"]
         return training.nodes * training.ranks if self.on_slurm else planned.local.ranks
 
-    def checked_jobs(self, planned: "Planned") -> list[Job]:
-        """Those that are to run. It writes nothing."""
-        from lpt_fairseq.planning import checks
-
+    def check(self, planned: "Planned") -> list[Job]:
+        """Return the jobs that are to run. It writes nothing."""
         for note in planned.notes:
             self.console.print(f"Note: {note}")
         jobs = checks.jobs_to_run(self.run, planned.plan)
-        checks.check_jobs(jobs, JobSet(self.run, planned.plan.jobs), self.ranks(planned))
+        checks.check_jobs(jobs, JobSet(self.run, planned.plan.jobs), self._ranks(planned))
         if jobs and not (self.on_slurm or self.dry_run):
             children.check_temporary_folder()
             if planned.device == "cuda":
@@ -78,16 +78,30 @@ class Launcher:
                 require_gpu()
         return jobs
 
-    def work(self, planned: "Planned", wait: bool) -> bool:
+    def show(self, planned: "Planned", jobs: list[Job]) -> None:
+        """For a dry run."""
+        if not jobs:
+            self.console.print("Every job is done.")
+            return
+        with folder_for_text() as scratch:
+            _do_quick_jobs(self.console, scratch, jobs)
+        job_set = JobSet(self.run, planned.plan.jobs)
+        overview.print_commands(self.console, job_set, jobs, self._ranks(planned))
+        overview.print_choices(self.console, planned.plan, jobs)
+        overview.print_plan(self.console, job_set, planned.plan, jobs)
+        self.console.print("This was a dry run: nothing was written.")
+
+    def work(self, planned: "Planned", wait: bool, save: Callable[[Plan], None]) -> bool:
         """Return whether the work has ended, or else SLURM goes on with it."""
         with locked(self.run):
-            plan = self._saved(planned)
+            jobs = checks.jobs_to_run(self.run, planned.plan)  # again: another `lpt run` may have worked here
+            plan = self.begin(planned, jobs, save)
             jobs = plan.missing(self.run)
             if not jobs:
                 return True
             overview.print_plan(self.console, JobSet(self.run, plan.jobs), plan, jobs)
             if not self.on_slurm:
-                _work_here(self.console, self.run, plan, jobs, planned)
+                self.work_here(planned, plan)
                 return True
             submitted = slurm.submit(self.run, plan, planned.slurm, planned.device)
         self.console.print(f"Submitted {submitted} jobs; {len(jobs) - submitted} were in the queue already.")
@@ -98,33 +112,26 @@ class Launcher:
             self.console.print(f"Follow them with `lpt status {shlex.quote(str(self.run))}`.")
         return wait
 
-    def prepare(self, planned: "Planned") -> None:
-        """Do only the jobs that come before any training, on this machine."""
-        with locked(self.run):
-            plan = self._saved(planned)
-            preparation = replace(plan, jobs={name: job for name, job in plan.jobs.items() if job.prepares})
-            jobs = preparation.missing(self.run)
-            if jobs:
-                _work_here(self.console, self.run, preparation, jobs, planned)
-        check_complete(self.run, preparation)
-
-    def _saved(self, planned: "Planned") -> Plan:
-        from lpt_fairseq.planning import checks
-
-        jobs = checks.jobs_to_run(self.run, planned.plan)  # again: another `lpt run` may have worked here
+    def begin(self, planned: "Planned", jobs: list[Job], save: Callable[[Plan], None]) -> Plan:
+        """Store the plan, with all that its jobs need from the network. The caller holds the lock."""
         if jobs and not self.on_slurm:
             take_over_from_slurm(self.run)
         _do_quick_jobs(self.console, self.run, jobs)
         plan = replace(planned.plan, jobs=planned.plan.jobs | {job.name: job.fetched() for job in jobs})
-        plan.save(self.run)
+        save(plan)
         planned.sources.save()
         _reopen_damaged(self.console, self.run, jobs)
         return plan
 
+    def work_here(self, planned: "Planned", plan: Plan) -> None:
+        jobs = plan.missing(self.run)
+        if jobs:
+            _work_here(self.console, self.run, plan, jobs, planned)
+
 
 def cancel_run(run: Path) -> str:
     """Stop all that works on a run, and say what that was. Training resumes from its last checkpoint."""
-    Plan.load(run)
+    load_plan(run)
     was_local = is_held(run / LOCK)
     if was_local:
         (run / CANCEL).touch()
@@ -154,8 +161,6 @@ def _is_slurm(cluster: str, dry_run: bool) -> bool:
 def _check_folder(run: Path) -> None:
     if run.exists() and not run.is_dir():
         raise LptError(f"{run} is a file. Name a folder with --out.")
-    if is_run(run):
-        Plan.load(run)  # refuses a later release's
     if has_been_run(run):
         return
     for name in WRITTEN:
@@ -163,18 +168,6 @@ def _check_folder(run: Path) -> None:
             raise LptError(
                 f"{run} is not a run, and its {path.name} would be overwritten. Name a new folder."
             )
-
-
-def _show_dry_run(console: Console, run: Path, plan: Plan, jobs: list[Job], ranks: int) -> None:
-    if not jobs:
-        console.print("Every job is done.")
-        return
-    with folder_for_text() as scratch:
-        _do_quick_jobs(console, scratch, jobs)
-    job_set = JobSet(run, plan.jobs)
-    overview.print_commands(console, job_set, jobs, ranks)
-    overview.print_plan(console, job_set, plan, jobs)
-    console.print("This was a dry run: nothing was written.")
 
 
 def _do_quick_jobs(console: Console, run: Path, jobs: list[Job]) -> None:

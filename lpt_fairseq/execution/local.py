@@ -13,9 +13,9 @@ from pathlib import Path
 import submitit
 from filelock import FileLock, Timeout
 
-from lpt_fairseq.config.resources import Local
 from lpt_fairseq.execution import children
-from lpt_fairseq.files import remove
+from lpt_fairseq.experiment.resources import Local
+from lpt_fairseq.files import remove, working_in
 from lpt_fairseq.jobs.base import Job
 from lpt_fairseq.jobs.folder import JobFolder
 
@@ -40,7 +40,8 @@ def working(run: Path, jobs: list[Job], local: Local, device: str) -> Iterator[C
     try:
         with lifeline:
             # Ctrl-C is for this process, which ends the rest.
-            with children.holding_back(signal.SIGINT), _working_in(workers_folder(run)):
+            # A worker is started by `python -m`, which would import any script in the user's folder.
+            with children.holding_back(signal.SIGINT), working_in(workers_folder(run)):
                 for number in range(min(local.workers, len(jobs))):
                     worker = Worker(run, jobs, local, number, lifeline.lock_file, gpus, device)
                     started.append(executor.submit(worker))
@@ -50,18 +51,7 @@ def working(run: Path, jobs: list[Job], local: Local, device: str) -> Iterator[C
             time.sleep(0.05)
 
 
-@contextmanager
-def _working_in(folder: Path) -> Iterator[None]:
-    """A worker is started by `python -m`, which would import any script in the user's folder."""
-    before = os.getcwd()
-    os.chdir(folder)
-    try:
-        yield
-    finally:
-        os.chdir(before)
-
-
-class Verdict(Enum):
+class Turn(Enum):
     DONE = auto()
     FAILED = auto()
     NOT_YET = auto()  # its inputs aren't done, or another worker has it
@@ -102,23 +92,23 @@ class Worker:
         failed: set[str] = set()
         while left:
             for job in left.values():
-                verdict = self._verdict(job, left, failed)
-                if verdict is Verdict.FAILED:
+                turn = self._take_turn(job, left, failed)
+                if turn is Turn.FAILED:
                     failed.add(job.name)
-                if verdict is not Verdict.NOT_YET:
+                if turn is not Turn.NOT_YET:
                     del left[job.name]
                     break
             else:
                 time.sleep(0.1)
         return not failed
 
-    def _verdict(self, job: Job, left: dict[str, Job], failed: set[str]) -> Verdict:
+    def _take_turn(self, job: Job, left: dict[str, Job], failed: set[str]) -> Turn:
         """Do a job if it is ready and no worker has tried it."""
-        inputs = job.inputs.values()
+        inputs = job.inputs
         if failed.intersection(inputs):
-            return Verdict.FAILED
+            return Turn.FAILED
         if any(name in left for name in inputs):
-            return Verdict.NOT_YET
+            return Turn.NOT_YET
         folder = JobFolder(self.run, job.name)
         try:
             with folder.lock().acquire(timeout=0):
@@ -127,9 +117,9 @@ class Worker:
                         children.attempt(self.run, job, self._environments(job), self.device)
                     except children.JobFailed as failure:
                         folder.fail(str(failure))
-                return Verdict.DONE if folder.done else Verdict.FAILED
+                return Turn.DONE if folder.done else Turn.FAILED
         except Timeout:
-            return Verdict.NOT_YET
+            return Turn.NOT_YET
 
     def _environments(self, job: Job) -> list[children.Environment]:
         ranks = self.local.ranks if job.uses_ranks else 1

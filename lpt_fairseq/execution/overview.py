@@ -1,7 +1,7 @@
 """Showing a plan: its steps, its size, what looks unwise, and for a dry run its commands."""
 
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from rich.console import Console
@@ -21,8 +21,7 @@ def print_plan(console: Console, jobs: JobSet, plan: Plan, to_run: list[Job]) ->
     console.print(f"{len(plan.jobs)} jobs, {len(to_run)} to run: {kinds}.")
 
     tokens = sum(job.tokens(jobs) for job in to_run)
-    kept = sum(job.kept_bytes(jobs) for job in to_run)
-    temporary = max(job.temporary_bytes(jobs) for job in to_run)
+    kept, temporary = disk_bytes(jobs, to_run)
     console.print(
         f"About {tokens:,} tokens to pretrain on. About {kept / 1e9:,.2f} GB will stay on disk, "
         f"and each running step takes {temporary / 1e9:,.2f} GB more."
@@ -34,13 +33,43 @@ def print_plan(console: Console, jobs: JobSet, plan: Plan, to_run: list[Job]) ->
     console.print()
 
 
-def print_prepared(console: Console, jobs: JobSet, plan: Plan) -> None:
+def disk_bytes(jobs: JobSet, to_run: list[Job]) -> tuple[int, int]:
+    """Those that will stay, and the most that one job needs while it runs."""
+    kept = sum(job.kept_bytes(jobs) for job in to_run)
+    return kept, max((job.temporary_bytes(jobs) for job in to_run), default=0)
+
+
+def print_choices(console: Console, plan: Plan, to_run: list[Job]) -> None:
+    """Each setting of the steps that are to be trained, with its reason."""
+    names = {job.name for job in to_run}
+    every_step: dict[str, None] = {}
+    users: dict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)  # by key, value and reason
+    for chain in plan.chains:
+        for stage in chain.stages:
+            if stage.model not in names:
+                continue
+            step = f"{chain.method} {stage.step}"
+            every_step[step] = None
+            for key, choice in stage.choices.items():
+                value = "counted later" if choice.value is None else str(choice.value)
+                users[key, value, choice.reason][step] = None
+
+    table = Table("setting", "value", "why", "for", box=None, pad_edge=False)
+    for row, steps in sorted(users.items(), key=lambda item: item[0][0]):
+        table.add_row(*row, "every step" if len(steps) == len(every_step) else ", ".join(steps))
+    if table.rows:
+        console.print(table, soft_wrap=False)
+        console.print()
+
+
+def print_prepared(console: Console, jobs: JobSet, plan: Plan, with_steps: bool = True) -> None:
     """What preparation counted, and the steps again, now with their true sizes."""
     steps = [step for step in prepared_steps(jobs) if plan.on_trial in (None, step.name)]
     if steps:
         console.print(summary_table(steps), soft_wrap=False)
-    _print_steps(console, jobs, plan)
-    console.print()
+    if with_steps:
+        _print_steps(console, jobs, plan)
+        console.print()
 
 
 def print_commands(console: Console, jobs: JobSet, to_run: list[Job], ranks: int) -> None:
@@ -49,7 +78,7 @@ def print_commands(console: Console, jobs: JobSet, to_run: list[Job], ranks: int
     for job in to_run:
         argv = job.command(jobs, ranks)
         if argv is not None:
-            remark = " (one pass: its updates are counted when it starts)" if job.name in one_pass else ""
+            remark = " (its updates are counted when it starts)" if job.name in one_pass else ""
             console.out(f"\n# {job.label}{remark}\n{as_shell(argv)}")
     console.print()
 

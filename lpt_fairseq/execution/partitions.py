@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from lpt_fairseq.config.resources import Resources
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.experiment.resources import Resources
 from lpt_fairseq.runs.squeue import ask
 
 CPUS_PER_GPU = 4  # where the user names none; sbatch would give the whole job one

@@ -18,15 +18,15 @@ from typing import Any
 import submitit
 from submitit.core.utils import FailedJobError
 
-from lpt_fairseq.config.resources import Resources
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.execution import children
 from lpt_fairseq.execution.partitions import fitted, read_partitions
+from lpt_fairseq.experiment.resources import Resources
 from lpt_fairseq.jobs.base import Job
 from lpt_fairseq.jobs.folder import JobFolder
+from lpt_fairseq.report.records import collect
 from lpt_fairseq.runs import squeue
 from lpt_fairseq.runs.plan import Plan
-from lpt_fairseq.runs.results import collect
 from lpt_fairseq.runs.status import DONE, QUEUED, RUNNING, job_states
 
 MAX_ARRAY = 1000  # under SLURM's default MaxArraySize
@@ -96,7 +96,7 @@ class _Submitter:
         lost = in_queue - set(ledger.values())  # a kill came between sbatch and the ledger
         self.live: dict[str, str] = {}  # the SLURM job that will do each of ours
         for name, job in self.unfinished.items():
-            can_start = all(other in self.live for other in job.inputs.values() if other in self.unfinished)
+            can_start = all(other in self.live for other in job.inputs if other in self.unfinished)
             if name in ledger and states[name].state in (RUNNING, QUEUED) and can_start:
                 self.live[name] = ledger[name]
             elif ledger.get(name) in in_queue and queue[ledger[name]].state == "PENDING":
@@ -108,7 +108,7 @@ class _Submitter:
 
     def submit(self, group: str, batches: list[list[Job]]) -> None:
         jobs = [job for batch in batches for job in batch]
-        needs = {name for job in jobs for name in job.inputs.values()}
+        needs = {name for job in jobs for name in job.inputs}
         # No training starts until all the data is there and sound.
         if group != "prepare":
             needs |= {name for name in self.live if self.plan.jobs[name].prepares}

@@ -18,41 +18,32 @@ class Part(Enum):
     """What a job's field is. The values are the sections of job.json."""
 
     SETTING = "settings"  # in the key
-    INPUT = "inputs"  # the name of a job that it reads; that job's key is in the key
+    INPUT = "inputs"  # the name of a job that it reads; that job's id is in the key
     EXTRA = "extras"  # paths and bookkeeping; not in the key
 
 
-def _field(part: Part, default: Any, stored_as: str | None, numbered: bool = False) -> Any:
-    metadata = {"part": part, "stored_as": stored_as, "numbered": numbered}
+def _field(part: Part, default: Any) -> Any:
     if isinstance(default, dict | list):
-        return field(default_factory=type(default), metadata=metadata)
-    return field(default=default, metadata=metadata)
+        return field(default_factory=type(default), metadata={"part": part})
+    return field(default=default, metadata={"part": part})
 
 
-def setting(default: Any = MISSING, stored_as: str | None = None) -> Any:
-    return _field(Part.SETTING, default, stored_as)
+def setting(default: Any = MISSING) -> Any:
+    return _field(Part.SETTING, default)
 
 
 def input_job(default: Any = MISSING) -> Any:
-    return _field(Part.INPUT, default, None)
-
-
-def input_jobs(stored_as: str) -> Any:
-    """A list of inputs, stored under a name and a number: other0, other1, ..."""
-    return _field(Part.INPUT, [], stored_as, numbered=True)
+    """The name of a job, or a list of names."""
+    return _field(Part.INPUT, default)
 
 
 def extra(default: Any = MISSING) -> Any:
-    return _field(Part.EXTRA, default, None)
+    return _field(Part.EXTRA, default)
 
 
-def key_of(name: str) -> str:
+def id_of(name: str) -> str:
+    """What tells a job's folder from all others, whatever its label."""
     return name[-KEY_LENGTH:]
-
-
-def job_key(kind: str, settings: Mapping[str, Any], input_keys: Mapping[str, str]) -> str:
-    """A change to this recipe would have every user's finished jobs done again."""
-    return digest([kind, settings, input_keys])[:KEY_LENGTH]
 
 
 class Phase(IntEnum):
@@ -77,35 +68,37 @@ class Job:
     is_untrained: ClassVar[bool] = False  # its output is a model with random weights
     copies_text: ClassVar[bool] = False  # its output holds some of the text of `text_inputs`
 
-    name: str = ""  # of its folder; ends in the key that the job was first planned with
+    name: str = ""  # of its folder; it ends in the key that the job had when it was first planned
     label: str = ""  # for people
 
     # Identity
 
     def section(self, part: Part) -> dict[str, Any]:
         """One part of job.json. What is unset, off or empty leaves no trace."""
-        stored: dict[str, Any] = {}
-        for each in fields(self):
-            if each.metadata.get("part") is not part:
-                continue
-            name, value = each.metadata["stored_as"] or each.name, getattr(self, each.name)
-            if each.metadata["numbered"]:
-                stored |= {f"{name}{place}": item for place, item in enumerate(value)}
-            elif value is not False and value not in (None, {}, []):
-                stored[name] = value
-        return stored
+        values = {}
+        for declared in fields(self):
+            value = getattr(self, declared.name)
+            is_set = value is not False and value not in (None, {}, [])
+            if declared.metadata.get("part") is part and is_set:
+                values[declared.name] = value
+        return values
 
     @property
-    def inputs(self) -> dict[str, str]:
-        """The jobs that it reads, by role."""
-        return self.section(Part.INPUT)
+    def inputs(self) -> list[str]:
+        """The jobs that must be done before it."""
+        return [name for names in self._inputs_by_role().values() for name in names]
+
+    def _inputs_by_role(self) -> dict[str, list[str]]:
+        by_role = self.section(Part.INPUT)
+        return {role: [names] if isinstance(names, str) else names for role, names in by_role.items()}
 
     def key(self) -> str:
-        input_keys = {role: key_of(name) for role, name in self.section(Part.INPUT).items()}
-        return job_key(self.kind, self.section(Part.SETTING), input_keys)
+        """Jobs with one key are one job."""
+        input_ids = {role: list(map(id_of, names)) for role, names in self._inputs_by_role().items()}
+        return digest([self.kind, self.section(Part.SETTING), input_ids])[:KEY_LENGTH]
 
-    def without_defaults(self) -> "Job":
-        """The same job, less the settings that only spell out a default."""
+    def normalised(self: J) -> J:
+        """The same job, less the settings that change nothing."""
         return self
 
     def to_record(self) -> dict[str, Any]:
@@ -114,17 +107,8 @@ class Job:
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Job":
-        values = {"name": record["name"], "label": record["label"]}
-        for each in fields(cls):
-            if "part" not in each.metadata:
-                continue
-            stored, name = record[each.metadata["part"].value], each.metadata["stored_as"] or each.name
-            if each.metadata["numbered"]:
-                count = sum(role.rstrip("0123456789") == name for role in stored)
-                values[each.name] = [stored[f"{name}{place}"] for place in range(count)]
-            elif name in stored:
-                values[each.name] = stored[name]
-        return cls(**values)
+        values = {name: value for part in Part for name, value in record[part.value].items()}
+        return cls(name=record["name"], label=record["label"], **values)
 
     # Its place among the others
 
@@ -222,6 +206,10 @@ class Job:
         """The size of the starting model that it makes, or 0 if that can't be told."""
         return 0
 
+    def width(self, jobs: "JobSet") -> int:
+        """Of the starting model that it makes, or 0 if only its weights can tell."""
+        return 0
+
     def kept_bytes(self, jobs: "JobSet") -> int:
         return 0
 
@@ -243,7 +231,7 @@ class Job:
         return Progress()
 
     def scores(self, result: Outcome, data: str | None) -> dict[str, float]:
-        """By metric, on one of `scored_on`. None stands for the first."""
+        """By metric. `data` says on which of its corpora, if it has several."""
         return result["scores"]
 
     def news(self, result: Outcome) -> list[str]:
@@ -259,6 +247,10 @@ class Job:
     @property
     def users_files(self) -> list[str]:
         return []
+
+    def without_files(self: J) -> J:
+        """The same job, as if the user's files were gone."""
+        return self
 
     @property
     def is_a_steps_text(self) -> bool:
@@ -295,10 +287,14 @@ class JobSet:
     def of_kind(self, kind: type[J]) -> list[J]:
         return [job for job in self.jobs.values() if isinstance(job, kind)]
 
-    def model_bytes(self, job: Job) -> int:
-        """The size of the starting model that a job descends from."""
+    def ancestor(self, job: Job) -> Job:
+        """The job that made the starting model which this one descends from."""
         while job.starting_model:
             job = self.jobs[job.starting_model]
+        return job
+
+    def model_bytes(self, job: Job) -> int:
+        job = self.ancestor(job)
         if job.name not in self._model_bytes:
             made = self.folder(job.name).weights
             self._model_bytes[job.name] = made.stat().st_size if made.exists() else job.model_bytes(self)

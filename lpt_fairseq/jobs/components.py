@@ -2,6 +2,7 @@
 
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -13,7 +14,7 @@ from lpt_fairseq.jobs.base import Job, extra, setting
 
 @dataclass(frozen=True, kw_only=True)
 class UsesComponents(Job):
-    source_digests: dict[str, str] = setting({}, stored_as="term_sources")  # of the user's components
+    source_digests: dict[str, str] = setting({})  # of the user's components
     versions: dict[str, int] = setting({})  # of the components that are past their first
     plugins: list[str] = extra([])
     import_roots: list[str] = extra([])  # the folders in which planning found those that are modules
@@ -32,6 +33,14 @@ class UsesComponents(Job):
                     f"The plug-in with {name} changed after this was planned, or is not in `plugins`. "
                     "Run it again."
                 )
+
+
+def built_with(component: Any, options: dict[str, Any]) -> Any:
+    """A job's record has 36 for 36.0, so each value gets its option's type back."""
+    values = {}
+    for name, option in component.declared_options().items():
+        values[name] = type(option.default)(options.get(name, option.default))
+    return component(Namespace(**values))
 
 
 def component_fields(components: Iterable[Any], plugins: list[str]) -> dict[str, Any]:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from lpt_fairseq.config.fairseq_options import Options, SectionName, needing_parser
 from lpt_fairseq.jobs.base import extra, input_job, setting
+from lpt_fairseq.jobs.fairseq_options import Options, SectionName, needing_parser
 from lpt_fairseq.jobs.folder import Outcome
 from lpt_fairseq.jobs.logs import clock
 from lpt_fairseq.jobs.runs_model import RunsModel

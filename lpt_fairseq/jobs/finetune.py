@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lpt_fairseq.config.fairseq_options import without_defaults
 from lpt_fairseq.jobs import logs
-from lpt_fairseq.jobs.base import Job, JobSet, Phase, Progress, setting
+from lpt_fairseq.jobs.base import JobSet, Phase, Progress, setting
 from lpt_fairseq.jobs.fairseq_job import FairseqJob
+from lpt_fairseq.jobs.fairseq_options import without_no_ops
 from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here
-from lpt_fairseq.tasks.downstream.command import DEFAULTS, finetune_argv
+from lpt_fairseq.tasks.downstream.command import finetune_argv
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +19,7 @@ class Finetune(FairseqJob):
     slurm_group = "finetune"
     modules = (*FairseqJob.modules, "lpt_fairseq.tasks.downstream.finetune")
 
-    task_kind: str = setting(stored_as="kind")
+    task_kind: str = setting()
     metric: str = setting()
     seed: int = setting()
     keep_weights: bool = setting(False)
@@ -28,9 +28,9 @@ class Finetune(FairseqJob):
     def scored_on(self) -> list[str]:
         return [self.data]
 
-    def without_defaults(self) -> Job:
+    def normalised(self) -> "Finetune":
         chosen = {"task": f"lifelong_{self.task_kind}", "criterion": "lifelong_downstream", "arch": self.arch}
-        return replace(self, options=without_defaults(self.options, "finetune", DEFAULTS, **chosen))
+        return replace(self, options=without_no_ops(self.options, "finetune", **chosen))
 
     def _arguments(self) -> dict[str, Any]:
         return {

@@ -9,6 +9,7 @@ RUN/jobs/KIND-LABEL-KEY/
   attempt.json  the seconds spent so far, until it is done
   failed.json   why the last attempt failed
   done.json     its results and costs. Written last: only this makes the job done
+  read.json     the user's files that it read, with their digests
   forgotten.json  which of its text `lpt forget` has deleted
 """
 
@@ -22,11 +23,12 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from lpt_fairseq import __version__
+from lpt_fairseq import __version__, migration
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import read_json, remove, replacing, write_json
 
 FORMAT = 1
+JOB_FORMAT = 2  # of job.json and done.json
 TRAINING, VALIDATION = "training", "validation"  # the parts of a corpus that can be forgotten
 
 Outcome = dict[str, Any]  # what a job's marker holds
@@ -86,10 +88,12 @@ class JobFolder:
 
     def record(self) -> dict[str, Any]:
         """The job as it was when it last started."""
-        return read_json(self.path / "job.json", FORMAT)
+        record = read_json(self.path / "job.json", JOB_FORMAT)
+        return record if record["format"] == JOB_FORMAT else migration.job(record)
 
     def result(self) -> Outcome:
-        return read_json(self.path / "done.json", FORMAT)
+        result = read_json(self.path / "done.json", JOB_FORMAT)
+        return result if result["format"] == JOB_FORMAT else migration.job_result(result, self.record())
 
     def failure(self) -> str | None:
         marker = self.path / "failed.json"
@@ -98,7 +102,7 @@ class JobFolder:
     def start(self, record: dict[str, Any]) -> float:
         """Begin an attempt. Return the seconds that earlier ones took."""
         self.forget_failure()
-        write_json(self.path / "job.json", {"format": FORMAT, **record, "versions": _versions()})
+        write_json(self.path / "job.json", {"format": JOB_FORMAT, **record, "versions": _versions()})
         seconds = read_json(self.path / "attempt.json", FORMAT)["seconds"] if self.started else 0.0
         self.note_time(seconds)
         return seconds
@@ -109,7 +113,7 @@ class JobFolder:
     def finish(self, result: Outcome, seconds: float) -> None:
         remove(self.path / "updates.json")
         costs = {"seconds": round(seconds, 2), "stored_bytes": size_of(self.path)}
-        write_json(self.path / "done.json", {"format": FORMAT, **costs, **result})
+        write_json(self.path / "done.json", {"format": JOB_FORMAT, **costs, **result})
         remove(self.path / "attempt.json")
 
     def note_total_updates(self, total: int) -> None:

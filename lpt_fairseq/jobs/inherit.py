@@ -20,7 +20,7 @@ class Inherit(ReadsUsersFiles):
 
     kind = "inherit"
 
-    original_key: str = setting(stored_as="job")
+    original_key: str = setting()
     path: str = extra()  # the original's folder
 
     @property
@@ -40,7 +40,7 @@ class Inherit(ReadsUsersFiles):
 
     def check_output(self, folder: JobFolder, reader: Job) -> None:
         if folder.model.exists() and not reader.prepares:  # preparation reads only its tokenizer
-            check_weights(folder, reader)
+            check_weights(folder)
         if folder.memory.exists():
             Memory.read(folder.memory)
         if self.name in reader.scored_on:
@@ -48,6 +48,11 @@ class Inherit(ReadsUsersFiles):
 
     def model_bytes(self, jobs: JobSet) -> int:
         return largest_file(self.original.model)
+
+    def width(self, jobs: JobSet) -> int:
+        from lpt_fairseq.models.checkpoint import read_description
+
+        return 0 if jobs.folder(self.name).done else read_description(self.original.weights).sizes.width
 
     def work(self, folder: JobFolder) -> Outcome:
         unneeded = shutil.ignore_patterns("train*.bin", "train*.idx", "holdout.jsonl*", ".*")

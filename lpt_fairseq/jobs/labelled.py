@@ -16,7 +16,7 @@ from lpt_fairseq.corpora.labelled.source import LabelledSource
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.errors import blaming
 from lpt_fairseq.files import remove
-from lpt_fairseq.jobs.base import Job, extra, input_job, input_jobs, setting
+from lpt_fairseq.jobs.base import Job, extra, input_job, setting
 from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here
 from lpt_fairseq.jobs.users_files import ReadsUsersFiles
 
@@ -27,7 +27,7 @@ class ReadLabelledSet(ReadsUsersFiles):
     runs_in_launcher = True
 
     content: str = setting()  # the digest of its files
-    task_kind: str = setting(stored_as="kind")
+    task_kind: str = setting()
     reading: dict[str, Any] = setting({})  # the other fields of `LabelledSource`
     path: str = extra()
 
@@ -54,7 +54,7 @@ class MakeHashtagSet(Job):
     reading: dict[str, Any] = setting({})  # the fields of `HashtagOptions`
     train: str = input_job()
     test: str = input_job()
-    steps: list[str] = input_jobs("other")  # none of which may have trained on its tweets
+    steps: list[str] = input_job([])  # none of which may have trained on its tweets
 
     @property
     def text_inputs(self) -> list[str]:
@@ -64,7 +64,7 @@ class MakeHashtagSet(Job):
     def text_that_stays(self) -> str:
         return "the hashtags that were the sets' labels"
 
-    def without_defaults(self) -> "MakeHashtagSet":
+    def normalised(self) -> "MakeHashtagSet":
         defaults = {"labels": LABELS, "per_label": PER_LABEL, "test_size": TEST_SIZE, "block": list(BLOCK)}
         return replace(
             self, reading={key: value for key, value in self.reading.items() if value != defaults[key]}

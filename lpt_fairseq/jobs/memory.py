@@ -1,19 +1,18 @@
 """The job that writes the replay memory as it is after one step."""
 
 import shlex
-from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lpt_fairseq.data.memory import Memory, damaged_steps
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.jobs.base import Job, JobSet, Phase, extra, input_job, setting
-from lpt_fairseq.jobs.components import UsesComponents
+from lpt_fairseq.jobs.components import UsesComponents, built_with
+from lpt_fairseq.jobs.fairseq_options import split_off_bookkeeping
 from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here, size_of
 from lpt_fairseq.jobs.prepare import SHARD_BYTES_PER_TOKEN, Prepare, training_step
 
-DEFAULT_POLICY = "uniform"
 LARGE_MEMORY = 0.05  # of a corpus
 
 
@@ -28,7 +27,7 @@ class WriteMemory(UsesComponents):
     size: int = setting()
     length: int = setting()
     seed: int = setting()
-    policy: str | None = setting(None)  # None is the default
+    policy: str = setting()
     options: dict[str, Any] = setting({})  # the policy's
     data: str = input_job()
     memory: str | None = input_job(None)  # the previous one
@@ -54,6 +53,9 @@ class WriteMemory(UsesComponents):
     @property
     def replayed_memory(self) -> str | None:
         return self.memory
+
+    def normalised(self) -> "WriteMemory":
+        return replace(self, options=split_off_bookkeeping(self.options)[0])
 
     def check_output(self, folder: JobFolder, reader: Job) -> None:
         Memory.read(folder.memory)
@@ -85,14 +87,14 @@ class WriteMemory(UsesComponents):
         self.load_plugins()
         step = training_step(self.data, self.data_bin)
         if self.model:
-            from lpt_fairseq.tasks.scoring import Scorer
+            from lpt_fairseq.evaluation.scorer import Scorer
 
             scorer = Scorer(folder_here(self.model).weights, self.length)
             model, objective = scorer.model, scorer.turn_to(step)
         else:
             model, objective = None, MaskedLM(Vocabulary.read(step.dictionary))
         written = update_memory(
-            MEMORY_POLICIES[self.policy or DEFAULT_POLICY](Namespace(**self.options)),
+            built_with(MEMORY_POLICIES[self.policy], self.options),
             folder.memory,
             step,
             objective,

@@ -5,13 +5,10 @@ import zipfile
 from lpt_fairseq.data.shards import Shard
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.jobs.base import Job
 from lpt_fairseq.jobs.folder import JobFolder
 
 
-def check_weights(folder: JobFolder, reader: Job) -> None:
-    if reader.failure_is_tolerated and not folder.weights.exists():
-        return  # a user may delete old weights. That costs their new scores, and stops no training
+def check_weights(folder: JobFolder) -> None:
     if not zipfile.is_zipfile(folder.weights):
         raise LptError(f"{folder.weights} is gone or cut short.")
 

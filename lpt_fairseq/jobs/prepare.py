@@ -7,17 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from lpt_fairseq.corpora import hashes
 from lpt_fairseq.corpora.documents import DocumentReader
-from lpt_fairseq.corpora.prepare import NothingNew, ReadFile, prepare_step
+from lpt_fairseq.corpora.prepare import ReadFile, prepare_step
 from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.corpora.summary import progress_bar
 from lpt_fairseq.data.examples import FRAME
 from lpt_fairseq.data.shards import Shard, shard_files
-from lpt_fairseq.data.stream import Step, create_stream, is_stream, open_step, step_folder, steps, write_step
+from lpt_fairseq.data.stream import Step, create_stream, is_stream, open_step, step_folder, write_step
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError, blaming
-from lpt_fairseq.files import read_json, remove, replacing, write_json
-from lpt_fairseq.jobs.base import Job, JobSet, extra, input_job, input_jobs, setting
+from lpt_fairseq.files import read_json, replacing, write_json
+from lpt_fairseq.jobs.base import Job, JobSet, extra, input_job, setting
 from lpt_fairseq.jobs.folder import FORMAT, JobFolder, Outcome, folder_here
 from lpt_fairseq.jobs.outputs import check_validation_set
 from lpt_fairseq.jobs.users_files import ReadsUsersFiles
@@ -48,13 +49,13 @@ class Prepare(ReadsUsersFiles):
 
     kind = "prepare"
 
-    step: str = setting(stored_as="name")
+    step: str = setting()
     reading: dict[str, Any] = setting({})  # the fields of `Source`
     validation_only: bool = setting(False)
     content: str | None = setting(None)  # the digest of its text files
-    shard_content: str | None = setting(None, stored_as="data_bin")  # or else of its data-bin
+    shard_content: str | None = setting(None)  # or else of its data-bin
     tokenizer: str = input_job()
-    earlier_steps: list[str] = input_jobs("other")  # whose validation text it must not train on
+    earlier_steps: list[str] = input_job([])  # whose validation text it must not train on
     data_bin: str | None = extra(None)  # as dir1:dir2:...
     passed_over: str | None = extra(None)  # a line on what its folders hold besides its files
 
@@ -64,11 +65,9 @@ class Prepare(ReadsUsersFiles):
     judges_digest: str | None = setting(None)  # but an update that is tried again is prepared for its own
     finished_steps: list[str] = extra([])  # for such a corpus
 
-    is_inbox: bool = extra(False)  # its files may change at any time, and may hold nothing new
-
     @property
-    def inputs(self) -> dict[str, str]:
-        return super().inputs | {f"judge{place}": name for place, name in enumerate(self.judges)}
+    def inputs(self) -> list[str]:
+        return [*super().inputs, *self.judges]
 
     @property
     def corpus_name(self) -> str:
@@ -85,7 +84,7 @@ class Prepare(ReadsUsersFiles):
             return None
         return self.reading.get("examples", None if is_stream(Path(self.data_bin)) else "packed")
 
-    def without_defaults(self) -> Job:
+    def normalised(self) -> "Prepare":
         reading = Source.without_defaults(self.reading)
         if self.data_bin and reading.get("examples") == "packed" and not is_stream(Path(self.data_bin)):
             del reading["examples"]
@@ -154,21 +153,11 @@ class Prepare(ReadsUsersFiles):
         return self.size(jobs).tokens * SHARD_BYTES_PER_TOKEN
 
     def work(self, folder: JobFolder) -> Outcome:
-        if self.is_inbox:
-            remove(folder.stream)  # a killed attempt may have read other bytes
-        else:
-            self.check_unchanged()
+        self.check_unchanged()
         model = folder_here(self.tokenizer).model
-        try:
-            step = (
-                self._adopt(self.data_bin, folder.stream, model)
-                if self.data_bin
-                else self._read(folder, model)
-            )
-        except NothingNew:
-            if not self.is_inbox:
-                raise
-            return {"examples": "packed", "documents": 0, "tokens": 0}
+        step = (
+            self._adopt(self.data_bin, folder.stream, model) if self.data_bin else self._read(folder, model)
+        )
         return {
             "examples": step.examples,
             "documents": sum(shard.documents for shard in step.train),
@@ -229,10 +218,19 @@ def files_read(folder: JobFolder) -> list[ReadFile]:
     return [ReadFile(*file) for file in read_json(path, FORMAT)["files"]] if path.exists() else []
 
 
+def trains_on_any(step: JobFolder, judges: list[JobFolder]) -> bool:
+    trained = hashes.Known([open_step(step.stream)], hashes.TRAINED, hashes.TRAINED_PASSAGES)
+    for judge in judges:
+        for kind in (hashes.RESERVED, hashes.JUDGING):
+            if trained.has(hashes.read_hashes(open_step(judge.stream), kind)).any():
+                return True
+    return False
+
+
 def prepared_steps(jobs: JobSet) -> list[Step]:
     """The steps that have been made from text files so far."""
     folders = [jobs.folder(job.name) for job in jobs.of_kind(Prepare) if job.content]
-    return [open_step(folder.stream) for folder in folders if folder.done and steps(folder.stream)]
+    return [open_step(folder.stream) for folder in folders if folder.done]
 
 
 def training_step(prepare_job: str, data_bin: str | None) -> Step:

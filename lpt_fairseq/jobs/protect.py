@@ -1,11 +1,11 @@
 """The job that measures what a method must keep of the starting model."""
 
-from argparse import Namespace
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lpt_fairseq.jobs.base import Job, JobSet, Phase, extra, input_job, setting
-from lpt_fairseq.jobs.components import UsesComponents
+from lpt_fairseq.jobs.components import UsesComponents, built_with
+from lpt_fairseq.jobs.fairseq_options import split_off_bookkeeping
 from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here
 from lpt_fairseq.jobs.outputs import check_weights
 from lpt_fairseq.jobs.prepare import training_step
@@ -36,8 +36,11 @@ class Protect(RunsModel, UsesComponents):
     def starting_model(self) -> str:
         return self.model
 
+    def normalised(self) -> "Protect":
+        return replace(self, options=split_off_bookkeeping(self.options)[0])
+
     def check_output(self, folder: JobFolder, reader: Job) -> None:
-        check_weights(folder, reader)
+        check_weights(folder)
 
     def kept_bytes(self, jobs: JobSet) -> int:
         return 2 * jobs.model_bytes(self)
@@ -47,7 +50,7 @@ class Protect(RunsModel, UsesComponents):
         from lpt_fairseq.tasks.protecting import protect
 
         self.load_plugins()
-        adaptations = [ADAPTATIONS[name](Namespace(**self.options)) for name in self.adaptations]
+        adaptations = [built_with(ADAPTATIONS[name], self.options) for name in self.adaptations]
         text = training_step(self.data, self.data_bin) if self.data else None
         protect(folder_here(self.model).weights, adaptations, text, self.length, folder.model)
         return {}

@@ -24,7 +24,7 @@ from lpt_fairseq.models.convert.source import (
     locate,
     read_settings,
 )
-from lpt_fairseq.models.convert.traits import hub_traits, local_traits
+from lpt_fairseq.models.convert.traits import hub_traits, hub_width, local_traits, local_width
 from lpt_fairseq.models.description import Sizes, Traits
 
 USUAL_VOCABULARY = 50_000  # for estimates
@@ -57,14 +57,14 @@ class ImportModel(ReadsUsersFiles):
 
     def traits(self, folder: JobFolder) -> Traits:
         if folder.done:
-            return Traits(**folder.result().get("traits", {}))  # the first release took only our own encoder
+            return Traits(**folder.result()["traits"])
         if self.hub:
             return hub_traits(self.hub)
         return local_traits(Path(str(self.path))) if self.files else Traits()
 
     def check_output(self, folder: JobFolder, reader: Job) -> None:
         if not reader.prepares:  # preparation reads only its tokenizer
-            check_weights(folder, reader)
+            check_weights(folder)
 
     def warnings(self, jobs: JobSet) -> Iterator[str]:
         if self.hub and not jobs.folder(self.name).done and not jobs.model_bytes(self):
@@ -82,6 +82,12 @@ class ImportModel(ReadsUsersFiles):
         sizes = Sizes(layers, width, config.get("intermediate_size") or 4 * width)
         return _weight_bytes(sizes, config.get("vocab_size", 0))
 
+    def width(self, jobs: JobSet) -> int:
+        folder = jobs.folder(self.name)
+        if folder.done:
+            return folder.result().get("width", 0)
+        return hub_width(self.hub) if self.hub else local_width(Path(str(self.path)))
+
     def kept_bytes(self, jobs: JobSet) -> int:
         return jobs.model_bytes(self)
 
@@ -90,7 +96,8 @@ class ImportModel(ReadsUsersFiles):
 
         assert self.path is not None
         self.check_unchanged()
-        return {"traits": asdict(import_model(self.path, folder.model).traits)}
+        traits = import_model(self.path, folder.model).traits
+        return {"traits": asdict(traits), "width": local_width(Path(self.path))}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +115,7 @@ class MakeTokenizer(ReadsUsersFiles):
     def text_that_stays(self) -> str | None:
         return "the tokenizer that was trained on the first step" if self.vocab_size else None
 
-    def without_defaults(self) -> Job:
+    def normalised(self) -> "MakeTokenizer":
         return replace(self, reading=Source.without_defaults(self.reading))
 
     def work(self, folder: JobFolder) -> Outcome:
@@ -147,12 +154,15 @@ class NewModel(Job):
     tokenizer: str = input_job()
 
     def check_output(self, folder: JobFolder, reader: Job) -> None:
-        check_weights(folder, reader)
+        check_weights(folder)
 
     def model_bytes(self, jobs: JobSet) -> int:
         tokenizer = jobs.jobs[self.tokenizer]
         trained_size = tokenizer.vocab_size if isinstance(tokenizer, MakeTokenizer) else None
         return _weight_bytes(Sizes(**self.sizes), trained_size or USUAL_VOCABULARY)
+
+    def width(self, jobs: JobSet) -> int:
+        return Sizes(**self.sizes).width
 
     def kept_bytes(self, jobs: JobSet) -> int:
         return jobs.model_bytes(self)

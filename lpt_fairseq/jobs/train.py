@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lpt_fairseq.config.fairseq_options import TRAIN_DEFAULTS, Options, without_defaults
 from lpt_fairseq.data.examples import count_examples
 from lpt_fairseq.data.memory import Memory
 from lpt_fairseq.data.replay import total_updates
@@ -16,9 +15,10 @@ from lpt_fairseq.errors import LptError, OutOfMemory
 from lpt_fairseq.files import USER_DIR, remove
 from lpt_fairseq.flags import as_flags
 from lpt_fairseq.jobs import logs
-from lpt_fairseq.jobs.base import Job, JobSet, Phase, Progress, extra, input_job, input_jobs, setting
+from lpt_fairseq.jobs.base import Job, JobSet, Phase, Progress, extra, input_job, setting
 from lpt_fairseq.jobs.components import UsesComponents
 from lpt_fairseq.jobs.fairseq_job import FairseqJob
+from lpt_fairseq.jobs.fairseq_options import Options, without_no_ops
 from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here, size_of
 from lpt_fairseq.jobs.inherit import Inherit
 from lpt_fairseq.jobs.outputs import check_weights
@@ -39,7 +39,11 @@ class Train(FairseqJob, UsesComponents):
     uses_ranks = True
 
     step: str = setting()
-    updates: int | None = setting(None)  # on the step's own text; None is one pass
+    updates: int | None = setting(None)  # on the step's own text
+    # Where those are not known beforehand: one pass, or else `updates_for` these two.
+    few_updates: int | None = setting(None)
+    most_passes: int | None = setting(None)
+    warm_up_share: float | None = setting(None)
     loss_terms: dict[str, float] = setting({})
     adapter: bool = setting(False)
     adaptations: list[str] = setting([])  # beside those that an option switches on
@@ -52,7 +56,7 @@ class Train(FairseqJob, UsesComponents):
     replay_share: float | None = setting(None)
 
     # Joint training reads the earlier corpora too.
-    mixed: list[str] = input_jobs("mixed")
+    mixed: list[str] = input_job([])
     mixed_updates: list[int] = setting([])
     mixed_bins: list[dict[str, str] | None] = extra([])  # for each that is a data-bin, its part of --mix-with
 
@@ -68,19 +72,15 @@ class Train(FairseqJob, UsesComponents):
     def task(self) -> str:
         return "lifelong_clm" if self.is_decoder else "lifelong_mlm"
 
-    def without_defaults(self) -> Job:
+    def normalised(self) -> "Train":
         chosen = {"task": self.task, "criterion": self.task, "arch": self.arch}
-        return replace(self, options=without_defaults(self.options, "train", TRAIN_DEFAULTS, **chosen))
+        return replace(self, options=without_no_ops(self.options, "train", **chosen))
 
     # Batches and updates
 
     @property
-    def all_options(self) -> Options:
-        return TRAIN_DEFAULTS | self.options
-
-    @property
     def whole_batch(self) -> int:
-        return self.all_options.get("global_batch_size") or self.all_options["batch_size"]
+        return self.options["global_batch_size"]
 
     def split_batch(self, ranks: int) -> tuple[int, int]:
         """The micro-batch and update_freq with which so many ranks make up the whole batch."""
@@ -90,7 +90,7 @@ class Train(FairseqJob, UsesComponents):
                 "Change train.global_batch_size."
             )
         per_rank = self.whole_batch // ranks
-        largest = min(self.all_options["batch_size"], per_rank)
+        largest = min(self.options["batch_size"], per_rank)
         micro_batch = max(size for size in range(1, largest + 1) if per_rank % size == 0)
         return micro_batch, per_rank // micro_batch
 
@@ -104,13 +104,13 @@ class Train(FairseqJob, UsesComponents):
     def _with_micro_batch(self, largest: int | None) -> "Train":
         if largest is None:
             return self
-        return replace(
-            self, options=self.options | {"batch_size": largest, "global_batch_size": self.whole_batch}
-        )
+        return replace(self, options=self.options | {"batch_size": largest})
 
     def stream_updates(self, examples: int) -> int:
-        """The updates asked for, or those of one pass over so many examples."""
-        return self.updates or max(1, math.ceil(examples / self.whole_batch))
+        """The updates asked for, or those for so many examples."""
+        return self.updates or updates_for(
+            examples, self.whole_batch, self.few_updates or 0, self.most_passes or 1
+        )
 
     def all_updates(self, stream_updates: int) -> int:
         """With those on the memory, and in joint training on the earlier corpora."""
@@ -122,8 +122,10 @@ class Train(FairseqJob, UsesComponents):
     def argv(self, stream_updates: int, ranks: int, examples: str | None = None) -> list[str]:
         """`examples` says how a data-bin is cut."""
         total = self.all_updates(stream_updates)
-        options = {key: value for key, value in self.all_options.items() if key != "global_batch_size"}
+        options = {key: value for key, value in self.options.items() if key != "global_batch_size"}
         options["batch_size"], options["update_freq"] = self.split_batch(ranks)
+        if self.warm_up_share:
+            options["warmup_updates"] = int(self.warm_up_share * stream_updates)
         flags = {
             "user_dir": USER_DIR,
             "task": self.task,
@@ -187,7 +189,7 @@ class Train(FairseqJob, UsesComponents):
 
     def check(self, ranks: int) -> None:
         micro_batch, _ = self.split_batch(ranks)
-        asked = self.all_options["batch_size"]
+        asked = self.options["batch_size"]
         if micro_batch != asked and self._compares_examples:
             raise LptError(
                 f"{self.label} compares the examples of a micro-batch, so train.global_batch_size "
@@ -196,7 +198,7 @@ class Train(FairseqJob, UsesComponents):
             )
 
     def check_output(self, folder: JobFolder, reader: Job) -> None:
-        check_weights(folder, reader)
+        check_weights(folder)
 
     def cure_for_deleted_text(self, corpus_job: str) -> str:
         if corpus_job in self.mixed:
@@ -209,8 +211,6 @@ class Train(FairseqJob, UsesComponents):
                 f"{self.step} is read about {self.epochs(jobs):,.0f} times, so the model may "
                 "learn it by heart. Lower its `updates`."
             )
-        if "ddp_backend" in self.options:
-            yield "train.ddp_backend has no effect, so it need not be set in a new experiment."
         for term in self._terms_without_a_state(jobs):
             yield f"continue_from was trained without {term}, so it won't protect the earlier steps."
 
@@ -233,7 +233,7 @@ class Train(FairseqJob, UsesComponents):
         return jobs.get(self.data, Prepare).size(jobs)
 
     def examples(self, jobs: JobSet) -> int:
-        return self.corpus_size(jobs).examples(self.all_options["tokens_per_sample"])
+        return self.corpus_size(jobs).examples(self.options["tokens_per_sample"])
 
     def expected_updates(self, jobs: JobSet) -> int:
         """The updates on the step's own text."""
@@ -269,9 +269,7 @@ class Train(FairseqJob, UsesComponents):
         self.load_plugins()
         is_first_rank = os.environ.get("RANK", "0") == "0"
         step = training_step(self.data, self.data_bin)
-        updates = self.updates or self.stream_updates(
-            count_examples(step, self.all_options["tokens_per_sample"])
-        )
+        updates = self.updates or self.stream_updates(count_examples(step, self.options["tokens_per_sample"]))
         if not folder.model.exists():  # or else the last attempt was stopped while clearing up
             self._train(folder, updates, step.examples if self.data_bin else None, is_first_rank)
             if is_first_rank:
@@ -331,6 +329,12 @@ class Train(FairseqJob, UsesComponents):
         if folder.result()["unchanged"]:
             return [f"{self.label} changed no weight. Check train.lr and the step's updates."]
         return []
+
+
+def updates_for(examples: int, whole_batch: int, few_updates: int, most_passes: int) -> int:
+    """One pass. Where that is under `few_updates`, up to `most_passes` to make so many."""
+    one_pass = max(1, math.ceil(examples / whole_batch))
+    return max(one_pass, min(few_updates, most_passes * one_pass))
 
 
 def _is_unchanged(start: Path, end: Path) -> bool:

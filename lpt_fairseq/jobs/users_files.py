@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import digest
 from lpt_fairseq.jobs.base import Job, extra
+
+R = TypeVar("R", bound="ReadsUsersFiles")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +21,9 @@ class ReadsUsersFiles(Job):
     @property
     def users_files(self) -> list[str]:
         return self.files
+
+    def without_files(self: R) -> R:
+        return replace(self, files=[])
 
     @property
     def is_a_steps_text(self) -> bool:

@@ -93,10 +93,6 @@ class Passes:
         self._extent = {"every_token": every_token, "every_layer": every_layer}
         self._whole: Passes | None = None  # set when these are the passes over a part of a batch
 
-    @property
-    def sample(self) -> dict[str, Any]:
-        return self.batch.as_sample()
-
     @cached_property
     def targets(self) -> Tensor:
         """What is to be predicted, as columns of the logits: [targets]."""

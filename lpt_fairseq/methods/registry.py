@@ -17,8 +17,6 @@ from lpt_fairseq.methods.term import Term
 
 C = TypeVar("C", bound=Component)
 
-_YOUNGER_THAN_PLUGINS = {"output_kd"}  # a plug-in that had such a name first keeps it
-
 
 class Registry(dict[str, type[C]]):
     """The components of one kind."""
@@ -42,7 +40,7 @@ class Registry(dict[str, type[C]]):
     def register(self, name: str) -> Callable[[type[C]], type[C]]:
         """A decorator that offers a class under a name."""
         ours = [other for other, component in self.items() if component.is_built_in()]
-        check_new_name(name, taken={*ours, *self.reserved} - _YOUNGER_THAN_PLUGINS)
+        check_new_name(name, taken={*ours, *self.reserved})
 
         def decorate(component: type[C]) -> type[C]:
             if not issubclass(component, self.base):

@@ -23,10 +23,10 @@ class Method:
     adaptations: Sequence[str] = ()
     memory_policy: str | None = None  # in place of the experiment's `replay.policy`
     replay_on_request: bool = False  # it has a memory only if its own entry sets `replay.size`
-    later_rate: float = 1  # times `train.lr`, in steps that have a past
+    later_rate: float = 1  # times the default rate, in steps that have a past
 
 
-METHODS = {
+BUILT_IN_METHODS = {
     "base": Method(role="base"),
     "task_specific": Method(role="task_specific"),
     "naive": Method(),
@@ -46,19 +46,13 @@ METHODS = {
         loss_terms={"logit_kd": 2},
         later_steps={"distill_share": 0, "average_share": 0.25},
     ),
+    "lora": Method(adaptations=["lora"]),
+    "laplace": Method(adaptations=["laplace"], later_rate=4, replay_on_request=True, replay_share=0.0625),
 }
-_RESERVED = frozenset(METHODS)  # a plug-in may be older than the rows below, and keeps its name
-
-METHODS["lora"] = Method(adaptations=["lora"])
-METHODS["laplace"] = Method(
-    adaptations=["laplace"], later_rate=4, replay_on_request=True, replay_share=0.0625
-)
-
-# Added to every method for an embedder or a classifier, unless its entry sets another weight.
-OUTPUT_PROTECTION: dict[str, float] = {"output_kd": 10}
+METHODS = dict(BUILT_IN_METHODS)  # and those of plug-ins
 
 
 def register_method(name: str, method: Method) -> None:
     """Add a row to the table."""
-    check_new_name(name, taken=_RESERVED)
+    check_new_name(name, taken=BUILT_IN_METHODS)
     METHODS[name] = method

@@ -14,9 +14,9 @@ from lpt_fairseq.report.loss_tables import (
     sweep_table,
     transfer_table,
 )
-from lpt_fairseq.report.records import Missing, Records
 from lpt_fairseq.report.scores import Scores
 from lpt_fairseq.report.table import Table
+from lpt_fairseq.runs.records import Missing, Records
 
 MAX_JOBS_NAMED = 3  # for each state; `lpt status` lists them all
 

@@ -7,9 +7,9 @@ from statistics import fmean
 
 from rich.filesize import decimal
 
-from lpt_fairseq.report.records import Cost, MethodRole, Variant
 from lpt_fairseq.report.scores import Scores
 from lpt_fairseq.report.table import NOT_DONE, Cell, Column, Table
+from lpt_fairseq.runs.records import Cost, MethodRole, Variant
 
 LABELS = ["time", "tokens", "tokens/s", "peak memory", "stored"]
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from lpt_fairseq.report.headings import Headings
-from lpt_fairseq.report.records import Downstream, MethodRole
 from lpt_fairseq.report.scores import Scores
 from lpt_fairseq.report.table import NOT_DONE, Cell, Column, Entry, Table, comparison_column, format_number
+from lpt_fairseq.runs.records import Downstream, MethodRole
 
 DIGITS = 1
 SMALL_TEST_SET = 500

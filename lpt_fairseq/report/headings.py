@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lpt_fairseq.report.records import BASE
+from lpt_fairseq.runs.records import BASE
 
 MAX_NAME_LENGTH = 4  # "after 2016" is about as wide as the numbers below it
 MAX_STEPS_IN_FULL = 5

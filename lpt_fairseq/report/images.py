@@ -10,8 +10,8 @@ import matplotlib.style
 
 from lpt_fairseq.files import slug
 from lpt_fairseq.report import plots
-from lpt_fairseq.report.records import CurvePoint
 from lpt_fairseq.report.scores import Scores
+from lpt_fairseq.runs.records import CurvePoint
 
 STYLE = {
     "text.parse_math": False,  # a step may be named $x$

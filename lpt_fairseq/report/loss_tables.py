@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from functools import partial
 
+from lpt_fairseq.evaluation.metrics import CLM, OUTPUT_DRIFT, PERPLEXITY
 from lpt_fairseq.report import measures
 from lpt_fairseq.report.headings import Headings
-from lpt_fairseq.report.records import BASE, CLM, OUTPUT_DRIFT, PERPLEXITY, MethodRole
 from lpt_fairseq.report.scores import Scores
 from lpt_fairseq.report.table import Cell, Column, Entry, Table, comparison_column
+from lpt_fairseq.runs.records import BASE, MethodRole
 
 DIGITS = 3
 THIN_MATRIX = (

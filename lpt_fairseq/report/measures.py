@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import combinations, pairwise
 from statistics import fmean
 
-from lpt_fairseq.report.records import BASE
+from lpt_fairseq.runs.records import BASE
 
 Loss = Callable[[str, str], float]
 Measure = Callable[[Loss, Sequence[str]], float]

@@ -14,9 +14,9 @@ from matplotlib.lines import Line2D
 
 from lpt_fairseq.report.estimate import Estimate
 from lpt_fairseq.report.measures import adaptation, retention
-from lpt_fairseq.report.records import BASE, CurvePoint, MethodRole
 from lpt_fairseq.report.scores import Scores
 from lpt_fairseq.report.table import printable
+from lpt_fairseq.runs.records import BASE, CurvePoint, MethodRole
 
 WIDTH = 10  # inches
 GREY = "#6b7280"

@@ -8,9 +8,10 @@ from contextlib import suppress
 from functools import partial
 from statistics import fmean
 
+from lpt_fairseq.evaluation.metrics import CLM, loss_metric
 from lpt_fairseq.report.estimate import Estimate, Seeds
 from lpt_fairseq.report.measures import Measure, forgetting
-from lpt_fairseq.report.records import BASE, CLM, Downstream, MethodRole, Result, Variant, loss_metric
+from lpt_fairseq.runs.records import BASE, Downstream, MethodRole, Result, Variant
 
 ScoreKey = tuple[str, str, str]  # kind, data set, metric
 

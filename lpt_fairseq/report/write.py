@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import replacing
 from lpt_fairseq.report.contents import contents
 from lpt_fairseq.report.images import Image, write_images
@@ -16,6 +17,8 @@ from lpt_fairseq.report.records import read_records, writing
 def write_report(run: Path) -> Path:
     """Write every format from the run's records, and return the page's path."""
     records = read_records(run)
+    if not all(variant.steps for variant in records.summary.variants):
+        raise LptError(f"Every step of {run} is undone, so there is nothing to report. See `lpt status`.")
     report = contents(records)
     with writing(run):
         images: list[list[Image]] = []  # a list for each section

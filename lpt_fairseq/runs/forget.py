@@ -12,6 +12,7 @@ from lpt_fairseq.jobs.base import Job
 from lpt_fairseq.jobs.folder import TRAINING, VALIDATION, JobFolder
 from lpt_fairseq.jobs.kinds import stored_jobs
 from lpt_fairseq.runs.copies import Copy, Text, copies_in
+from lpt_fairseq.runs.history import load_plan
 from lpt_fairseq.runs.locking import locked, take_over_from_slurm
 from lpt_fairseq.runs.plan import Plan
 from lpt_fairseq.runs.remains import MEMORY, remains
@@ -33,7 +34,7 @@ def parts_to_keep(keep: Collection[str]) -> set[str]:
 def forget(run: Path, step: str, keep: Collection[str] = ()) -> str:
     """Return what was deleted and what remains. Jobs that the experiment no longer has are covered too."""
     keep = parts_to_keep(keep)
-    plan = Plan.load(run)
+    plan = load_plan(run)
     with locked(run):
         take_over_from_slurm(run)
         jobs = stored_jobs(run)

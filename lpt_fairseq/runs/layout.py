@@ -9,7 +9,17 @@ from lpt_fairseq.runs.locking import LOCK, UPDATE_LOCK
 from lpt_fairseq.runs.plan import is_run
 
 WRITTEN = (
-    *("jobs", "workers", "slurm", "plots", "plan.json", "sources.json", "updates.json", "summary.json"),
+    *(
+        "jobs",
+        "workers",
+        "slurm",
+        "plots",
+        "plans",
+        "plan.json",
+        "sources.json",
+        "updates.json",
+        "summary.json",
+    ),
     *("results.csv", "costs.csv", "curves.csv", "report.*"),
 )
 

@@ -1,21 +1,25 @@
-"""RUN/plan.json: the jobs of the last `lpt run`, and what each one means for the tables."""
+"""A plan: a run's jobs, and what each one means for the tables."""
 
 import json
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
+from lpt_fairseq import migration
 from lpt_fairseq.errors import LptError, nearest
 from lpt_fairseq.files import read_json, replacing
 from lpt_fairseq.jobs.base import Job
 from lpt_fairseq.jobs.folder import JobFolder, Outcome
 from lpt_fairseq.jobs.kinds import job_from_record
 from lpt_fairseq.models.description import Traits
-from lpt_fairseq.report.records import Variant
+from lpt_fairseq.runs.records import BASE, Variant
 
-FORMAT = 2  # a job may score several sets
+FORMAT = 3
+PLAN_FILE = "plan.json"  # of a run that an experiment file describes
+HISTORY_FILE = "updates.json"  # of one that `lpt update` makes
 
 
 @dataclass(frozen=True)
@@ -26,20 +30,11 @@ class EarlierScore:
 
 
 @dataclass(frozen=True)
-class Start:
-    """Where every method begins. Only `continue_from` gives it a past. Strings are the names of jobs."""
+class Choice:
+    """A setting's value, or None if it is counted when the step starts."""
 
-    model: str
-    tokenizer: str
-    memory: str | None = None
-    first: str | None = None  # the model after the very first step
-    steps: dict[str, str] = field(default_factory=dict)  # validation sets, by step, oldest first
-    evaluate: dict[str, str] = field(default_factory=dict)
-    scores: list[EarlierScore] = field(default_factory=list)
-    scored_length: int | None = None  # the tokens in an example of those scores
-    traits: Traits = field(default_factory=Traits)
-    original: str | None = None  # for an embedder or a classifier: the model whose output is to be kept
-    adaptations: list[str] = field(default_factory=list)  # those that `model` was last trained with
+    value: Any
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -53,10 +48,37 @@ class Stage:
     older_teacher: str | None = None  # a model that must be kept beside this one for the next step
     method: str | None = None  # its row in the table of methods
     gate: dict[str, float] = field(default_factory=dict)  # the limits that the user has set
-    judged_on: list[str] | None = None  # the `evaluate` corpora and downstream sets of its time; None is all
+    adaptations: list[str] = field(default_factory=list)  # those whose states its model carries
+    choices: dict[str, Choice] = field(default_factory=dict)  # by option
 
-    def is_judged_on(self, name: str) -> bool:
-        return self.judged_on is None or name in self.judged_on
+
+@dataclass(frozen=True)
+class State:
+    """All that a step inherits. Strings are the names of jobs."""
+
+    model: str  # its checkpoint holds the states of the components too
+    tokenizer: str
+    memory: str | None = None
+    first: str | None = None  # the model after the very first step
+    steps: dict[str, str] = field(default_factory=dict)  # the earlier corpora by name, oldest first
+    traits: Traits = field(default_factory=Traits)
+    original: str | None = None  # for an embedder or a classifier: the model whose output is to be kept
+    adaptations: list[str] = field(default_factory=list)  # those whose states `model` carries
+    is_protected: bool = False  # they have measured a `protect` text
+    scored_length: int | None = None  # of an example, for all scores, so that they compare
+    # What `continue_from` brings besides.
+    evaluate: dict[str, str] = field(default_factory=dict)
+    scores: list[EarlierScore] = field(default_factory=list)
+
+    def after(self, stage: Stage) -> "State":
+        return replace(
+            self,
+            model=stage.model,
+            memory=stage.memory or self.memory,
+            first=self.first or stage.model,
+            steps=self.steps | {stage.step: stage.data},
+            adaptations=stage.adaptations,
+        )
 
 
 @dataclass(frozen=True)
@@ -67,12 +89,23 @@ class Chain:
     role: Literal["base", "task_specific", "continual"]
     variant: str
     seed: int
-    start: Start
+    start: State
     stages: list[Stage]
     evaluate: dict[str, str]
 
     def stage(self, step: str) -> Stage | None:
         return next((stage for stage in self.stages if stage.step == step), None)
+
+    @property
+    def state(self) -> State:
+        """At its end."""
+        return self.state_after(self.stages[-1]) if self.stages else self.start
+
+    def state_after(self, last: Stage) -> State:
+        state = self.start
+        for stage in self.stages_behind(last):
+            state = state.after(stage)
+        return state
 
     def stages_behind(self, last: Stage) -> list[Stage]:
         """Those that a stage's model has been through, itself included."""
@@ -105,26 +138,71 @@ class Plan:
     labelled: dict[str, dict[str, str]]  # the job that prepares a downstream set, by variant and name
     chains: list[Chain]
     scores: list[PlannedResult]
-    on_trial: str | None = None  # the last step, while `lpt update` has not accepted it
+    defaults: dict[str, Any]  # the table that its jobs were planned with
     folder: str = ""  # where the run was when its jobs' paths were written
+    on_trial: str | None = None  # the last step, while `lpt update` has not accepted it. It is not stored
 
-    def save(self, run: Path) -> None:
-        record = {"format": FORMAT, **asdict(replace(self, jobs={}))}
+    def write(self, path: Path) -> None:
+        record = _STORED.dump_python(self, exclude={"jobs", "on_trial"})
         record["jobs"] = {name: job.to_record() for name, job in self.jobs.items()}
-        with replacing(run / "plan.json") as partial:
-            partial.write_text(json.dumps(record), encoding="utf-8")
+        with replacing(path) as partial:
+            partial.write_text(json.dumps({"format": FORMAT, **record}), encoding="utf-8")
 
     @classmethod
-    def load(cls, run: Path) -> "Plan":
-        check_is_run(run)
-        path = run / "plan.json"
+    def read(cls, path: Path) -> "Plan":
         record = read_json(path, FORMAT)
         try:
-            plan = TypeAdapter(cls).validate_python(record | {"jobs": {}})
-        except ValidationError:
-            raise LptError(f"{path} is damaged. Delete it, and run the experiment again.") from None
-        jobs = {name: job_from_record(job, path) for name, job in record.get("jobs", {}).items()}
-        return replace(plan, jobs=jobs)
+            if record["format"] < FORMAT:
+                record = migration.plan(record)
+            plan = _STORED.validate_python(record | {"jobs": {}, "on_trial": None})
+            return replace(
+                plan, jobs={name: job_from_record(job, path) for name, job in record["jobs"].items()}
+            )
+        except (ValidationError, KeyError):
+            raise LptError(f"{path} is damaged. Restore it from a backup.") from None
+
+    def trained_jobs(self) -> list[str]:
+        """Those that the chains start from, and those of their steps."""
+        names: list[str | None] = []
+        for chain in self.chains:
+            start = chain.start
+            names += [start.model, start.tokenizer, start.memory, start.first, start.original]
+            names += [*start.steps.values(), *start.evaluate.values()]
+            for stage in chain.stages:
+                names += [stage.data, stage.model, stage.memory]
+        return [name for name in names if name]
+
+    def jobs_behind(self, names: Iterable[str]) -> list[str]:
+        """These jobs and all that they were made from, in the plan's order."""
+        found, waiting = set(), list(names)
+        while waiting:
+            name = waiting.pop()
+            if name not in found and name in self.jobs:
+                found.add(name)
+                waiting += self.jobs[name].inputs
+        return [name for name in self.jobs if name in found]
+
+    def up_to(self, step: str | None) -> "Plan":
+        """The plan of an updated run, less the steps after this one. None leaves only the starting model."""
+        (variant,) = self.variants
+        kept = variant.steps[: variant.steps.index(step) + 1] if step else []
+        if kept == variant.steps:
+            return self
+        dropped = set(variant.steps) - set(kept)
+        chains = [replace(chain, stages=chain.stages[: len(kept)]) for chain in self.chains]
+        scores = [score for score in self.scores if dropped.isdisjoint((score.after, score.dataset))]
+        downstream = []
+        for task in variant.downstream:
+            if task.step not in dropped:
+                downstream.append(replace(task, after=[name for name in task.after if name in kept]))
+        plan = replace(
+            self, chains=chains, scores=scores, variants=[replace(variant, steps=kept, downstream=downstream)]
+        )
+
+        wanted = [*plan.trained_jobs(), *chains[0].evaluate.values(), *self.labelled[variant.name].values()]
+        measuring = {score.job for score in scores}  # such a job may have scored a dropped step too
+        names = {*self.jobs_behind(wanted), *measuring}
+        return replace(plan, jobs={name: job for name, job in self.jobs.items() if name in names})
 
     def chains_with(self, method: str | None, variant: str | None, seed: int | None) -> list[Chain]:
         """None stands for any."""
@@ -149,7 +227,7 @@ class Plan:
         """What is left out must have one choice, except the step, which is then the last accepted."""
         chains = [chain for chain in self.chains if chain.stages]
         if not chains:
-            raise LptError("The run trains no model: its only method is the starting model.")
+            raise LptError(f"The run has trained no step. Its starting model is --step {BASE}.")
         for what, wanted in (("method", method), ("variant", variant), ("seed", seed)):
             choices = list(dict.fromkeys(str(getattr(chain, what)) for chain in chains))
             chosen = _choose(what, None if wanted is None else str(wanted), choices)
@@ -161,13 +239,18 @@ class Plan:
         return chains[0], stages[_choose("step", str(step or accepted[-1]), list(stages))]
 
 
+_STORED = TypeAdapter(Plan)
+
+
 def is_run(path: Path) -> bool:
-    return (path / "plan.json").is_file()
+    return (path / PLAN_FILE).is_file() or (path / HISTORY_FILE).is_file()
 
 
 def check_is_run(path: Path) -> None:
     if not is_run(path):
-        raise LptError(f"{path} is not a run: it has no plan.json. Name a folder that `lpt run` made.")
+        raise LptError(
+            f"{path} is not a run: it has no {PLAN_FILE}. Name a folder that `lpt run` or `lpt update` made."
+        )
 
 
 def _choose(what: str, wanted: str | None, choices: list[str]) -> str:

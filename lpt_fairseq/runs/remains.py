@@ -55,7 +55,7 @@ def _overlaps(run: Path, text: Text, copies: list[Copy], where: str) -> Iterator
 def _relatives(run: Path, jobs: list[Job]) -> list[Path]:
     """The run that this one continues from, and the runs beside it, which may continue from this one."""
     parents = [job.parent_run for job in jobs if job.parent_run]
-    beside = [path.parent for path in run.absolute().parent.glob("*/plan.json")]
+    beside = [path.parent for path in run.absolute().parent.glob("*/sources.json")]
     found = {path.resolve() for path in [*parents, *beside] if is_run(path)}
     return sorted(found - {run.resolve()})
 

@@ -5,39 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from lpt_fairseq.errors import LptError, nearest
+from lpt_fairseq.evaluation.metrics import OBJECTIVES, loss_metric
 from lpt_fairseq.jobs.folder import JobFolder, Outcome
 from lpt_fairseq.jobs.logs import loss_curve
-from lpt_fairseq.report.records import (
-    BASE,
-    OBJECTIVES,
-    Cost,
-    CurvePoint,
-    Downstream,
-    Missing,
-    Records,
-    Result,
-    Summary,
-    loss_metric,
-    write_records,
-)
+from lpt_fairseq.runs.history import load_plan
 from lpt_fairseq.runs.plan import Chain, EarlierScore, Plan, is_run
+from lpt_fairseq.runs.records import BASE, Cost, CurvePoint, Downstream, Missing, Records, Result, Summary
 from lpt_fairseq.runs.status import DONE, job_states
 
 Done = dict[str, Outcome]  # by the job's name
 
 
-def collect(run: Path) -> None:
-    """Rewrite results.csv and the report's other records."""
-    with FileLock(run / ".records.lock"):
-        write_records(run, gather(run))
-
-
 def gather(run: Path) -> Records:
     """The records of the jobs that are done."""
-    plan = Plan.load(run)
+    plan = load_plan(run)
     done: Done = {}
     missing = []
     for name, state in job_states(run, plan).items():
@@ -150,7 +132,7 @@ def find_checkpoint(
     finetune_seed: int | None = None,
 ) -> Path:
     """A method's model.pt after a step (by default the last), or its folder fine-tuned on `dataset`."""
-    plan = Plan.load(run)
+    plan = load_plan(run)
     if method == BASE or step == BASE:
         chains = plan.chains_with(None, variant, seed)
         if len({chain.start.model for chain in chains}) != 1:
@@ -164,7 +146,9 @@ def find_checkpoint(
     folder = JobFolder(run, name)
     if not folder.done:
         raise LptError(f"The job `{plan.jobs[name].label}` is not done. See `lpt status {run}`.")
-    if dataset is not None and not folder.weights.exists():
+    if dataset is None and not folder.weights.exists():
+        raise LptError(f"The weights after {step} have been pruned. Choose a later step.")
+    if not folder.weights.exists():
         raise LptError("The fine-tuned weights were not kept. Run again with finetune.keep_weights=true.")
     return folder.weights if dataset is None else folder.model
 

@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from rich.console import Console, RenderResult
-from rich.table import Table
+from rich.filesize import decimal
+from rich.table import Column, Table
 from rich.text import Text
 
 from lpt_fairseq.jobs.base import Job
-from lpt_fairseq.jobs.folder import JobFolder
+from lpt_fairseq.jobs.folder import JobFolder, size_of
 from lpt_fairseq.runs import squeue
+from lpt_fairseq.runs.history import History, load_plan
 from lpt_fairseq.runs.plan import Plan
+from lpt_fairseq.runs.verdict import Verdict
 
 DONE, RUNNING, QUEUED, WAITING, STOPPED, FAILED, CANCELLED = STATES = (
     "done",
@@ -47,7 +50,7 @@ def job_states(run: Path, plan: Plan, queue: dict[str, squeue.Entry] | None = No
         state = _own_state(run, job, slurm_id, (queue or {}).get(slurm_id or ""))
         has_ended = state.state == DONE or JobFolder(run, name).failure() is not None
         if not has_ended:
-            inputs = [other for other in job.inputs.values() if other in states]
+            inputs = [other for other in job.inputs if other in states]
             broken = [other for other in inputs if states[other].state in (FAILED, CANCELLED)]
             if not job.prepares:
                 broken += failed_preparation
@@ -127,6 +130,33 @@ class JobStatus(JobState):
     kind: str
 
 
+@dataclass(frozen=True)
+class StepStatus:
+    """One attempt of `lpt update`."""
+
+    step: str
+    state: str  # accepted, undone, rejected or unfinished
+    verdict: Verdict | None
+    has_weights: bool
+    disk_bytes: int
+
+
+def step_states(history: History) -> list[StepStatus]:
+    run, accepted = history.run, history.path_to(history.head)
+    steps = []
+    for place, attempt in enumerate(history.attempts):
+        if attempt.passed:
+            state = "accepted" if place in accepted else "undone"
+        else:
+            state = "rejected" if attempt.verdict else "unfinished"
+        folder = JobFolder(run, attempt.job or "unknown")
+        disk = size_of(folder.path)
+        if folder.started or folder.done:
+            disk += size_of(JobFolder(run, folder.record()["inputs"]["data"]).path)
+        steps.append(StepStatus(attempt.step, state, attempt.verdict, folder.weights.exists(), disk))
+    return steps
+
+
 @dataclass(frozen=True, repr=False)
 class Status:
     """A run at one moment."""
@@ -134,15 +164,16 @@ class Status:
     folder: Path
     jobs: list[JobStatus]
     warnings: list[str]
+    steps: list[StepStatus]  # none in a run of an experiment file
 
     @classmethod
     def of(cls, run: Path) -> "Status":
-        plan = Plan.load(run)
+        plan = load_plan(run)
         jobs = [
             JobStatus(**vars(state), label=plan.jobs[name].label, kind=plan.jobs[name].kind)
             for name, state in current_states(run, plan).items()
         ]
-        return cls(run, jobs, result_warnings(run, plan))
+        return cls(run, jobs, result_warnings(run, plan), step_states(History.load(run)))
 
     @property
     def counts(self) -> dict[str, int]:
@@ -159,6 +190,9 @@ class Status:
         return text.getvalue().rstrip()
 
     def __rich_console__(self, *_: Any) -> RenderResult:
+        if self.steps:
+            yield self._steps_table()
+            yield Text()
         yield self._table()
         reasons = Counter(job.detail.partition(": ")[2] for job in self.jobs if job.state == QUEUED)
         yield from (
@@ -176,6 +210,16 @@ class Status:
                 yield Text(f"and {len(jobs) - len(listed)} more")
         yield from (Text(f"Warning: {warning}") for warning in self.warnings)
         yield Text(f"\n{counts(self.jobs)}. Each job's folder is under {self.folder / 'jobs'}.")
+
+    def _steps_table(self) -> Table:
+        table = Table(
+            "step", "state", "weights", Column("disk", justify="right"), "verdict", box=None, pad_edge=False
+        )
+        for step in self.steps:
+            finding = step.verdict.headline if step.verdict else ""
+            weights = "kept" if step.has_weights else "none"
+            table.add_row(Text(step.step), step.state, weights, decimal(step.disk_bytes), Text(finding))
+        return table
 
     def _table(self) -> Table:
         table = Table("jobs", box=None, pad_edge=False)

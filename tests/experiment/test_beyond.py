@@ -13,7 +13,7 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.execution.launch import run_experiment
 from lpt_fairseq.jobs.folder import JobFolder
 from lpt_fairseq.report.records import read_records
-from lpt_fairseq.runs.plan import Plan
+from lpt_fairseq.runs.history import load_plan
 from tests.experiment.workshop import THREE_STEPS, TOPICS, folder_of, losses, markers, plan_of, start_lpt
 from tests.report.runs import table_of, texts
 
@@ -81,9 +81,7 @@ def test_losses_at_another_length_are_not_inherited(file, reference):
 def test_each_seeds_random_weights_are_scored_under_that_seed(file):
     plan = plan_of(file, "sweep.train.seed=[1, 2]")
     starts = {
-        score.pretrain_seed: plan.jobs[score.job].inputs["model"]
-        for score in plan.scores
-        if score.after == "base"
+        score.pretrain_seed: plan.jobs[score.job].model for score in plan.scores if score.after == "base"
     }
     assert starts == {chain.seed: chain.start.model for chain in plan.chains}
 
@@ -217,4 +215,4 @@ def test_forgetting_an_unknown_or_needed_step_deletes_nothing(moved, capsys):
     assert "`score naive b` still needs the text" in capsys.readouterr().err
     assert main(["forget", str(moved), "--step", "generl"]) == 1
     assert "Did you mean 'general'?" in capsys.readouterr().err
-    assert not any(JobFolder(moved, name).forgotten for name in Plan.load(moved).jobs)
+    assert not any(JobFolder(moved, name).forgotten for name in load_plan(moved).jobs)

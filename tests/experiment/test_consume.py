@@ -18,9 +18,8 @@ from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.execution import launch
 from lpt_fairseq.files import file_digest
 from lpt_fairseq.jobs.folder import folder_here
-from lpt_fairseq.runs.ledger import Ledger
-from lpt_fairseq.runs.plan import Plan
-from lpt_fairseq.updating.inbox import ASIDE, Inbox, put_back
+from lpt_fairseq.runs.history import History, load_plan
+from lpt_fairseq.runs.inbox import ASIDE, Inbox, put_back
 from tests.experiment.workshop import LETTERS, markers, sentence
 from tests.published import save_published
 
@@ -102,7 +101,9 @@ def test_text_stays_until_the_export_is_written(inbox, warm, monkeypatch, capsys
 
     work = launch.Launcher.work
     monkeypatch.setattr(
-        launch.Launcher, "work", lambda *words, wait: (Path("current/mine.txt").touch(), work(*words, wait))
+        launch.Launcher,
+        "work",
+        lambda *words, **named: (Path("current/mine.txt").touch(), work(*words, **named)),
     )
     assert cron("q1", "--forget") == 1 and (inbox / "a.txt").exists()
     Path("current/mine.txt").unlink()
@@ -196,8 +197,8 @@ def cron_in_a_child(step, *words, mischief=None):
 
 
 def accepted_documents(run):
-    for attempt in Ledger.load(run).accepted:
-        stage = Plan.load(run).chains[0].stage(attempt.step)
+    for attempt in History.load(run).accepted:
+        stage = load_plan(run).chains[0].stage(attempt.step)
         yield from decoded(open_step(run / "jobs" / stage.data / "stream"))
 
 

@@ -5,10 +5,12 @@ import re
 
 import pytest
 
-from lpt_fairseq.config.document import read_document, sweep_points
-from lpt_fairseq.config.experiment import read_experiment
-from lpt_fairseq.config.resources import Slurm
-from lpt_fairseq.config.sections import (
+from lpt_fairseq.corpora.labelled.source import LabelledSource
+from lpt_fairseq.corpora.source import Source
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.experiment.document import read_document, sweep_points
+from lpt_fairseq.experiment.resources import Slurm
+from lpt_fairseq.experiment.sections import (
     DownstreamSection,
     ExperimentFile,
     MethodSection,
@@ -16,9 +18,7 @@ from lpt_fairseq.config.sections import (
     Scratch,
     StreamStep,
 )
-from lpt_fairseq.corpora.labelled.source import LabelledSource
-from lpt_fairseq.corpora.source import Source
-from lpt_fairseq.errors import LptError
+from lpt_fairseq.experiment.settings import read_experiment
 from tests.experiment.workshop import EXPERIMENT, TOPICS, plan_of
 
 

@@ -15,8 +15,8 @@ from huggingface_hub import ModelCard
 
 import lpt_fairseq as lpt
 from lpt_fairseq.cli import main
-from lpt_fairseq.intervals import Interval
-from lpt_fairseq.review.gate import _drop_over, _judged
+from lpt_fairseq.evaluation.intervals import Interval
+from lpt_fairseq.runs.gate import _drop_over, _judged
 from tests.experiment.workshop import (
     LETTERS,
     REFERENCE,

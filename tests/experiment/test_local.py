@@ -21,14 +21,14 @@ from lpt_fairseq.data.memory import Memory
 from lpt_fairseq.data.shards import shard_files
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.evaluation.scorer import validation_loss
 from lpt_fairseq.execution.children import cause_of
 from lpt_fairseq.execution.launch import run_experiment
 from lpt_fairseq.execution.progress import Follower
 from lpt_fairseq.report.records import read_records
-from lpt_fairseq.runs.plan import Plan
+from lpt_fairseq.runs.history import load_plan
 from lpt_fairseq.runs.results import find_checkpoint
 from lpt_fairseq.runs.status import JobState, current_states
-from lpt_fairseq.tasks.scoring import validation_loss
 from lpt_fairseq.tasks.training import train
 from tests.experiment.workshop import (
     LETTERS,
@@ -52,7 +52,7 @@ def again(run, *overrides):
 
 
 def new_labels(run, before):
-    plan = Plan.load(run)
+    plan = load_plan(run)
     return {plan.jobs[name].label for name, _ in markers(run).items() - before.items()}
 
 
@@ -171,7 +171,7 @@ def test_hashtag_sets_are_made_from_the_steps_and_fine_tuned_on(moved):
 
 
 def test_the_progress_bar_shows_the_loss_the_speed_and_the_time_left(moved):
-    plan, folder = Plan.load(moved), folder_of(moved, "train naive b")
+    plan, folder = load_plan(moved), folder_of(moved, "train naive b")
     line = {"epoch": 1, "loss": "9", "mlm": "2", "wps": "12345.6", "ups": "0.05", "num_updates": "2"}
     folder.log.write_text(f'INFO | train_inner | {json.dumps(line)}\nINFO | train_inner | {{"epoch": 1, "lo')
     folder.note_total_updates(6)
@@ -299,7 +299,7 @@ def test_no_process_outlives_a_stopped_run(moved, monkeypatch, how):
             "training",
         )
         endless = folder_of(moved, "train naive b").path.name
-        assert current_states(moved, Plan.load(moved))[endless].state == "running"
+        assert current_states(moved, load_plan(moved))[endless].state == "running"
         assert len(processes_with(mark)) >= 4
         if how == "cancel":
             with pytest.raises(LptError, match="Another `lpt run` is working"):
@@ -314,4 +314,4 @@ def test_no_process_outlives_a_stopped_run(moved, monkeypatch, how):
         lpt.kill()
     assert lpt.returncode == {"ctrl-c": 130, "kill": -9, "cancel": 1}[how]
     wait_until(lambda: not processes_with(mark), "the last process to end")
-    assert current_states(moved, Plan.load(moved))[endless].state == "stopped"
+    assert current_states(moved, load_plan(moved))[endless].state == "stopped"

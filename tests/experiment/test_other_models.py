@@ -121,7 +121,7 @@ def test_a_models_own_dropout_is_no_other_job_and_another_rate_is(file):
     save_published(file.parent / "own", "modernbert")
     plain, dropping = plan_of(file, "model=own"), plan_of(file, "model=own", "train.dropout=0.1")
     assert jobs_of(plain, "train")[0].without_defaults() != jobs_of(dropping, "train")[0].without_defaults()
-    assert jobs_of(dropping, "train")[0].without_defaults().options["dropout"] == 0.1
+    assert jobs_of(dropping, "train")[0].normalised().options["dropout"] == 0.1
 
 
 @pytest.mark.parametrize("kind", ["bert", "gpt2"])

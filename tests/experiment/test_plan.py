@@ -12,21 +12,20 @@ import pytest
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.execution.launch import run_experiment
-from lpt_fairseq.files import digest, file_digest, write_json
-from lpt_fairseq.jobs.base import Part, key_of
-from lpt_fairseq.jobs.starting import ImportModel
+from lpt_fairseq.experiment import planner, sources
+from lpt_fairseq.experiment.defaults import Defaults
+from lpt_fairseq.files import file_digest, write_json
+from lpt_fairseq.jobs.base import id_of
 from lpt_fairseq.jobs.train import Train
 from lpt_fairseq.methods.table import METHODS
-from lpt_fairseq.planning import sources
-from lpt_fairseq.planning.graph import Graph
-from lpt_fairseq.runs.plan import Plan
+from lpt_fairseq.runs.history import load_plan
 from tests.experiment.workshop import THREE_STEPS, TOPICS, jobs_of, plan_of
 
 ALL_METHODS = f"methods=[{', '.join(METHODS)}]"
 
 
 def keys(plan, kind=None):
-    return {key_of(name) for name, job in plan.jobs.items() if kind in (None, job.kind)}
+    return {id_of(name) for name, job in plan.jobs.items() if kind in (None, job.kind)}
 
 
 def training(plan):
@@ -51,13 +50,13 @@ def test_methods_share_their_first_step_unless_it_differs(file):
 
 def test_each_method_is_wired_as_the_paper_says(file):
     jobs = training(plan_of(file, THREE_STEPS, ALL_METHODS))
-    start = jobs["naive"][0].inputs["model"]
+    start = jobs["naive"][0].model
 
     def third_step(method):
         places = {start: 0, jobs[method][0].name: 1, jobs[method][1].name: 2, None: None}
         job = jobs[method][2]
-        models = [places[job.inputs.get(role)] for role in ("model", "teacher")]
-        return *models, "memory" in job.inputs, sorted(job.loss_terms)
+        models = places[job.model], places[job.teacher]
+        return *models, bool(job.memory), sorted(job.loss_terms)
 
     assert {method: third_step(method) for method in METHODS if method != "base"} == {
         "task_specific": (0, None, False, []),
@@ -85,7 +84,7 @@ def test_an_entry_changes_its_row(file):
     mine = "{name: mine, method: logit_kd, loss_terms: {logit_kd: 0, rep_kd: 2}, protect_first_step: true}"
     jobs = training(plan_of(file, f"methods=[naive, {mine}, {{name: er, replay: {{size: 0}}}}]"))
     first = jobs["mine"][0]
-    assert (first.loss_terms, first.inputs["teacher"]) == ({"rep_kd": 2}, first.inputs["model"])
+    assert (first.loss_terms, first.teacher) == ({"rep_kd": 2}, first.model)
     assert jobs["er"] == jobs["naive"]
 
 
@@ -143,21 +142,37 @@ def test_keys_follow_content_and_not_paths(file, tmp_path_factory):
     assert len(keys(plan_of(file, TOPICS), "train") - keys(before)) == 1
 
 
-def test_the_recipe_for_a_key_stays_as_released(file):
-    """A change here would have every user's finished jobs run again."""
-    graph = Graph(file.parent)
-    model = graph.add(ImportModel(hub="roberta-base", path="/anywhere"))
-    assert key_of(model) == digest(["import", {"hub": "roberta-base"}, {}])[:12]
-    job = jobs_of(plan_of(file, "methods=[logit_kd]"), "train")[1]
-    assert job.section(Part.SETTING) == {
-        "step": "b",
-        "updates": 6,
-        "options": {"tokens_per_sample": 16, "batch_size": 4, "lr": 0.01},
-        "loss_terms": {"logit_kd": 1},
-        "replay_every": 2,
-    }
-    inputs = {role: key_of(job.inputs[role]) for role in ("data", "model", "memory", "teacher")}
-    assert key_of(job.name) == digest(["train", job.section(Part.SETTING), inputs])[:12]
+def rates(file, *overrides):
+    return [job.options["lr"] for job in training(plan_of(file, "methods=[laplace]", *overrides))["laplace"]]
+
+
+def test_a_rate_that_is_set_is_the_rate_and_the_default_follows_the_model(file):
+    assert rates(file, "train.lr=1e-3") == rates(file, "methods.laplace.train.lr=1e-3") == [1e-3, 1e-3]
+    assert rates(file, "methods.laplace.later_steps.lr=3e-3", "stream.a.lr=2e-3") == [2e-3, 3e-3]
+    assert rates(file, "train.lr=null") == [5e-4, 2e-3]
+    assert rates(file, "train.lr=null", "model.width=640") == [1e-4, 4e-4]
+
+
+def test_a_run_keeps_the_defaults_that_it_began_with_unless_it_is_asked_for_todays(file, monkeypatch):
+    overrides = ["methods=[laplace, recommended]", "train.lr=null", "stream.b.updates=null", TOPICS]
+    before = plan_of(file, *overrides)
+    before.write(file.parent / "run/plan.json")
+
+    class Tomorrows(Defaults):
+        from_record = Defaults.from_record
+
+        def __init__(self):
+            super().__init__()
+            self.rate_times_width["mlm"] *= 2
+            self.components["laplace_weight"] = 48.0
+            self.methods["recommended"] = METHODS["er"]
+            self.finetune["lr"] = 1e-3
+
+    monkeypatch.setattr(planner, "Defaults", Tomorrows)
+    assert plan_of(file, *overrides).jobs == before.jobs
+    asked = planner.plan_experiment(file, file.parent / "run", overrides, todays_defaults=True).plan
+    assert not keys(asked, "train") & keys(before, "train")
+    assert training(asked)["laplace"][0].options["laplace_weight"] == 48
 
 
 def test_a_digest_stands_when_all_files_are_gone_but_not_when_some_are(file):
@@ -278,8 +293,8 @@ def test_the_whole_batch_holds_whatever_the_ranks():
 
 def test_a_plan_reads_back_as_it_was_and_a_newer_one_is_refused(file):
     plan = plan_of(file, ALL_METHODS, TOPICS)
-    plan.save(file.parent)
-    assert Plan.load(file.parent) == plan
+    plan.write(file.parent / "plan.json")
+    assert load_plan(file.parent) == plan
     (file.parent / "plan.json").write_text('{"format": 99}')
     with pytest.raises(LptError, match="Upgrade"):
         run_experiment(file, file.parent)
@@ -303,6 +318,8 @@ def test_a_dry_run_prints_commands_that_fairseq_takes_and_writes_nothing(file, c
     assert int(re.search(r"About ([\d,]+) tokens", shown)[1].replace(",", "")) == pytest.approx(
         756 * 4 * 14, 0.03
     )
+    assert re.search(r"lr +0.01 +set by train.lr +every step", shown)
+    assert re.search(r"warmup_updates +30 +the default: 6%", shown)
     assert "Warning: b is read about" in shown and "Warning: the memory could hold" in shown
 
 
@@ -337,7 +354,7 @@ def test_a_folder_with_someone_elses_results_is_left_alone(file):
 
 
 def test_planning_imports_no_fairseq_and_status_no_torch(file):
-    plan_of(file).save(file.parent)
+    plan_of(file).write(file.parent / "plan.json")
     dry_run = ["run", str(file), "--out", str(file.parent), "--dry-run", "train.kd_temperature=2"]
     code = (
         "import sys; from lpt_fairseq.cli import main;"

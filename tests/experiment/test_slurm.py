@@ -12,7 +12,7 @@ from lpt_fairseq.cli import main
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.execution.launch import run_experiment
 from lpt_fairseq.runs import squeue
-from lpt_fairseq.runs.plan import Plan
+from lpt_fairseq.runs.history import load_plan
 from lpt_fairseq.runs.results import find_checkpoint
 from lpt_fairseq.runs.status import current_states
 from tests.experiment.cluster import ask, running_cluster, why_not
@@ -48,7 +48,7 @@ def id_of(run, label):
 
 def states(run):
     """By label. The first job so labelled counts."""
-    plan = Plan.load(run)
+    plan = load_plan(run)
     return {plan.jobs[name].label: state for name, state in reversed(current_states(run, plan).items())}
 
 

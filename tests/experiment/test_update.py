@@ -11,10 +11,9 @@ import lpt_fairseq as lpt
 from lpt_fairseq.cli import main
 from lpt_fairseq.corpora.show import decoded
 from lpt_fairseq.data.stream import open_step
+from lpt_fairseq.jobs.train import updates_for
 from lpt_fairseq.models.checkpoint import read_checkpoint
-from lpt_fairseq.runs.ledger import Ledger
 from lpt_fairseq.runs.results import find_checkpoint
-from lpt_fairseq.updating import defaults
 from tests.experiment.workshop import THREE_STEPS, folder_of, losses, markers
 
 pytestmark = pytest.mark.usefixtures("warm")
@@ -60,7 +59,7 @@ def test_updates_end_as_the_same_experiment_does_whatever_was_rejected_between(f
     status, verdict = update("c")
     assert status == 0 and [check["name"] for check in verdict["checks"]] == ["c", "a", "b"]
     assert main(["check", "run", "--step", "bad"]) == 3
-    assert [each.step for each in Ledger.load(run).rejected] == ["b", "bad"]
+    assert [step.step for step in lpt.Run(run).status().steps if step.state == "rejected"] == ["b", "bad"]
 
     lpt.run(file, "whole", [THREE_STEPS, "methods=[er]"])
     torch.testing.assert_close(weights(run), weights(file.parent / "whole"), atol=0, rtol=0)
@@ -134,7 +133,7 @@ def test_a_mistake_is_named_and_leaves_no_folder(file, update, words, message):
 
 @pytest.mark.parametrize(("examples", "updates"), [(10, 3), (640, 60), (2000, 100), (32_000, 1000)])
 def test_a_small_corpus_gets_a_few_passes(examples, updates):
-    assert defaults.updates_for(examples, batch=32) == updates
+    assert updates_for(examples, whole_batch=32, few_updates=100, most_passes=3) == updates
 
 
 def test_a_rejected_attempt_changes_no_verdict_and_can_be_mended(file, update):
@@ -149,7 +148,7 @@ def test_a_rejected_attempt_changes_no_verdict_and_can_be_mended(file, update):
     assert update("b", "gate.min_gain=9", files="inbox")[0] == 3
     assert "nothing new" in update("again", files="a.txt")[1]["notes"][0]
     notes = update("c", "train.lr=1e-3", "gate.min_gain=-9", "--forget")[1]["notes"]
-    assert "--lr 0.004 " in folder_of(file.parent / "run", "train updated c").command.read_text()
+    assert "--lr 0.001 " in folder_of(file.parent / "run", "train updated c").command.read_text()
     assert "rejected step b" in notes[-1]
 
 

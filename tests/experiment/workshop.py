@@ -7,9 +7,9 @@ import subprocess
 import sys
 import time
 
+from lpt_fairseq.experiment.planner import plan_experiment
 from lpt_fairseq.jobs.folder import JobFolder
-from lpt_fairseq.planning.planner import plan_experiment
-from lpt_fairseq.runs.plan import Plan
+from lpt_fairseq.runs.history import load_plan
 
 LETTERS = {"a": "abcdef", "b": "ghijkl", "c": "mnopqr", "d": "stuvwx"}
 EXPERIMENT = """
@@ -69,7 +69,7 @@ def jobs_of(plan, kind):
 
 def folder_of(run, label):
     """Of the first job so labelled."""
-    return JobFolder(run, next(name for name, job in Plan.load(run).jobs.items() if job.label == label))
+    return JobFolder(run, next(name for name, job in load_plan(run).jobs.items() if job.label == label))
 
 
 def results(run):

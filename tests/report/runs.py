@@ -6,7 +6,9 @@ import random
 from rich.console import Console
 
 from lpt_fairseq.report.contents import contents
-from lpt_fairseq.report.records import (
+from lpt_fairseq.report.records import write_records
+from lpt_fairseq.report.terminal import print_report
+from lpt_fairseq.runs.records import (
     Cost,
     CurvePoint,
     Downstream,
@@ -15,9 +17,7 @@ from lpt_fairseq.report.records import (
     Result,
     Summary,
     Variant,
-    write_records,
 )
-from lpt_fairseq.report.terminal import print_report
 
 PAPERS = ["biomedical", "computer_science", "materials_science"]
 TABLE_2 = {  # biomedical after steps 1, 2, 3; computer science after 2, 3; materials science after 3

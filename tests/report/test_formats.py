@@ -13,9 +13,10 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from lpt_fairseq.report.contents import contents
-from lpt_fairseq.report.records import Missing, Variant, read_records, write_records
+from lpt_fairseq.report.records import read_records, write_records
 from lpt_fairseq.report.terminal import print_report
 from lpt_fairseq.report.write import write_report
+from lpt_fairseq.runs.records import Missing, Variant
 from tests.report.runs import PAPERS, methods, paper_run, printed, random_run, task
 
 STEPS = ["<script>", "$x$", "=1+1"]

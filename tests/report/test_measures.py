@@ -4,8 +4,8 @@ from scipy.stats import ttest_ind
 
 from lpt_fairseq.report import measures
 from lpt_fairseq.report.estimate import Estimate
-from lpt_fairseq.report.records import MethodRole, Variant
 from lpt_fairseq.report.scores import Scores
+from lpt_fairseq.runs.records import MethodRole, Variant
 from tests.report.runs import loss, methods, paper_run
 
 

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import spreadsheet_cell
-from lpt_fairseq.report.records import Missing, Variant, read_records, write_records
+from lpt_fairseq.report.records import read_records, write_records
+from lpt_fairseq.runs.records import Missing, Variant
 from tests.report.runs import PAPERS, loss, methods, paper_run, random_run, records_of, task
 
 

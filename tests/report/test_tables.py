@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from lpt_fairseq.report.contents import contents
-from lpt_fairseq.report.records import Cost, Missing, Result, Variant
+from lpt_fairseq.runs.records import Cost, Missing, Result, Variant
 from tests.report.runs import PAPERS, loss, methods, paper_run, random_run, records_of, table_of, task, texts
 
 

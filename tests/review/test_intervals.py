@@ -5,7 +5,7 @@ import pytest
 import scipy.stats
 
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.intervals import DocumentLosses, Interval
+from lpt_fairseq.evaluation.intervals import DocumentLosses, Interval
 
 
 def test_documents_of_one_length_give_students_interval():

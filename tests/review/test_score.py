@@ -18,8 +18,8 @@ from lpt_fairseq.corpora.prepare import prepare_step
 from lpt_fairseq.corpora.show import decoded
 from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.data.loading import ValidationSet
+from lpt_fairseq.evaluation.scorer import Scorer
 from lpt_fairseq.models.convert.importing import import_model
-from lpt_fairseq.tasks.scoring import Scorer
 from tests.experiment.conftest import reference  # noqa: F401 - a fixture
 from tests.experiment.workshop import losses
 from tests.published import save_embedder, save_published

@@ -10,8 +10,8 @@ import torch
 from lpt_fairseq.data.memory import Memory, write_memory
 from lpt_fairseq.data.vocabulary import SPECIALS, Vocabulary
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.evaluation.scorer import validation_loss
 from lpt_fairseq.models.checkpoint import read_checkpoint, write_checkpoint
-from lpt_fairseq.tasks.scoring import validation_loss
 from tests.toy import NO_DROPOUT, VOCABULARY, make_model, same_weights, stock_model, weights
 
 

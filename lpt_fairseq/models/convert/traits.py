@@ -16,7 +16,7 @@ from lpt_fairseq.models.convert.source import (
     locate,
     read_settings,
 )
-from lpt_fairseq.models.description import Traits
+from lpt_fairseq.models.description import Sizes, Traits
 
 OUR_CLASS = re.compile(r"(Bert|Roberta|XLMRoberta)For(MaskedLM|PreTraining)")
 OUR_TYPES = ("bert", "roberta", "xlm-roberta")
@@ -48,6 +48,31 @@ def local_traits(path: Path) -> Traits:
     from lpt_fairseq.models.convert.from_fairseq import checkpoint_in
 
     return read_description(checkpoint_in(path)).traits
+
+
+def hub_width(name: str) -> int:
+    try:
+        return _stated_width(download(name, only=("config.json",))) or local_width(locate(name))
+    except HubError:  # as in `hub_traits`
+        return Sizes.width
+
+
+def local_width(path: Path) -> int:
+    if not path.exists():  # the job's own check will say so
+        return Sizes.width
+    if width := _stated_width(path):
+        return width
+    from lpt_fairseq.models.convert.importing import read_model
+
+    return read_model(path)[0].sizes.width
+
+
+def _stated_width(folder: Path) -> int | None:
+    settings = read_settings(folder / "config.json") if folder.is_dir() else {}
+    settings = settings.get("text_config") or settings
+    return next(
+        (settings[key] for key in ("hidden_size", "dim", "n_embd", "d_model") if key in settings), None
+    )
 
 
 def is_for_our_encoder(folder: Path) -> bool:

@@ -19,9 +19,8 @@ DEFAULTS = {
     "batch_size_valid": 64,
     "max_epoch": 10,
     "patience": 3,
-    "log_format": "json",
-    "log_interval": 50,
 }
+LOGGING = {"log_format": "json", "log_interval": 50}
 
 
 def finetune_argv(
@@ -56,4 +55,4 @@ def finetune_argv(
     for name in options or ():
         if name in fixed:
             raise LptError(f"A fine-tuning job sets {name} itself. Remove it from the options.")
-    return [str(data), *as_flags({**DEFAULTS, **(options or {}), **fixed})]
+    return [str(data), *as_flags({**DEFAULTS, **LOGGING, **(options or {}), **fixed})]

@@ -9,6 +9,7 @@ import peft
 import pytest
 import torch
 import transformers
+from lpt_fairseq.review.adapter_base import adapter_base
 
 from lpt_fairseq.cli import main
 from lpt_fairseq.errors import LptError
@@ -22,7 +23,6 @@ from lpt_fairseq.models.convert.model_card import adapter_usage
 from lpt_fairseq.models.linear_maps import is_transposed, linear_maps
 from lpt_fairseq.models.low_rank import STATE_NAME
 from lpt_fairseq.models.opening import load_model
-from lpt_fairseq.review.adapter_base import adapter_base
 from lpt_fairseq.runs.plan import Chain, Stage, Start
 from tests.models.convert.samples import save_model
 from tests.models.huggingface.test_architectures import train_one

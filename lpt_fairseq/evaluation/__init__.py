@@ -1,0 +1,1 @@
+"""Measuring a model: the evaluators, and the intervals of their metrics."""

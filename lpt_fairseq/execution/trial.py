@@ -1,0 +1,160 @@
+"""The jobs of one attempt of `lpt update`, up to its verdict."""
+
+import time
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from lpt_fairseq.corpora.prepare import NothingNew, ReadFile
+from lpt_fairseq.corpora.split import FEWEST_DOCUMENTS, FEWEST_TO_SPLIT
+from lpt_fairseq.data.stream import open_step
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.execution import overview
+from lpt_fairseq.execution.launch import Launcher, check_complete
+from lpt_fairseq.experiment.next_step import plan_next_step
+from lpt_fairseq.experiment.planner import Planned
+from lpt_fairseq.files import remove, working_in
+from lpt_fairseq.jobs.base import JobSet
+from lpt_fairseq.jobs.folder import JobFolder, folder_here
+from lpt_fairseq.jobs.kinds import forgotten_jobs
+from lpt_fairseq.jobs.prepare import Prepare, files_read
+from lpt_fairseq.jobs.train import Train
+from lpt_fairseq.report.records import collect
+from lpt_fairseq.runs.checking import check_step
+from lpt_fairseq.runs.history import Attempt, History
+from lpt_fairseq.runs.inbox import Inbox
+from lpt_fairseq.runs.locking import locked
+from lpt_fairseq.runs.plan import Choice, Plan
+from lpt_fairseq.runs.verdict import Verdict
+
+READINGS = 3  # of an inbox that changes under the reader, at most
+
+
+@dataclass(frozen=True)
+class NothingToLearn:
+    """Earlier steps have every document of these files."""
+
+    read: list[ReadFile]
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What a dry run has found."""
+
+    step: str
+    settings: dict[str, Choice] = field(default_factory=dict)
+    jobs: list[str] = field(default_factory=list)
+    disk_bytes: int = 0  # that will stay, and those that the step needs while it runs
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def preview_step(launcher: Launcher, history: History, attempt: Attempt) -> Preview:
+    planned = plan_next_step(history, attempt)
+    jobs = launcher.check(planned)
+    launcher.show(planned, jobs)
+    kept, temporary = overview.disk_bytes(JobSet(launcher.run, planned.plan.jobs), jobs)
+    choices = planned.plan.chains[0].stages[-1].choices
+    return Preview(attempt.step, choices, [job.label for job in jobs], kept + temporary)
+
+
+def try_step(
+    launcher: Launcher, history: History, attempt: Attempt, will_export: bool
+) -> Verdict | NothingToLearn:
+    run = launcher.run
+    if any(job.corpus_name == attempt.step for job in forgotten_jobs(run).values()):
+        raise LptError(f"`lpt forget` has deleted the text of {attempt.step}. Give this step another name.")
+    prepared = _prepare(launcher, history, attempt, will_export)
+    if isinstance(prepared, NothingToLearn):
+        return prepared
+
+    planned = plan_next_step(history, prepared, is_read=True)
+    _check_can_be_judged(JobSet(run, planned.plan.jobs), planned.plan)
+    trained = JobFolder(run, planned.plan.chains[0].stages[-1].model)
+    if trained.done and not trained.weights.exists():  # the same attempt was made before, and pruned
+        trained.reopen()
+    launcher.check(planned._replace(notes=[]))
+    launcher.work(planned, wait=True, save=lambda plan: history.begin(prepared, plan))
+    collect(run)
+    check_complete(run, planned.plan)
+    return check_step(run, attempt.step)
+
+
+def _prepare(
+    launcher: Launcher, history: History, attempt: Attempt, will_export: bool
+) -> Attempt | NothingToLearn:
+    """A file that is moved or half written while it is read is no reason to fail."""
+    readings_left = READINGS
+    while True:
+        inbox = Inbox.look_at(attempt.files, may_be_gone=True)
+        now = replace(attempt, files=inbox.patterns or attempt.files)
+        try:
+            planned = plan_next_step(history, now)
+            if will_export and any(
+                job.adapter for job in JobSet(launcher.run, planned.plan.jobs).of_kind(Train)
+            ):
+                raise LptError("A model with adapters can't be exported. Leave out --export.")
+            return _read_text(launcher, history, now, planned) or now
+        except (LptError, FileNotFoundError):
+            readings_left -= 1
+            if not readings_left or Inbox.look_at(attempt.files, may_be_gone=True) == inbox:
+                raise
+
+
+def _read_text(
+    launcher: Launcher, history: History, attempt: Attempt, planned: Planned
+) -> NothingToLearn | None:
+    """The corpora are read in this process, since a worker takes seconds to start."""
+    run = launcher.run
+    jobs = launcher.check(planned)
+    corpora = JobSet(run, {job.name: job for job in jobs}).of_kind(Prepare)
+    needed = planned.plan.jobs_behind(name for job in corpora for name in job.inputs)
+    with locked(run):
+        plan = launcher.begin(planned, jobs, save=lambda plan: history.begin(attempt, plan))
+        beforehand = {name: plan.jobs[name] for name in needed if plan.jobs[name].corpus_name is None}
+        launcher.work_here(planned, replace(plan, jobs=beforehand))
+        check_complete(run, replace(plan, jobs=beforehand))
+        for job in corpora:
+            folder = JobFolder(run, job.name)
+            try:
+                _read_here(job, folder)
+            except NothingNew:
+                if job.step != attempt.step:
+                    raise
+                read = files_read(folder)
+                planned.sources.forget(f"stream.{attempt.step}", attempt.files)
+                planned.sources.save()
+                history.withdraw()
+                remove(folder.path)
+                return NothingToLearn(read)
+    if corpora:
+        overview.print_prepared(launcher.console, JobSet(run, plan.jobs), plan, with_steps=False)
+    return None
+
+
+def _read_here(job: Prepare, folder: JobFolder) -> None:
+    if not job.stamp:  # its files may change, so a killed attempt may have read other bytes
+        remove(folder.stream)
+    began = time.monotonic() - folder.start(job.to_record())
+    try:
+        with working_in(folder.path.parents[1]):
+            result = job.work(folder_here(job.name))
+    except LptError as error:
+        folder.fail(str(error))
+        raise
+    folder.finish(result, time.monotonic() - began)
+
+
+def _check_can_be_judged(jobs: JobSet, plan: Plan) -> None:
+    chain = plan.chains[0]
+    step = chain.stages[-1]
+    for name, data in {step.step: step.data, **chain.evaluate}.items():
+        folder = jobs.folder(data)
+        valid = None if folder.forgotten or not folder.done else open_step(folder.stream).valid
+        if valid is None or valid.documents >= FEWEST_DOCUMENTS:
+            continue
+        needed = FEWEST_TO_SPLIT if data == step.data else FEWEST_DOCUMENTS
+        raise LptError(
+            f"{name} has too few new documents to judge a model by, so nothing was trained. It takes at "
+            f"least {needed} documents, or as many paragraphs of long ones. Add text, and run this again."
+        )

@@ -1,0 +1,1 @@
+"""An experiment: its file as typed models, the one table of defaults, and planning its jobs."""

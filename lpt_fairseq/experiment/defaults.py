@@ -1,0 +1,75 @@
+"""The one table of defaults, for `lpt run` and `lpt update` alike.
+
+An experiment's run records the table that it began with, and keeps it. So a value here may change freely: no
+finished step is trained again. Each `lpt update` takes today's.
+"""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from lpt_fairseq.jobs.fairseq_options import Options
+from lpt_fairseq.methods.registry import all_components, options_of
+from lpt_fairseq.methods.table import BUILT_IN_METHODS, METHODS, Method
+from lpt_fairseq.tasks.downstream.command import DEFAULTS as FINETUNE_DEFAULTS
+
+
+def _built_in_options() -> Options:
+    built_in = [component for component in all_components() if component.is_built_in()]
+    return {name: option.default for name, option in options_of(built_in).items()}
+
+
+def _table(**values: Any) -> Any:
+    return field(default_factory=lambda: dict(values))
+
+
+@dataclass(frozen=True)
+class Defaults:
+    method: str = "laplace"  # it needs no old text, and led most of the study
+    train: Options = _table(
+        tokens_per_sample=128,
+        batch_size=32,
+        lr_scheduler="polynomial_decay",
+        optimizer="lifelong_adamw",
+        clip_norm=1,
+        seed=1,
+    )
+
+    # The rate. Adam's best one falls about in proportion to a model's width (Yang et al. 2022).
+    rate_times_width: dict[str, float] = _table(mlm=0.064, clm=0.0064)  # 5e-4 for BERT-tiny
+    narrowest_width: int = 128
+    later_rate_scales_any_rate: bool = False  # or else a method's `later_rate` scales only this default
+
+    # A step's length: one pass, or more over a corpus that is too small to learn from in one.
+    few_updates: int = 100
+    most_passes: int = 3
+    warm_up_share: float = 0.06  # of the updates, as in RoBERTa
+
+    replay: Options = _table(size=200, every=10)
+    score_matrix: str = "full"
+
+    # For an embedder or a classifier: fitting its LM head, and the terms that every method gets.
+    new_head: Options = _table(updates=200, lr=2e-3)
+    output_protection: dict[str, float] = _table(output_kd=10)
+
+    finetune_seeds: tuple[int, ...] = (1, 2, 3)
+
+    # These are declared beside their code, and are here to be recorded.
+    finetune: Options = field(default_factory=lambda: dict(FINETUNE_DEFAULTS))
+    components: Options = field(default_factory=_built_in_options)
+    methods: dict[str, Method] = field(default_factory=lambda: dict(BUILT_IN_METHODS))
+
+    def row(self, method: str) -> Method:
+        """A plug-in's row is never recorded, so that an edit to it takes effect."""
+        return self.methods[method] if method in self.methods else METHODS[method]
+
+    def to_record(self) -> dict[str, Any]:
+        return json.loads(json.dumps(asdict(self)))
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Defaults":
+        """A default that is younger than the record has today's value."""
+        components = _built_in_options() | record["components"]
+        return TypeAdapter(cls).validate_python(record | {"components": components})

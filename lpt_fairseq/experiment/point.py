@@ -1,0 +1,126 @@
+"""The jobs of one point of a sweep: its corpora, each method's way through them, and what is measured."""
+
+from dataclasses import replace
+
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.experiment.inputs import Inputs
+from lpt_fairseq.experiment.schema import choice_problem
+from lpt_fairseq.experiment.scoring import Measuring, ScoreJobs
+from lpt_fairseq.experiment.settings import DownstreamEntry, Experiment, MethodEntry
+from lpt_fairseq.experiment.step import StepSpec, plan_step, with_fitted_head
+from lpt_fairseq.methods.registry import ADAPTATIONS
+from lpt_fairseq.runs.plan import Chain
+from lpt_fairseq.runs.records import Downstream, MethodRole, Variant
+
+
+class Point:
+    """`past` is the chain of accepted steps that `lpt update` goes on from. Strings are the names of jobs."""
+
+    def __init__(
+        self, inputs: Inputs, variant: str, experiment: Experiment, past: Chain | None = None
+    ) -> None:
+        self.inputs, self.variant, self.experiment, self.past = inputs, variant, experiment, past
+        inputs.check_files(experiment, with_model=past is None)
+        self.start = past.start if past else inputs.start(experiment, experiment.train["seed"])
+        self.steps = dict(past.state.steps if past else self.start.steps)
+        self._check_names_are_new()
+        self._check_protect_is_used()
+        self.evaluate = dict(self.start.evaluate)
+        for corpus in experiment.evaluate:
+            self.evaluate[corpus.name] = inputs.corpus(corpus, self.start.tokenizer)
+
+    def _check_names_are_new(self) -> None:
+        """An `evaluate` corpus may replace an inherited one. No other name may be used again."""
+        reused = [corpus for corpus in self.experiment.evaluate if corpus.name in self.steps]
+        reused += [step for step in self.experiment.stream if step.name in self.steps | self.start.evaluate]
+        if reused:
+            user = "an earlier step" if self.past else "the run in continue_from"
+            raise LptError(f"{reused[0].dotted_path}: {user} has used this name. Choose another.")
+
+    def _check_protect_is_used(self) -> None:
+        names = [name for entry in self.experiment.methods for name in entry.method.adaptations]
+        if self.experiment.protect and not any(ADAPTATIONS[name].takes_protect for name in names):
+            raise LptError(
+                "protect has no effect on these methods. Add laplace to them, or set protect=null."
+            )
+
+    def add_stream(self, judges: list[str], score_jobs: ScoreJobs) -> None:
+        """`judges` are the `evaluate` corpora of all points, since those share their steps."""
+        experiment, inputs = self.experiment, self.inputs
+        for step in experiment.stream:
+            earlier = list(self.steps.values())
+            self.steps[step.name] = inputs.corpus(step, self.start.tokenizer, earlier, judges)
+        labelled = {}
+        for entry in experiment.downstream:
+            problem = choice_problem(entry.step, self.steps, f"downstream.{entry.name}.step")
+            if problem:
+                raise LptError(problem)
+            labelled[entry.name] = inputs.labelled(entry, self.steps)
+        downstream = [
+            self._limited_to_its_steps(entry, labelled[entry.name]) for entry in experiment.downstream
+        ]
+        self.measuring = Measuring(
+            score_jobs, self.steps, self.evaluate, labelled, downstream, experiment.thin_matrix
+        )
+
+    def _limited_to_its_steps(self, entry: DownstreamEntry, labelled: str) -> DownstreamEntry:
+        """After `lpt forget` a hashtag set can't be made again, so it serves only the steps that it had."""
+        if entry.path is not None or not entry.after:
+            return entry
+        known = [step for step, job in self.steps.items() if job in self.inputs.graph.jobs[labelled].inputs]
+        return replace(entry, after=[step for step in entry.after if step in known] or known[-1:])
+
+    def chain(self, entry: MethodEntry, plugins: list[str]) -> Chain:
+        experiment, role, seed = self.experiment, entry.method.role, entry.train["seed"]
+        if self.past:
+            start, state, stages, seed = self.start, self.past.state, list(self.past.stages), self.past.seed
+        else:
+            first_text = self.steps[experiment.stream[0].name]
+            start = with_fitted_head(self.inputs.start(experiment, seed), experiment, first_text, self.inputs)
+            state, stages = start, []
+        if role == "base":
+            return Chain(entry.name, role, self.variant, seed, start, [], self.evaluate)
+
+        for place, corpus in enumerate(experiment.stream):
+            data = self.steps[corpus.name]
+            spec = StepSpec(
+                corpus=corpus,
+                data=data,
+                entry=entry,
+                defaults=experiment.defaults,
+                plugins=plugins,
+                gate=experiment.gate,
+                protect=experiment.protect if place == 0 else None,
+                earlier=experiment.stream[:place],
+                examples=self.inputs.examples_of_new_step(data, entry.train["tokens_per_sample"]),
+            )
+            stage, state = plan_step(state, spec, self.inputs)
+            stages.append(stage)
+        return Chain(entry.name, role, self.variant, seed, start, stages, self.evaluate)
+
+    def summary(self, lost_corpora: set[str], lost_sets: set[str]) -> Variant:
+        downstream = [
+            Downstream(
+                entry.name,
+                entry.step,
+                entry.kind,
+                entry.metric,
+                entry.after,
+                train_step=entry.train_step if entry.train_step != entry.step else None,
+                note=entry.note,
+                forgotten=entry.name in lost_sets,
+            )
+            for entry in self.measuring.downstream
+        ]
+        return Variant(
+            name=self.variant,
+            steps=[name for name in self.steps if name not in self.start.steps],
+            methods=[MethodRole(entry.name, entry.method.role) for entry in self.experiment.methods],
+            earlier_steps=list(self.start.steps),
+            evaluate=list(self.evaluate),
+            forgotten=[name for name in self.measuring.corpora if name in lost_corpora],
+            downstream=downstream,
+            objective=self.start.traits.objective,
+            output=self.start.traits.output,
+            thin_matrix=self.experiment.thin_matrix,
+        )

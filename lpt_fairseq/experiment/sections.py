@@ -1,0 +1,324 @@
+"""The experiment file as the user wrote it, section by section. docs/experiments.md explains each key."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import fields
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, PlainValidator, field_validator, model_validator
+
+from lpt_fairseq.corpora.source import Source
+from lpt_fairseq.errors import Problems, blaming
+from lpt_fairseq.experiment.defaults import Defaults
+from lpt_fairseq.experiment.downstream import DownstreamSection, FinetuneOptions
+from lpt_fairseq.experiment.options import Options, read_options
+from lpt_fairseq.experiment.resources import Local, Slurm
+from lpt_fairseq.experiment.schema import (
+    HERE,
+    Amount,
+    Count,
+    CountOrZero,
+    ListOf,
+    Name,
+    Number,
+    Section,
+    Switch,
+    Text,
+    Whole,
+    choice_problem,
+    refuse,
+    validated,
+)
+from lpt_fairseq.methods.registry import ADAPTATIONS, MEMORY_POLICIES, TERMS
+from lpt_fairseq.methods.table import METHODS, Method
+from lpt_fairseq.models.description import Sizes
+from lpt_fairseq.runs.records import BASE
+
+TrainOptions = Annotated[Options, AfterValidator(partial(read_options, section="train"))]
+
+
+class Scratch(Section):
+    """`model` as a mapping: random weights of these sizes."""
+
+    layers: Count = Sizes.layers
+    width: Count = Sizes.width
+    ffn_width: Count = Sizes.ffn_width
+    heads: Count = Sizes.heads
+    positions: Count = Sizes.positions
+    norm_eps: Number = Sizes.norm_eps
+    activation: Text = Sizes.activation
+    tokenizer: Text | None = None
+    vocab_size: Whole | None = None  # of a sentencepiece model trained on the first step
+
+    @model_validator(mode="after")
+    def _check(self) -> "Scratch":
+        if self.width % self.heads:
+            refuse("model.width must be a multiple of model.heads.")
+        if (self.tokenizer is None) == (self.vocab_size is None):
+            refuse("A new model needs either model.tokenizer, or model.vocab_size to train one.")
+        return self
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        """Those that differ from the defaults."""
+        given = self.given(field.name for field in fields(Sizes))
+        return {key: value for key, value in given.items() if value != getattr(Sizes, key)}
+
+
+def _name_or_scratch(value: Any) -> str | Scratch:
+    if isinstance(value, dict):
+        return Scratch.model_validate(value)
+    if type(value) not in (str, int):
+        refuse(f"{HERE} should be a model's name or path, or a mapping of sizes, not {value!r:.80}.")
+    return str(value)
+
+
+class ContinueFrom(Section):
+    run: Text
+    method: Text | None = None
+    step: Text | None = None
+    variant: Text | None = None
+    seed: Whole | None = None
+
+
+class Corpus(Section):
+    """An entry of `evaluate`, and all that an entry of `stream` shares with one."""
+
+    name: Name
+    files: ListOf[Text] = []
+    data_bin: Text | None = None
+    # How the files are read. `Source` checks these, for `lpt prepare` too.
+    format: Any = None
+    encoding: Any = None
+    text_field: Any = None
+    where: Any = None
+    period: Any = None
+    date_field: Any = None
+    date_order: Any = None
+    clean: Any = None
+    holdout: Any = None
+    examples: Any = None
+    skip_broken: Any = None
+    element: Any = None
+    sheet: Text | None = None
+    allow_repeats: Switch = False
+
+    @property
+    def dotted_path(self) -> str:
+        """How messages and overrides name this entry."""
+        return f"evaluate.{self.name}"
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        given = self.given(field.name for field in fields(Source) if field.name != "files")
+        return {key: value for key, value in given.items() if value is not False}
+
+    @model_validator(mode="after")
+    def _check(self) -> "Corpus":
+        problems = Problems()
+        if self.name == BASE:
+            problems.messages.append(f"{HERE}: `{BASE}` stands for the starting model. Choose another name.")
+        if bool(self.files) == bool(self.data_bin):
+            problems.messages.append(f"{HERE} needs either `files` or `data_bin`.")
+        elif self.data_bin:
+            for key in self.reading.keys() - {"examples"}:
+                problems.messages.append(f"{HERE}.{key} is for `files`. A data_bin is read as it is.")
+        with problems.noting(), blaming(HERE):
+            Source(files=(), **self.reading).check_settings()
+        refuse(*problems.messages)
+        return self
+
+
+class StreamStep(Corpus):
+    """An entry of `stream`."""
+
+    updates: Count | None = None
+    lr: Amount | None = None
+    warmup_updates: CountOrZero | None = None
+
+    @property
+    def dotted_path(self) -> str:
+        return f"stream.{self.name}"
+
+    @property
+    def train(self) -> Options:
+        """For this step alone."""
+        return self.given(["lr", "warmup_updates"])
+
+
+class ProtectedText(Corpus):
+    """`protect` as a mapping: a sample of the text that the starting model should stay good at."""
+
+    name: Name = "protect"
+
+    @property
+    def dotted_path(self) -> str:
+        return "protect"
+
+
+GENERATE = "generate"  # `protect`, for a decoder that is to write the sample itself
+
+
+def _text_or_generate(value: Any) -> str | ProtectedText:
+    if value == GENERATE:
+        return GENERATE
+    return ProtectedText.model_validate(value if isinstance(value, dict) else {"files": value})
+
+
+class Replay(Section):
+    size: CountOrZero = Defaults().replay["size"]
+    every: Count = Defaults().replay["every"]
+    share: Annotated[Amount, Field(lt=1)] = 0  # of every batch, in place of `every`
+    policy: Text = "uniform"
+
+    @field_validator("policy")
+    @classmethod
+    def _check_policy(cls, name: str) -> str:
+        refuse(choice_problem(name, MEMORY_POLICIES))
+        return name
+
+
+class NewHead(Section):
+    """Fitting the LM head of a model that came without one."""
+
+    updates: Count = Defaults().new_head["updates"]
+    lr: Amount = Defaults().new_head["lr"]
+
+
+class GateSection(Section):
+    min_gain: Number | None = None  # in nats
+    max_gain: Number | None = None  # in nats
+    max_forgetting: Number | None = None  # in nats
+    max_output_drift: Number | None = None  # as a share of the output's size
+    max_drop: Number | None = None  # in points
+
+
+class MethodSection(Section):
+    """An entry of `methods`: a row of the table of methods, and changes to it."""
+
+    name: Name
+    method: Text
+    loss_terms: dict[str, Amount | None] = {}
+    adaptations: ListOf[Text] = []
+    teacher: Text | None = None
+    train: TrainOptions = {}
+    later_steps: TrainOptions = {}
+    replay: Replay = Replay()
+    protect_first_step: Switch = False  # treat the starting model as a previous step's
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_and_method_default_to_each_other(cls, entry: Any) -> Any:
+        if not isinstance(entry, dict):
+            entry = {"name": entry}
+        name, method = entry.get("name"), entry.get("method")
+        return entry | {
+            "name": method if name is None else name,
+            "method": name if method is None else method,
+        }
+
+    @property
+    def row(self) -> Method:
+        return METHODS[self.method]
+
+    def weights(self, row: Method) -> dict[str, float]:
+        """Of the terms that are on."""
+        given = {term: weight for term, weight in self.loss_terms.items() if weight is not None}
+        return {term: weight for term, weight in (row.loss_terms | given).items() if weight}
+
+    @model_validator(mode="after")
+    def _check(self) -> "MethodSection":
+        refuse(choice_problem(self.method, METHODS, f"The method of {HERE}"))
+        terms = self.row.loss_terms | self.loss_terms
+        adaptations = [*self.row.adaptations, *self.adaptations]
+        refuse(
+            *(choice_problem(term, TERMS, f"A term in {HERE}.loss_terms") for term in terms),
+            *(choice_problem(name, ADAPTATIONS, f"{HERE}.adaptations") for name in adaptations),
+        )
+
+        problems = []
+        has_settings = self.model_fields_set - {"name", "method"}
+        if (self.name == BASE) != (self.row.role == "base") or (self.name == BASE and has_settings):
+            problems.append(f"{HERE}: `{BASE}` is the starting model. It has no other name, and no settings.")
+        if "replay" in self.model_fields_set and not (self.row.replay or self.row.replay_on_request):
+            replaying = ", ".join(name for name, row in METHODS.items() if row.replay)
+            problems.append(f"{HERE}.replay has no effect on this method. Start from one of {replaying}.")
+        if (
+            self.row.replay_on_request
+            and self.replay.model_fields_set
+            and "size" not in self.replay.model_fields_set
+        ):
+            problems.append(f"{HERE} keeps no memory unless you set {HERE}.replay.size.")
+        if self.teacher is not None and not any(TERMS[term].needs_teacher for term in self.weights(self.row)):
+            problems.append(
+                f"{HERE}.teacher has no effect without a loss term that distils, such as logit_kd."
+            )
+        for key in self.later_steps.keys() & {"seed", "tokens_per_sample"}:
+            problems.append(
+                f"{HERE}.later_steps.{key} holds for all of a method's steps. Set it under `train`."
+            )
+        refuse(*problems)
+        return self
+
+
+class ExperimentFile(Section):
+    """One point of the sweep."""
+
+    model: Annotated[str | Scratch, PlainValidator(_name_or_scratch)] | None = None
+    continue_from: ContinueFrom | None = None
+    stream: ListOf[StreamStep] = Field([], validate_default=True)
+    evaluate: ListOf[Corpus] = []
+    protect: Annotated[str | ProtectedText, PlainValidator(_text_or_generate)] | None = None
+    methods: ListOf[MethodSection] = []
+    train: TrainOptions = {}
+    replay: Replay = Replay()
+    new_head: NewHead = NewHead()
+    downstream: ListOf[DownstreamSection] = []
+    finetune: FinetuneOptions = {}
+    gate: GateSection = GateSection()
+    score_matrix: Text | None = None
+    sweep: Any = None  # `document` has expanded it
+    local: Local = Local()
+    slurm: Slurm = Slurm()
+    plugins: ListOf[Text] = []
+
+    @field_validator("stream")
+    @classmethod
+    def _check_present(cls, entries: list[Any]) -> list[Any]:
+        if not entries:
+            refuse(f"The key {HERE} is missing or empty. An experiment needs a model and a stream.")
+        return entries
+
+    @model_validator(mode="after")
+    def _check(self) -> "ExperimentFile":
+        problems = [choice_problem(self.score_matrix or "full", ("full", "thin"), "score_matrix")]
+        if (self.model is None) == (self.continue_from is None):
+            problems.append(
+                "An experiment starts from either `model` or `continue_from`. Set one of the two."
+            )
+        lists: dict[str, list[Any]] = {
+            "stream and evaluate": [*self.stream, *self.evaluate],
+            "methods": self.methods,
+            "downstream": self.downstream,
+        }
+        if isinstance(self.protect, ProtectedText):
+            lists["stream and evaluate"].append(self.protect)
+        for where, entries in lists.items():
+            for name, count in Counter(entry.name for entry in entries).items():
+                if count > 1:
+                    problems.append(f"The name {name!r} is used twice in {where}. Give each entry its own.")
+        refuse(*problems)
+        return self
+
+
+def read_file(values: dict[str, Any], earlier_steps: Sequence[str] = ()) -> ExperimentFile:
+    """Check one point of the sweep, and report all of its mistakes together."""
+    stream = values.get("stream")
+    entries = stream if isinstance(stream, list) else [stream]
+    names = [str(entry.get("name")) for entry in entries if isinstance(entry, dict)]
+    context = {
+        "steps": [*earlier_steps, *names],
+        "continues": values.get("continue_from") is not None,
+    }
+    return validated(ExperimentFile, values, context=context)

@@ -1,0 +1,299 @@
+"""`plan_step`: the jobs of one method at one step. `lpt run` and `lpt update` both plan with it.
+
+Only what takes effect at a step goes into its job's key, so most methods share their first one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from lpt_fairseq.data.stream import is_stream
+from lpt_fairseq.errors import LptError, blaming
+from lpt_fairseq.experiment.choices import Choices, default_rate, given_options, length_of, raised
+from lpt_fairseq.experiment.components import (
+    active_adaptations,
+    active_terms,
+    is_switched_on,
+    options_in_effect,
+)
+from lpt_fairseq.experiment.defaults import Defaults
+from lpt_fairseq.experiment.inputs import Inputs
+from lpt_fairseq.experiment.sections import ProtectedText, StreamStep
+from lpt_fairseq.experiment.settings import Experiment, MethodEntry
+from lpt_fairseq.jobs.components import component_fields
+from lpt_fairseq.jobs.fairseq_options import Options, split_off_bookkeeping
+from lpt_fairseq.jobs.memory import WriteMemory
+from lpt_fairseq.jobs.protect import Protect
+from lpt_fairseq.jobs.runs_model import model_fields
+from lpt_fairseq.jobs.train import Train
+from lpt_fairseq.methods.adaptations.adapter import StepAdapter
+from lpt_fairseq.methods.registry import ADAPTATIONS, MEMORY_POLICIES, TERMS, options_of
+from lpt_fairseq.methods.suitability import check_suited
+from lpt_fairseq.methods.table import FIRST, PREVIOUS
+from lpt_fairseq.methods.user_code import check_listed
+from lpt_fairseq.runs.plan import Choice, Stage, State
+
+
+@dataclass(frozen=True)
+class StepSpec:
+    """What the user wants of one step."""
+
+    corpus: StreamStep
+    data: str  # the job that prepares it
+    entry: MethodEntry
+    defaults: Defaults
+    plugins: list[str]
+    gate: dict[str, float]
+    protect: str | ProtectedText | None = None  # to be measured before this step
+    earlier: Sequence[StreamStep] = ()  # for joint training
+    examples: int | None = None  # of the corpus, where it is prepared before the step is planned
+
+
+def plan_step(state: State, spec: StepSpec, inputs: Inputs) -> tuple[Stage, State]:
+    """Add the step's jobs to the graph. Return their names, and all that the next step inherits."""
+    _check(state, spec)
+    method = spec.entry.method
+    if spec.protect and _protecting(spec):
+        state = _with_protection(state, spec, inputs)
+
+    trained, choices = _train(state, spec, inputs)
+    memory = None
+    if spec.entry.has_memory:  # after the last step too: its shards may be gone when another is added
+        memory = _write_memory(state, spec, inputs, trained)
+    stage = Stage(
+        step=spec.corpus.name,
+        data=spec.data,
+        model=trained,
+        memory=memory,
+        older_teacher=state.first if method.teacher == FIRST else None,
+        method=spec.entry.row_name,
+        gate=spec.gate,
+        adaptations=sorted({*state.adaptations, *method.adaptations}),
+        choices=choices,
+    )
+    if spec.entry.starts_afresh:
+        return stage, replace(state.after(stage), model=state.model, adaptations=state.adaptations)
+    return stage, state.after(stage)
+
+
+def _check(state: State, spec: StepSpec) -> None:
+    entry, name, method = spec.entry, spec.entry.name, spec.entry.method
+    if method.teacher == FIRST and state.steps and not state.first:
+        raise LptError(f"{name} needs the first step's model, which the run in continue_from has lost.")
+    if entry.starts_afresh and method.teacher in (PREVIOUS, FIRST) and not entry.protect_first_step:
+        distils = any(TERMS[term].needs_teacher for term in method.loss_terms)
+        if distils or method.later_steps:
+            raise LptError(
+                f"Each step of {name} is a first step, with no teacher and no later_steps. "
+                "Remove them, or set protect_first_step."
+            )
+    if method.joint and len(state.steps) > len(spec.earlier):
+        raise LptError(f"{name} needs every step's text, so it can't be used with continue_from.")
+    if method.joint and spec.corpus.updates is None:
+        raise LptError(f"{name} mixes the corpora by their updates. Set {spec.corpus.dotted_path}.updates.")
+
+
+# Protecting the model that the step starts from
+
+
+def _protecting(spec: StepSpec) -> list[str]:
+    """The method's adaptations that measure what to keep of a model."""
+    return [name for name in spec.entry.method.adaptations if ADAPTATIONS[name].takes_protect]
+
+
+def _with_protection(state: State, spec: StepSpec, inputs: Inputs) -> State:
+    names = _protecting(spec)
+    adaptations = [ADAPTATIONS[name] for name in names]
+    job = Protect(
+        adaptations=names,
+        options=_options_of(adaptations, spec),
+        length=spec.entry.train["tokens_per_sample"],
+        model=state.model,
+        **_component_fields(adaptations, spec),
+        **model_fields(state.traits),
+    )
+    if isinstance(spec.protect, ProtectedText):
+        data = inputs.corpus(spec.protect, state.tokenizer)
+        job = replace(job, data=data, data_bin=inputs.data_bin(spec.protect))
+    elif state.traits.objective != "clm":
+        raise LptError("protect: only a decoder can generate its own sample. Name files of general text.")
+    measured = sorted({*state.adaptations, *names})
+    return replace(state, model=inputs.graph.add(job), adaptations=measured, is_protected=True)
+
+
+# Training
+
+
+def _is_later_step(state: State, spec: StepSpec) -> bool:
+    """Whether there is a model to keep: an earlier step's, or on request the starting one."""
+    has_past = bool(state.steps) and not spec.entry.starts_afresh
+    return has_past or spec.entry.protect_first_step or state.is_protected
+
+
+def _teacher(state: State, spec: StepSpec, inputs: Inputs) -> str | None:
+    teacher = spec.entry.method.teacher
+    if teacher not in (PREVIOUS, FIRST):
+        return inputs.model(teacher, f"methods.{spec.entry.name}.teacher")
+    if not _is_later_step(state, spec):
+        return None
+    if teacher == FIRST and state.first:
+        return state.first
+    return state.model
+
+
+def _rate(state: State, spec: StepSpec, inputs: Inputs, options: Choices) -> Choice:
+    """The user's rate stands. The default is higher once the method has measured what to keep."""
+    is_held = _is_later_step(state, spec) and set(_protecting(spec)) <= set(state.adaptations)
+    if "lr" not in options:
+        rate = default_rate(spec.defaults, state.traits.objective, inputs.width(state))
+        return raised(rate, spec.entry) if is_held else rate
+    is_for_this_step = spec.corpus.lr is not None or "lr" in spec.entry.method.later_steps
+    if is_held and spec.defaults.later_rate_scales_any_rate and not is_for_this_step:
+        return raised(options["lr"], spec.entry)
+    return options["lr"]
+
+
+def _train(state: State, spec: StepSpec, inputs: Inputs) -> tuple[str, Choices]:
+    entry, corpus = spec.entry, spec.corpus
+    is_later_step = _is_later_step(state, spec)
+    choices = given_options(entry, corpus, is_later_step)
+    choices["lr"] = _rate(state, spec, inputs, choices)
+    length = length_of(corpus, choices, spec.defaults, spec.examples)
+    choices |= length.choices
+    options = {key: choice.value for key, choice in choices.items() if choice.value is not None}
+    options.pop("updates", None)
+
+    memory = state.memory if entry.has_memory else None
+    teacher = _teacher(state, spec, inputs)
+    if options.get("distill_share") == 0 and not memory:  # it would see nothing
+        teacher = None
+    wanted_terms = entry.method.loss_terms
+    if state.traits.output:
+        wanted_terms = spec.defaults.output_protection | wanted_terms
+    terms = active_terms(wanted_terms, entry.terms_turned_off, is_later_step, has_teacher=bool(teacher))
+    if not any(TERMS[name].needs_teacher for name in terms):
+        teacher = None
+        options.pop("distill_share", None)
+
+    adaptations = active_adaptations(entry.method, options, is_later_step)
+    components = [*(TERMS[name] for name in terms), *adaptations.values()]
+    with blaming(f"methods.{entry.name}"):
+        check_suited(components, state.traits, options)
+        _check_length(state, options)
+    keyed, bookkeeping = split_off_bookkeeping(options_in_effect(options, components, spec.defaults))
+
+    job = Train(
+        step=corpus.name,
+        options=keyed,
+        bookkeeping=bookkeeping,
+        loss_terms=terms,
+        adapter=StepAdapter in adaptations.values(),
+        adaptations=[
+            name for name, adaptation in adaptations.items() if not is_switched_on(adaptation, options)
+        ],
+        data=spec.data,
+        data_bin=inputs.data_bin(corpus),
+        model=state.model,
+        teacher=teacher,
+        original=state.original if any(TERMS[name].needs_original for name in terms) else None,
+        **length.job_fields,
+        **_replay_fields(memory, entry),
+        **_joint_fields(state, spec, inputs),
+        **_component_fields(components, spec),
+        **model_fields(state.traits),
+    )
+    shown = {key: choices.get(key, Choice(value, "the default")) for key, value in keyed.items()}
+    return inputs.graph.add(job, entry.name, corpus.name), shown | length.choices
+
+
+def _check_length(state: State, options: Options) -> None:
+    positions = state.traits.positions
+    if positions and options["tokens_per_sample"] > positions:
+        raise LptError(f"The model takes at most {positions} tokens. Lower train.tokens_per_sample.")
+
+
+def _replay_fields(memory: str | None, entry: MethodEntry) -> dict[str, Any]:
+    if memory is None:
+        return {}
+    if entry.replay.share:
+        return {"memory": memory, "replay_share": entry.replay.share}
+    return {"memory": memory, "replay_every": entry.replay.every}
+
+
+def _joint_fields(state: State, spec: StepSpec, inputs: Inputs) -> dict[str, Any]:
+    if not spec.entry.method.joint:
+        return {}
+    return {
+        "mixed": [state.steps[corpus.name] for corpus in spec.earlier],
+        "mixed_updates": [corpus.updates for corpus in spec.earlier],
+        "mixed_bins": [_mixed_bin(corpus, inputs) for corpus in spec.earlier],
+    }
+
+
+def _mixed_bin(corpus: StreamStep, inputs: Inputs) -> dict[str, str] | None:
+    data_bin = inputs.data_bin(corpus)
+    if not data_bin:
+        return None
+    step = {"step": corpus.name} if is_stream(Path(data_bin)) else {}
+    return {"data": data_bin, **step, **corpus.reading}
+
+
+# The memory
+
+
+def _write_memory(state: State, spec: StepSpec, inputs: Inputs, trained: str) -> str:
+    train, replay = spec.entry.train, spec.entry.replay
+    policy = MEMORY_POLICIES[replay.policy]
+    job = WriteMemory(
+        size=replay.size,
+        length=train["tokens_per_sample"],
+        seed=train["seed"],
+        policy=replay.policy,
+        options=_options_of([policy], spec),
+        data=spec.data,
+        data_bin=inputs.data_bin(spec.corpus),
+        memory=state.memory,
+        model=trained if policy.needs_model else None,
+        **_component_fields([policy], spec),
+    )
+    return inputs.graph.add(job, spec.corpus.name)
+
+
+def _options_of(components: list[Any], spec: StepSpec) -> Options:
+    """Their own alone, in their own types."""
+    options = options_in_effect(spec.entry.train, components, spec.defaults)
+    declared = options_of(components)
+    return {name: type(declared[name].default)(options[name]) for name in declared.keys() & options.keys()}
+
+
+def _component_fields(components: list[Any], spec: StepSpec) -> dict[str, Any]:
+    for component in components:
+        check_listed(component, spec.plugins)
+    return component_fields(components, spec.plugins)
+
+
+def with_fitted_head(state: State, experiment: Experiment, data: str, inputs: Inputs) -> State:
+    """An embedder or a classifier first gets an LM head. Sweeps of the rate or the seed share that job."""
+    if state.original or not state.traits.output:
+        return state
+    if not state.traits.needs_head:
+        return replace(state, original=state.model)
+    shared = ("tokens_per_sample", "batch_size", "precision", "cpu")
+    options = experiment.defaults.train | {
+        key: experiment.train[key] for key in shared if key in experiment.train
+    }
+    options |= {"lr": experiment.new_head.lr, "global_batch_size": options["batch_size"]}
+    corpus = experiment.stream[0]
+    job = Train(
+        step=corpus.name,
+        updates=experiment.new_head.updates,
+        options=split_off_bookkeeping(options)[0],
+        adaptations=["new_head"],
+        data=data,
+        data_bin=inputs.data_bin(corpus),
+        model=state.model,
+        **model_fields(state.traits),
+    )
+    fitted = inputs.graph.add(job, "new_head", corpus.name)
+    return replace(state, model=fitted, original=fitted)

@@ -1,0 +1,100 @@
+"""The part of a model card that tells how a run made the model. It has no text and no local path."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from lpt_fairseq.jobs.train import Train
+from lpt_fairseq.report.markdown import escape
+from lpt_fairseq.runs.copies import kept_text
+from lpt_fairseq.runs.evidence import Evidence
+from lpt_fairseq.runs.gate import Gate
+from lpt_fairseq.runs.plan import Chain, Plan, Stage
+from lpt_fairseq.runs.verdict import Verdict
+
+Row = Sequence[str]
+
+
+def history(
+    run: Path, plan: Plan, chain: Chain, last: Stage, objection: str | None, dataset: str | None
+) -> str:
+    """As Markdown. `objection` is why the export had to be forced, and `dataset` what it is fine-tuned on."""
+    evidence = Evidence(run, plan, chain.variant, may_compute=False)
+    stages = chain.stages_behind(last)
+    blocks = []
+    if objection:
+        blocks.append(f"**This export was forced.** The model {escape(objection)}.")
+    if dataset:
+        blocks.append(f"After the steps below it was fine-tuned on {escape(dataset)}.")
+
+    blocks.append("## Training")
+    if chain.start.steps:
+        blocks.append(f"An earlier run trained it on {escape(', '.join(chain.start.steps))}. Then:")
+    heading = ["Step", "Documents", "Tokens", "Updates", "Method", "Settings"]
+    blocks.append(_table(heading, (_training(evidence, chain, stage) for stage in stages)))
+
+    gate = Gate(evidence, chain, quick=True)
+    blocks += ["## Losses", "In nats per token on validation text, with 95% intervals over documents."]
+    heading = ["Step", "Before the step", "After the step", "Verdict of the gate"]
+    blocks.append(_table(heading, (_step_losses(gate, stage) for stage in stages)))
+    corpora = chain.start.steps | {stage.step: stage.data for stage in stages} | chain.evaluate
+    rows = (
+        [name, *(_loss(evidence, model, data) for model in (chain.start.model, last.model))]
+        for name, data in corpora.items()
+    )
+    blocks.append(_table(["Corpus", "The starting model", "This model"], rows))
+
+    blocks.append(f"## The gate at {escape(last.step)}")
+    checks = Gate(evidence, chain).verdict(last).checks
+    blocks.append("\n".join(f"- {escape(' '.join(str(check).split()))}" for check in checks))
+
+    blocks += [
+        "## Text that is still kept",
+        "In the run's folder, when this was exported. None is in this one.",
+    ]
+    blocks.append("\n".join(f"- {escape(name)}: {parts}" for name, parts in kept_text(run).items()))
+    return "\n\n".join(blocks) + "\n"
+
+
+def _training(evidence: Evidence, chain: Chain, stage: Stage) -> Row:
+    corpus = evidence.jobs.folder(stage.data).result()
+    updates = evidence.jobs.folder(stage.model).result()["updates"]
+    sizes = [f"{count:,}" for count in (corpus["documents"], corpus["tokens"], updates)]
+    settings = ", ".join(_settings(evidence.jobs.get(stage.model, Train)))
+    return [stage.step, *sizes, stage.method or chain.method, settings]
+
+
+def _settings(job: Train) -> Iterator[str]:
+    always = {key: job.options[key] for key in ("lr", "batch_size", "tokens_per_sample", "seed")}
+    replay = {"replay_every": job.replay_every, "replay_share": job.replay_share}
+    values: dict[str, Any] = always | job.options | job.loss_terms | replay
+    for key, value in values.items():
+        if isinstance(value, float):
+            yield f"{key} {value:g}"
+        elif value is not None:
+            yield f"{key} {'(a path)' if '/' in str(value) else value}"
+    yield from job.adaptations
+
+
+def _step_losses(gate: Gate, stage: Stage) -> Row:
+    losses = [_loss(gate.evidence, model, stage.data) for model in (gate.model_before(stage), stage.model)]
+    return [stage.step, *losses, _outcome(gate.verdict(stage))]
+
+
+def _outcome(verdict: Verdict) -> str:
+    if not verdict.passed:
+        return f"failed: {verdict.failures[0].finding}"
+    unjudged = sum(check.mean is None for check in verdict.checks)
+    return f"passed, with {unjudged} of {len(verdict.checks)} checks not made" if unjudged else "passed"
+
+
+def _loss(evidence: Evidence, model: str, data: str) -> str:
+    losses, mean = evidence.losses(model, data), evidence.mean_loss(model, data)
+    if losses is not None:
+        return f"{losses.interval():.3f}"
+    return "not scored" if mean is None else f"{mean:.3f}"
+
+
+def _table(heading: Row, rows: Iterable[Row]) -> str:
+    lines = [heading, ["---"] * len(heading), *([escape(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -1,1 +1,0 @@
-"""Evidence for a reviewer: scores with intervals, the gate, and the model card."""

@@ -1,0 +1,180 @@
+"""The gate: did a step gain on its own text, and keep all else?
+
+Each check compares the step's model with an earlier one, on the same targets, and goes by the mean change.
+Its interval is shown, and decides nothing: a step that may have done harm is not given the benefit of doubt.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from statistics import fmean, stdev
+
+from lpt_fairseq.corpora.split import FEWEST_DOCUMENTS
+from lpt_fairseq.evaluation.intervals import Interval
+from lpt_fairseq.runs.evidence import Evidence
+from lpt_fairseq.runs.plan import Chain, Stage
+from lpt_fairseq.runs.records import Downstream
+from lpt_fairseq.runs.verdict import Check, Kind, Verdict
+
+# The limits that `gate` doesn't set. docs/gate.md has the evidence.
+MIN_GAIN = 0.001
+MAX_GAIN_SHARE = 0.5  # of the loss before the step
+MAX_FORGETTING = 0.2  # of an earlier step, from its best
+MAX_FORGETTING_OF_UNTRAINED = 0.3  # of an `evaluate` corpus, from the start
+MAX_OUTPUT_DRIFT = 0.2
+MAX_DROP = 5.0
+RUINOUS_GAIN = -0.1
+REPEATS = "the text may repeat itself. If it is sound, raise gate.max_gain"
+
+
+@dataclass(frozen=True)
+class Gate:
+    evidence: Evidence
+    chain: Chain
+    quick: bool = False  # leave out the intervals of the checks that pass
+
+    def verdict(self, stage: Stage) -> Verdict:
+        """A step that `lpt update` has accepted keeps the verdict that it got then."""
+        return self.evidence.acceptance_of(stage.model) or Verdict(stage.step, list(self._checks(stage)))
+
+    def ruin(self, stage: Stage) -> Check | None:
+        """A step up to this one that made its own text clearly worse, if no later step has mended that."""
+        for step in self.chain.stages_behind(stage):
+            before = self.model_before(step)
+            then = self._change("gain", step.step, step.data, before, step.model, RUINOUS_GAIN)
+            if not then.passed:
+                now = self._change("gain", step.step, step.data, before, stage.model, RUINOUS_GAIN)
+                if not now.passed:
+                    return now
+        return None
+
+    def model_before(self, stage: Stage) -> str:
+        return list(self._models_before(stage))[-1]
+
+    def _earlier(self, stage: Stage) -> list[Stage]:
+        return self.chain.stages_behind(stage)[:-1]
+
+    def _models_before(self, stage: Stage) -> dict[str, str]:
+        """Oldest first, each with its name in a verdict."""
+        earlier = {step.model: f"the model after {step.step}" for step in self._earlier(stage)}
+        return {self.chain.start.model: "the starting model", **earlier}
+
+    def _checks(self, stage: Stage) -> Iterator[Check]:
+        yield from self._learning(stage)
+        steps = self.chain.start.steps | {step.step: step.data for step in self._earlier(stage)}
+        evaluate = self.chain.evaluate
+        for name, data in steps.items():
+            yield self._forgetting(name, data, self._best_on(data, stage), stage, MAX_FORGETTING)
+        for name, data in evaluate.items():
+            yield self._forgetting(name, data, self.chain.start.model, stage, MAX_FORGETTING_OF_UNTRAINED)
+        yield from self._drifts({stage.step: stage.data} | steps | evaluate, stage)
+        for task in self.evidence.variant.downstream:
+            yield self._drop(task, stage)
+
+    # Its own text
+
+    def _learning(self, stage: Stage) -> Iterator[Check]:
+        before = self.model_before(stage)
+        least = stage.gate.get("min_gain", MIN_GAIN)
+        gain = self._change("gain", stage.step, stage.data, before, stage.model, least)
+        documents = self.evidence.validation_documents(stage.data)
+        if self.evidence.is_unchanged(stage.model):
+            gain = replace(gain, passed=False, note="no weight has changed. Check train.lr")
+        elif documents is not None and documents < FEWEST_DOCUMENTS:
+            note = f"it takes {FEWEST_DOCUMENTS} validation documents to tell, and there are {documents}"
+            gain = replace(gain, passed=False, note=note)
+        yield gain
+
+        most = stage.gate.get("max_gain", self._largest_likely_gain(before, stage.data))
+        if gain.mean is not None and gain.mean > most:
+            check = self._change("memorising", stage.step, stage.data, before, stage.model, most)
+            yield replace(check, note=REPEATS)
+
+    def _largest_likely_gain(self, before: str, data: str) -> float:
+        """A model that has read anything at all gains more only on text that is much the same throughout."""
+        loss = self.evidence.mean_loss(before, data)
+        if loss is None or self.evidence.plan.jobs[before].is_untrained:
+            return math.inf
+        return round(MAX_GAIN_SHARE * loss, 2)
+
+    # All else
+
+    def _best_on(self, data: str, stage: Stage) -> str:
+        """Of the earlier models that were scored on a corpus."""
+        losses = {model: self.evidence.mean_loss(model, data) for model in self._models_before(stage)}
+        scored = {model: loss for model, loss in losses.items() if loss is not None}
+        return min(scored, key=scored.__getitem__, default=self.model_before(stage))
+
+    def _forgetting(self, name: str, data: str, reference: str, stage: Stage, default_limit: float) -> Check:
+        limit = stage.gate.get("max_forgetting", default_limit)
+        check = self._change("forgetting", name, data, reference, stage.model, limit)
+        return replace(check, against=self._models_before(stage)[reference])
+
+    def _drifts(self, corpora: dict[str, str], stage: Stage) -> Iterator[Check]:
+        """Of what an embedder or a classifier is used for."""
+        limit = stage.gate.get("max_output_drift", MAX_OUTPUT_DRIFT)
+        for name, data in corpora.items():
+            drift = self.evidence.output_drift(stage.model, data)
+            if drift is not None:
+                yield replace(_judged("drift", name, Interval(drift), limit), against="the published model")
+
+    def _drop(self, task: Downstream, stage: Stage) -> Check:
+        """From the best of the earlier models that were fine-tuned on the task."""
+        limit = stage.gate.get("max_drop", MAX_DROP)
+        new = self.evidence.downstream(stage.model, task.name, task.metric)
+        if not new:
+            note = "can't be judged, since this model isn't fine-tuned on it"
+            return Check("drop", task.name, limit, note=note)
+        drops = {}
+        for model, in_words in self._models_before(stage).items():
+            old = self.evidence.downstream(model, task.name, task.metric)
+            pairs = [(old[seed], new[seed]) for seed in new if seed in old]
+            if pairs:
+                drops[in_words] = _drop_over(pairs, self.evidence.test_size(task.name))
+        if not drops:
+            note = "can't be judged, since no earlier model is fine-tuned on it: add `base` to the methods"
+            return Check("drop", task.name, limit, note=note)
+        best = max(drops, key=lambda model: drops[model].mean)
+        return replace(_judged("drop", task.name, drops[best], limit), against=best)
+
+    def _change(self, kind: Kind, name: str, data: str, before: str, after: str, limit: float) -> Check:
+        """Of the loss on one corpus: its fall for a gain, and its rise for forgetting."""
+        is_fall = kind in ("gain", "memorising")
+        old_mean, new_mean = (self.evidence.mean_loss(model, data) for model in (before, after))
+        by_means = None
+        if old_mean is not None and new_mean is not None:
+            rise = Interval(new_mean - old_mean)
+            by_means = _judged(kind, name, -rise if is_fall else rise, limit)
+            if self.quick and by_means.passed:
+                return by_means
+
+        old, new = (self.evidence.losses(model, data) for model in (before, after))
+        if old is not None and new is not None:
+            rise = (new - old).interval()
+            return _judged(kind, name, -rise if is_fall else rise, limit)
+        if by_means is not None:
+            return replace(by_means, note="only the mean was kept")
+        if self.evidence.is_deleted(data):  # at the user's wish
+            return Check(kind, name, limit, note="can't be judged, since its validation set is gone")
+        if self.evidence.may_compute:
+            return Check(
+                kind, name, limit, False, note="can't be judged, since a model and its score are gone"
+            )
+        return Check(kind, name, limit, note="has not been scored")
+
+
+def _drop_over(pairs: list[tuple[float, float]], test_size: int) -> Interval:
+    """Over the seeds. With one seed, the scores are taken for shares of the test set."""
+    drops = [old - new for old, new in pairs]
+    if len(drops) > 1:
+        return Interval.around(fmean(drops), stdev(drops) / math.sqrt(len(drops)), len(drops))
+    if test_size < 2:
+        return Interval(drops[0])
+    variance = sum(abs(score) * (100 - abs(score)) for score in pairs[0]) / test_size
+    return Interval.around(drops[0], math.sqrt(max(variance, 0)), test_size)
+
+
+def _judged(kind: Kind, name: str, change: Interval, limit: float) -> Check:
+    """A change that is not a number fails."""
+    passed = change.mean >= limit if kind == "gain" else change.mean <= limit
+    return Check(kind, name, limit, passed, change.mean, change.low, change.high)

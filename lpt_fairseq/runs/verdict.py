@@ -1,0 +1,76 @@
+"""What the gate says of a step."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from lpt_fairseq.evaluation.intervals import Interval
+
+Kind = Literal["gain", "memorising", "forgetting", "drift", "drop"]
+_UNITS = {"drop": "points", "drift": "of the output's size"}
+
+
+@dataclass(frozen=True)
+class Check:
+    """A change from an earlier model, with its 95% interval. `mean` is None if it could not be measured."""
+
+    kind: Kind
+    name: str  # of the corpus or the downstream set
+    limit: float  # the least gain, or the most of the others
+    passed: bool = True
+    mean: float | None = None
+    low: float | None = None
+    high: float | None = None
+    note: str = ""
+    model: str = ""  # which of the run's, if several are judged
+    against: str = ""  # the earlier model, in words; for a gain, always the previous one
+
+    @property
+    def finding(self) -> str:
+        subject = f"{self.kind} on {self.name}"
+        if self.mean is None:
+            return f"{subject}: {self.note}"
+        digits = 1 if self.kind == "drop" else 3
+        unit = _UNITS.get(self.kind, "nats")
+        if self.against:
+            unit += f" from {self.against}"
+        change = format(Interval(self.mean, self.low, self.high), f"+.{digits}f")
+        bound = "at least" if self.kind == "gain" else "at most"
+        note = f"; {self.note}" if self.note else ""
+        return f"{subject}: {change} {unit}, {bound} {self.limit:g}{note}"
+
+    def __str__(self) -> str:
+        outcome = "pass" if self.passed else "FAIL"
+        if self.passed and self.mean is None:
+            outcome = "skip"
+        model = f"{self.model}: " if self.model else ""
+        return f"{outcome}  {model}{self.finding}"
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict:
+    step: str
+    checks: list[Check]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def failures(self) -> list[Check]:
+        return [check for check in self.checks if not check.passed]
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    @property
+    def headline(self) -> str:
+        """The first check that failed, or else the gain."""
+        return [*self.failures, *self.checks][0].finding
+
+    def as_json(self) -> dict[str, Any]:
+        checks = [asdict(check) for check in self.checks]
+        return {"step": self.step, "passed": self.passed, "checks": checks, "notes": list(self.notes)}
+
+    def __repr__(self) -> str:
+        if not self.checks:  # an update that found nothing new
+            return "\n".join(self.notes)
+        outcome = f"The step {self.step} {'passed' if self.passed else 'failed'} the gate."
+        return "\n".join([*map(str, self.checks), outcome, *self.notes])
