@@ -13,8 +13,8 @@ import subprocess
 import sys
 import warnings
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -25,6 +25,7 @@ import torch
 from fairseq import checkpoint_utils, tasks
 from fairseq.dataclass import utils as dataclass_utils
 from fairseq.distributed import utils as distributed_utils
+from fairseq.trainer import Trainer
 from hydra.core.hydra_config import HydraConfig
 
 from lpt_fairseq.errors import LptError
@@ -268,6 +269,21 @@ def _explain_failures(trainer: Any) -> None:
             ) from None
 
     trainer.train_step, trainer.save_checkpoint = step, save
+
+
+@contextmanager
+def after_each_update(listener: Callable[[Any], None]) -> Iterator[None]:
+    """fairseq tells only its log of an update. `listener` gets the trainer, before any checkpoint."""
+    train_step = Trainer.train_step
+
+    def step(trainer: Any, *args: Any, **options: Any) -> Any:
+        log = train_step(trainer, *args, **options)
+        if log is not None:  # or else it overflowed
+            listener(trainer)
+        return log
+
+    with patch.object(Trainer, "train_step", step):
+        yield
 
 
 def forget_earlier_runs() -> None:

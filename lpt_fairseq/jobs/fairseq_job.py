@@ -7,7 +7,6 @@ from typing import ClassVar
 from lpt_fairseq.jobs.base import extra, input_job, setting
 from lpt_fairseq.jobs.fairseq_options import Options, SectionName, needing_parser
 from lpt_fairseq.jobs.folder import Outcome
-from lpt_fairseq.jobs.logs import clock
 from lpt_fairseq.jobs.runs_model import RunsModel
 
 
@@ -41,3 +40,8 @@ class FairseqJob(RunsModel):
     def news(self, result: Outcome) -> list[str]:
         scores = "".join(f", {metric} {value:.1f}" for metric, value in result.get("scores", {}).items())
         return [f"done: {self.label} in {clock(result['seconds'])}{scores}"]
+
+
+def clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lpt_fairseq.jobs import logs
 from lpt_fairseq.jobs.base import JobSet, Phase, Progress, setting
 from lpt_fairseq.jobs.fairseq_job import FairseqJob
 from lpt_fairseq.jobs.fairseq_options import without_no_ops
 from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here
+from lpt_fairseq.jobs.journal import Journal
 from lpt_fairseq.tasks.downstream.command import finetune_argv
 
 
@@ -54,12 +54,17 @@ class Finetune(FairseqJob):
         from lpt_fairseq.tasks.downstream.finetune import finetune
 
         folder.write_command(finetune_argv(**self._arguments()))
-        chosen = finetune(**self._arguments(), keep_weights=self.keep_weights)
-        tokens = logs.tokens_trained(folder.log)
-        return {"scores": chosen["test"], "dev": chosen["dev"], "epoch": chosen["epoch"], "tokens": tokens}
+        journal = Journal(folder.journal)  # an interrupted job starts again
+        chosen = finetune(**self._arguments(), keep_weights=self.keep_weights, listener=journal.add)
+        return {
+            "scores": chosen["test"],
+            "dev": chosen["dev"],
+            "epoch": chosen["epoch"],
+            "tokens": journal.tokens,
+        }
 
     def progress(self, folder: JobFolder) -> Progress:
-        line = logs.latest(folder.log)
-        if line is None:
+        journal = Journal.read(folder.journal)
+        if not journal.curve:
             return Progress()
-        return Progress(logs.update_of(line), None, f"epoch {line['epoch']}, {logs.loss_and_speed(line)}")
+        return Progress(journal.updates, None, f"epoch {len(journal.epochs)}, {journal.loss_and_speed}")

@@ -4,7 +4,7 @@ RUN/jobs/KIND-LABEL-KEY/
   job.json      its settings, inputs and the versions that ran it
   command.sh    the fairseq-train command, for jobs that train
   log.txt
-  updates.json  how many updates it will make, while it trains
+  journal.json  its updates, losses and tokens so far, while it trains
   fit.json      the largest micro-batch left to try, once one has run out of memory
   attempt.json  the seconds spent so far, until it is done
   failed.json   why the last attempt failed
@@ -24,7 +24,6 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from lpt_fairseq import __version__, migration
-from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import read_json, remove, replacing, write_json
 
 FORMAT = 1
@@ -38,6 +37,7 @@ class JobFolder:
     def __init__(self, run: Path, name: str) -> None:
         self.path = run / "jobs" / name
         self.log = self.path / "log.txt"
+        self.journal = self.path / "journal.json"
         self.command = self.path / "command.sh"
         # Outputs. A job has those of its kind.
         self.model = self.path / "model"
@@ -111,18 +111,10 @@ class JobFolder:
         write_json(self.path / "attempt.json", {"format": FORMAT, "seconds": seconds})
 
     def finish(self, result: Outcome, seconds: float) -> None:
-        remove(self.path / "updates.json")
         costs = {"seconds": round(seconds, 2), "stored_bytes": size_of(self.path)}
         write_json(self.path / "done.json", {"format": JOB_FORMAT, **costs, **result})
         remove(self.path / "attempt.json")
-
-    def note_total_updates(self, total: int) -> None:
-        write_json(self.path / "updates.json", {"format": FORMAT, "total": total})
-
-    def total_updates(self) -> int | None:
-        with suppress(LptError):  # the job has not begun to train, or has just ended
-            return read_json(self.path / "updates.json", FORMAT)["total"]
-        return None
+        remove(self.journal)
 
     def note_largest_micro_batch(self, examples: int) -> None:
         write_json(self.path / "fit.json", {"format": FORMAT, "examples": examples})

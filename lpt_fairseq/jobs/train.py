@@ -11,16 +11,17 @@ from pathlib import Path
 from lpt_fairseq.data.examples import count_examples
 from lpt_fairseq.data.memory import Memory
 from lpt_fairseq.data.replay import total_updates
+from lpt_fairseq.data.stream import Step
 from lpt_fairseq.errors import LptError, OutOfMemory
 from lpt_fairseq.files import USER_DIR, remove
 from lpt_fairseq.flags import as_flags
-from lpt_fairseq.jobs import logs
 from lpt_fairseq.jobs.base import Job, JobSet, Phase, Progress, extra, input_job, setting
 from lpt_fairseq.jobs.components import UsesComponents
-from lpt_fairseq.jobs.fairseq_job import FairseqJob
+from lpt_fairseq.jobs.fairseq_job import FairseqJob, clock
 from lpt_fairseq.jobs.fairseq_options import Options, without_no_ops
 from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here, size_of
 from lpt_fairseq.jobs.inherit import Inherit
+from lpt_fairseq.jobs.journal import Journal
 from lpt_fairseq.jobs.outputs import check_weights
 from lpt_fairseq.jobs.prepare import CorpusSize, Prepare, training_step
 
@@ -278,20 +279,31 @@ class Train(FairseqJob, UsesComponents):
             return {}
         if not self._keeps_checkpoints:
             remove(folder.checkpoints)
+        journal = Journal.read(folder.journal)
         return {
             "updates": updates,
-            "tokens": logs.tokens_trained(folder.log),
-            "device": logs.device_and_precision(folder.log),
-            "curve": logs.loss_curve(folder.log),
+            "tokens": journal.tokens or self._estimated_tokens(step, updates),
+            "device": journal.device,
+            "curve": journal.curve,
             "unchanged": _is_unchanged(folder_here(self.model).weights, folder.weights),
             "needed_bytes": size_of(folder.model),
         }
+
+    def _estimated_tokens(self, step: Step, updates: int) -> int:
+        """For a job that made its last update without a journal."""
+        passes = (
+            self.all_updates(updates)
+            * self.whole_batch
+            / count_examples(step, self.options["tokens_per_sample"])
+        )
+        return round(passes * sum(shard.tokens for shard in step.train))
 
     def _train(self, folder: JobFolder, updates: int, examples: str | None, is_first_rank: bool) -> None:
         """Where memory runs out, go on from the last checkpoint with half the micro-batch."""
         from lpt_fairseq.tasks.training import train
 
         ranks = int(os.environ.get("WORLD_SIZE", "1"))
+        journal = replace(Journal.read(folder.journal), total_updates=self.all_updates(updates))
         while True:
             if largest := folder.largest_micro_batch():
                 print(f"Memory ran out, so a micro-batch has at most {largest} examples (see fit.json).")
@@ -299,9 +311,8 @@ class Train(FairseqJob, UsesComponents):
             argv = fitted.argv(updates, ranks, examples)
             if is_first_rank:
                 folder.write_command(argv)
-                folder.note_total_updates(self.all_updates(updates))
             try:
-                return train(argv)
+                return train(argv, journal.add)
             except OutOfMemory:
                 half = fitted.split_batch(ranks)[0] // 2
                 if not half or self._compares_examples:
@@ -315,15 +326,14 @@ class Train(FairseqJob, UsesComponents):
             gc.collect()  # the failed attempt's tensors
 
     def progress(self, folder: JobFolder) -> Progress:
-        line, total = logs.latest(folder.log), folder.total_updates()
-        if line is None or total is None:
+        journal = Journal.read(folder.journal)
+        done, total = journal.updates, journal.total_updates
+        if not journal.curve or total is None:
             return Progress()
-        update = logs.update_of(line)
-        words = f"{update}/{total}, {logs.loss_and_speed(line)}"
-        updates_per_second = float(line.get("ups") or 0)
-        if updates_per_second:
-            words += f", {logs.clock((total - update) / updates_per_second)} left"
-        return Progress(update, total, words)
+        words = f"{done}/{total}, {journal.loss_and_speed}"
+        if journal.updates_per_second:
+            words += f", {clock((total - done) / journal.updates_per_second)} left"
+        return Progress(done, total, words)
 
     def result_warnings(self, folder: JobFolder) -> list[str]:
         if folder.result()["unchanged"]:

@@ -41,7 +41,7 @@ class Cost:
 
 @dataclass(frozen=True)
 class CurvePoint:
-    """One line of a training log."""
+    """The mean training loss over a few updates."""
 
     method: str
     variant: str

@@ -8,7 +8,7 @@ from typing import Any
 from lpt_fairseq.errors import LptError, nearest
 from lpt_fairseq.evaluation.metrics import OBJECTIVES, loss_metric
 from lpt_fairseq.jobs.folder import JobFolder, Outcome
-from lpt_fairseq.jobs.logs import loss_curve
+from lpt_fairseq.jobs.journal import Journal
 from lpt_fairseq.runs.history import load_plan
 from lpt_fairseq.runs.plan import Chain, EarlierScore, Plan, is_run
 from lpt_fairseq.runs.records import BASE, Cost, CurvePoint, Downstream, Missing, Records, Result, Summary
@@ -93,7 +93,7 @@ def _curves(run: Path, chain: Chain, done: Done) -> Iterator[CurvePoint]:
         if stage.model in done:
             curve = done[stage.model]["curve"]
         else:
-            curve = loss_curve(JobFolder(run, stage.model).log)
+            curve = Journal.read(JobFolder(run, stage.model).journal).curve
         for update, loss in curve:
             yield CurvePoint(chain.method, chain.variant, stage.step, chain.seed, update, loss)
 

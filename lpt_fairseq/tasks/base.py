@@ -67,9 +67,12 @@ class LifelongTask(FairseqTask, compat.Guarded):
     def setup_task(cls, cfg: Any, **_: Any) -> "LifelongTask":
         return cls(cfg)
 
+    @cached_property
+    def device_in_words(self) -> str:
+        return device.in_words(self.on_gpu, torch.float16 if self.cfg.fp16 else self.autocast_to)
+
     def begin(self, cfg: Any, last: Path) -> compat.Beginning:
-        dtype = torch.float16 if self.cfg.fp16 else self.autocast_to
-        logger.info(f"device and precision: {device.in_words(self.on_gpu, dtype)}")
+        logger.info(f"device and precision: {self.device_in_words}")
         beginning = beginning_of(cfg, last)
         self.start = beginning.start
         return beginning

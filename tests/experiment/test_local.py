@@ -25,11 +25,12 @@ from lpt_fairseq.evaluation.scorer import validation_loss
 from lpt_fairseq.execution.children import cause_of
 from lpt_fairseq.execution.launch import run_experiment
 from lpt_fairseq.execution.progress import Follower
+from lpt_fairseq.jobs.journal import Journal
 from lpt_fairseq.report.records import read_records
 from lpt_fairseq.runs.history import load_plan
 from lpt_fairseq.runs.results import find_checkpoint
 from lpt_fairseq.runs.status import JobState, current_states
-from lpt_fairseq.tasks.training import train
+from lpt_fairseq.tasks.training import Logged, Update, train
 from tests.experiment.workshop import (
     LETTERS,
     REFERENCE,
@@ -172,9 +173,8 @@ def test_hashtag_sets_are_made_from_the_steps_and_fine_tuned_on(moved):
 
 def test_the_progress_bar_shows_the_loss_the_speed_and_the_time_left(moved):
     plan, folder = load_plan(moved), folder_of(moved, "train naive b")
-    line = {"epoch": 1, "loss": "9", "mlm": "2", "wps": "12345.6", "ups": "0.05", "num_updates": "2"}
-    folder.log.write_text(f'INFO | train_inner | {json.dumps(line)}\nINFO | train_inner | {{"epoch": 1, "lo')
-    folder.note_total_updates(6)
+    update = Update(2, 2, 128, "CPU", Logged(1.386, 12345.6, 0.05), precedes_checkpoint=False)
+    Journal(folder.journal, total_updates=6).add(update)
     states = current_states(moved, plan) | {folder.path.name: JobState("running")}
     console = Console(file=io.StringIO(), force_terminal=True, width=200, _environ={})
     Follower(console, moved, plan, [plan.jobs[folder.path.name]]).follow(lambda: states, lambda: False, 0)

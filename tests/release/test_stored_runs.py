@@ -132,6 +132,7 @@ def test_it_finishes_the_killed_step_and_takes_another_as_the_release_did(releas
     assert_keeps(finished, finished_jobs())
     assert killed.name in finished_jobs()
     assert "Loaded checkpoint" in (killed / "log.txt").read_text()
+    assert all(int(row["tokens"]) > 0 for row in read_csv(RUN / "costs.csv"))
     models_not_begun = len(models_after(release["unfinished_step"], results["finished"])) - 1
     assert len(training_jobs() - trained) == models_not_begun
     assert_scores_are(results["finished"], results["stored"])

@@ -13,7 +13,7 @@ from lpt_fairseq.files import remove
 from lpt_fairseq.models.checkpoint import read_checkpoint, write_model_folder
 from lpt_fairseq.tasks.downstream.command import CHECKPOINTS, finetune_argv
 from lpt_fairseq.tasks.downstream.predict import Predictor, write_csv
-from lpt_fairseq.tasks.training import train
+from lpt_fairseq.tasks.training import Listener, train
 
 
 def finetune(
@@ -27,6 +27,7 @@ def finetune(
     options: Mapping[str, Any] | None = None,
     keep_weights: bool = False,
     arch: str = "lifelong_roberta",
+    listener: Listener | None = None,
 ) -> dict[str, Any]:
     """Writes out/predictions.csv and, on request, the model folder out/model.
 
@@ -39,7 +40,7 @@ def finetune(
     best = save_dir / "checkpoint_best.pt"
     remove(save_dir)  # an interrupted job starts again
     try:
-        train(argv)
+        train(argv, listener)
         if not best.exists():
             raise LptError(
                 "Fine-tuning ended before any validation. Check max_epoch, lr and validate_interval."
