@@ -17,7 +17,7 @@ import pytest
 from lpt_fairseq.corpora.documents import DocumentReader
 from lpt_fairseq.corpora.formats import archives, json_values
 from lpt_fairseq.corpora.formats.record import MAX_CHARACTERS
-from lpt_fairseq.corpora.formats.text import zstd
+from lpt_fairseq.corpora.formats.text import HEAD_BYTES, zstd
 from lpt_fairseq.corpora.source import Source, expand
 from lpt_fairseq.errors import LptError
 from tests.corpora.samples import read, sentences, write
@@ -97,16 +97,9 @@ def test_odd_characters_neither_split_a_document_nor_crash(tmp_path):
     text, expected = "a\u2028b\0c\x0cd\x85e\ud83df", ["a\u2028b\0c\x0cd\x85e\ufffdf"]
     assert read(write(tmp_path / "a.jsonl", [{"text": text}])) == expected
     for encoding in ("utf-8", "utf-16"):
-        assert read(write(tmp_path / "a.txt", text.encode(encoding, "surrogatepass"))) == expected
-        assert (
-            read(
-                write(
-                    tmp_path / "a.csv",
-                    f"the number of the row,text\n1,{text}".encode(encoding, "surrogatepass"),
-                )
-            )
-            == expected
-        )
+        for name, content in {"a.txt": text, "a.csv": f"the number of the row,text\n1,{text}"}.items():
+            path = write(tmp_path / name, content.encode(encoding, "surrogatepass"))
+            assert read(path, encoding=encoding) == expected
     assert read(write(tmp_path / "a.txt", "a\rb\nc\n")) == ["a\nb", "c"]
 
 
@@ -152,7 +145,6 @@ def test_the_text_field_is_asked_for_unless_it_is_obvious(tmp_path):
         ),
         ("a.csv", "id,text\n1,a\n2,b, and more\n3,c\n", r"a.csv, line 3 has 3 fields and the header has 2"),
         ("a.csv", 'id,text\n1,a\n3,c\n2,"b\n', r"a.csv, line 4 has an unmatched quote"),
-        ("a.txt", b"\xef\xbb\xbfa\nb\xff\nc\n", r"a.txt, line 2 has bytes that are not utf-8"),
     ],
 )
 def test_a_broken_line_is_named_and_skipped_only_on_request(tmp_path, name, content, message):
@@ -179,6 +171,21 @@ def test_a_broken_line_is_named_and_skipped_only_on_request(tmp_path, name, cont
 def test_what_cannot_be_read_is_refused_with_its_cause(tmp_path, name, content, message):
     with pytest.raises(LptError, match=message):
         read(write(tmp_path / name, content))
+
+
+@pytest.mark.parametrize("start", ["", "\x1b[1m", '<meta charset="iso-8859-1">'])
+@pytest.mark.parametrize("ascii_bytes", [HEAD_BYTES - 2, HEAD_BYTES - 1, 2 * HEAD_BYTES])
+def test_utf8_may_show_only_late_in_a_file(tmp_path, start, ascii_bytes):
+    text = (start + "some words " * ascii_bytes)[:ascii_bytes] + "€ for a café"
+    assert read(write(tmp_path / "a.txt", text), format="lines") == [text]
+
+
+@pytest.mark.parametrize(("count", "encoding"), [(3, "utf-8"), (9000, None)])
+def test_a_line_that_does_not_decode_is_named_and_skipped_only_on_request(tmp_path, count, encoding):
+    path = write(tmp_path / "a.txt", "\n".join(sentences(count)).encode() + b"\nb\xff\nlast\n")
+    with pytest.raises(LptError, match=f"a.txt, line {count + 1} has bytes that are not utf-8"):
+        read(path, encoding=encoding)
+    assert read(path, encoding=encoding, skip_broken=True) == [*sentences(count), "last"]
 
 
 def test_a_named_encoding_is_used(tmp_path):
@@ -257,7 +264,9 @@ def test_folders_and_globs_give_each_file_once_in_natural_order(tmp_path):
         ({"holdout": "half"}, "holdout must"),
         ({"period": "May"}, "period must"),
         ({"period": 2020}, "Set date_field"),
-        ({"encoding": "klingon"}, "Unknown encoding"),
+        ({"encoding": "klingon"}, "encoding 'klingon' is unknown"),
+        ({"skip_broken": "yes"}, "skip_broken must be true or false"),
+        ({"text_feild": "text"}, "Did you mean 'text_field'"),
     ],
 )
 def test_bad_settings_are_found_before_any_work(tmp_path, settings, message):

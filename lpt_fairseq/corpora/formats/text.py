@@ -12,7 +12,7 @@ import unicodedata
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,10 +39,15 @@ _COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
         zstd.open, options={zstd.DecompressionParameter.window_log_max: 31}
     ),
 }
-_CLEAR_LEAD = 0.06  # in chardet's confidence, which a code page needs over the commonest, Windows-1252
-_XML_DECLARATION = re.compile(rb"<\?xml[^>]{,80}encoding=[\"']((?:iso-8859|windows)-\d+)", re.IGNORECASE)
+_ENCODINGS_IN_USE = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO  # not DOS's or old Macs'
+_LONGEST_CHARACTER = 4  # bytes
+_CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0e-\x1f\x7f-\x9f]")
 _TEXT_IN_DISGUISE = {b"{\\rtf": "an RTF file", b"version https://git-lfs": "a Git LFS pointer"}
-_NAMES = {"zip": "zip, Excel or Word", "x-ole-storage": "binary Excel or Word", "octet-stream": "binary"}
+_BINARY_KINDS = {
+    "zip": "zip, Excel or Word",
+    "x-ole-storage": "binary Excel or Word",
+    "octet-stream": "binary",
+}
 
 
 def normalize(text: str) -> str:
@@ -74,9 +79,10 @@ def open_binary(path: Path) -> io.BufferedReader:
 
 def decompressed(raw: Any) -> Any:
     """The content of a buffered binary file. Its first bytes tell the compression; names can lie."""
-    return next(
-        (opener(raw) for magic, opener in _COMPRESSIONS.items() if re.match(magic, raw.peek(10))), raw
-    )
+    for magic, opener in _COMPRESSIONS.items():
+        if re.match(magic, raw.peek(10)):
+            return opener(raw)
+    return raw
 
 
 class _Previewed(io.RawIOBase):
@@ -120,41 +126,29 @@ codecs.register_error("lpt", _mark_undecodable)
 
 
 def _find_encoding(head: bytes, name: str) -> str:
-    if re.match(rb"\xff\xfe(?!\0\0)|\xfe\xff", head):  # chardet doubts this mark after half an emoji
-        return "utf-16"
-    declared = _XML_DECLARATION.match(head)
-    if declared and (head.isascii() or not _is_mostly_utf8(head)):
-        with suppress(LookupError):
-            return codecs.lookup(declared[1].decode()).name
-
-    best, *others = chardet.detect_all(
-        head, ignore_threshold=True, max_bytes=HEAD_BYTES, prefer_superset=True
+    found = chardet.detect(
+        head, encoding_era=_ENCODINGS_IN_USE, max_bytes=HEAD_BYTES, prefer_superset=True, compat_names=False
     )
-    encoding, kind = best["encoding"], str(best["mime_type"]).partition("/")[2]
-    if encoding and encoding.lower().startswith("utf"):
-        return codecs.lookup(encoding).name
-    if (encoding or kind == "octet-stream") and _is_mostly_utf8(head):
-        return "utf-8"
+    encoding = found["encoding"]
     if encoding is None:
-        kind = _NAMES.get(kind, kind.removeprefix("x-").upper())
+        subtype = str(found["mime_type"]).partition("/")[2]
+        kind = _BINARY_KINDS.get(subtype, subtype.removeprefix("x-").upper())
         raise Unreadable(
-            f"{name} is a {kind} file, not text. Leave it out, or export it as text, CSV or JSON."
+            f"{name} is a {kind} file, not text. Leave it out, or export it as text, CSV or JSON. "
+            "If it is text after all, set encoding."
         )
-    close = [each["encoding"] for each in others if best["confidence"] - each["confidence"] < _CLEAR_LEAD]
-    return "cp1252" if "Windows-1252" in close else codecs.lookup(encoding).name
-
-
-def _is_mostly_utf8(head: bytes) -> bool:
-    """One broken byte must be reported by its line, and not have the file read in a code page."""
-    text = codecs.getincrementaldecoder("utf-8")("lpt").decode(head, final=len(head) < HEAD_BYTES)
-    return 2 * text.count(UNDECODABLE) <= len(text) - len(text.encode("ascii", "ignore"))
+    if head[: HEAD_BYTES - _LONGEST_CHARACTER].isascii() and not encoding.startswith("utf"):
+        return "utf-8"  # ASCII, which may go on as UTF-8
+    return encoding
 
 
 class TextFile:
     """Lines that end in "\\n", and their numbers. U+2028, form feeds and NUL end no line."""
 
     def __init__(self, raw: Any, name: str, reading: Reading) -> None:
-        self.name, self.reading, self.line = name, reading, 0
+        self.name = name
+        self.reading = reading
+        self.line = 0
         stream = _Previewed(decompressed(raw))
         for magic, kind in _TEXT_IN_DISGUISE.items():
             if stream.head.startswith(magic):
@@ -183,7 +177,9 @@ class TextFile:
                     self.reading.broken("undecodable lines", self._undecodable(self.line))
                     continue
                 line = line.removeprefix("\ufeff")  # files joined by `cat` have one each
-                yield line[:-2] + "\n" if line.endswith("\r\n") else line
+                if line.endswith("\r\n"):
+                    line = line[:-2] + "\n"
+                yield line
         except DAMAGE as error:
             self._cut_off(error)
 
@@ -222,6 +218,5 @@ def open_text(path: Path, encoding: str | None = None) -> Iterator[TextFile]:
 
 def one_line(text: str) -> str:
     """Line breaks become spaces, and the characters that would steer a terminal are spelled out."""
-    return re.sub(
-        r"[\0-\x08\x0e-\x1f\x7f-\x9f]", lambda c: f"\\x{ord(c[0]):02x}", " ".join(text.splitlines())
-    )
+    line = " ".join(text.splitlines())
+    return _CONTROL_CHARACTER.sub(lambda found: f"\\x{ord(found[0]):02x}", line)
