@@ -163,6 +163,30 @@ def test_papers_in_xml_need_no_setting(tmp_path, content):
 
 
 @pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        ("<doc>b", "it is cut off"),
+        ("<doc>b</dog><doc>c</doc></all>", "tag mismatch"),
+        ("<doc>&beta;</doc><doc>c</doc></all>", "'beta' not defined"),
+        ("<doc>b & c</doc><doc>d</doc></all>", "not sound XML"),
+        (None, "a text over 10 MB"),
+    ],
+)
+def test_xml_is_read_up_to_its_fault_and_only_on_request(tmp_path, rest, message):
+    rest = rest or f"<doc>{'b ' * 6_000_000}</doc></all>"
+    path = write(tmp_path / "a.xml", f"<all><doc>a</doc>\n{rest}")
+    with pytest.raises(LptError, match=f"a.xml, line 2 .*{message}"):
+        read(path, element="doc")
+    assert read(path, element="doc", skip_broken=True) == ["a"]
+
+
+def test_xml_needs_no_declared_namespace_and_its_attributes_keep_their_prefix(tmp_path):
+    docs = "".join(f'<x:doc xml:lang="{lang}">in <m:i>{lang}</m:i></x:doc>' for lang in ("en", "fr"))
+    path = write(tmp_path / "a.xml", f"<all>{docs}</all>")
+    assert read(path, element="doc", where={"xml:lang": "fr"}) == ["in fr"]
+
+
+@pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         (
@@ -171,6 +195,7 @@ def test_papers_in_xml_need_no_setting(tmp_path, content):
             "Set element to one of: doc, all",
         ),
         ("a.xml", '<!DOCTYPE a [<!ENTITY x SYSTEM "file:a.xml">]><a>&x;</a>', "defines the XML entity 'x'"),
+        ("a.xml", "", "cut off"),
         ("a.xml", "<a>" * 1000, "nested over 200 deep"),
         ("a.txt", "<!DOCTYPE html><html><p>Hello", "is HTML"),
         ("a.txt", b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "is a PNG file"),

@@ -1,18 +1,14 @@
-"""XML: a record for each element of one name. No entity is fetched or expanded."""
+"""XML: a record for each element of one name. PubMed's and JATS's papers need no setting."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator
-from html.entities import html5
 from typing import Any
-from xml.etree.ElementTree import Element, TreeBuilder
-from xml.parsers import expat
 
-from lpt_fairseq.corpora.formats.record import MAX_CHARACTERS, TEXT_NAMES, Record, too_long
-from lpt_fairseq.corpora.formats.text import HEAD_BYTES, TextFile
+from lpt_fairseq.corpora.formats.record import TEXT_NAMES, Reading, Record
+from lpt_fairseq.corpora.formats.text import TextFile
+from lpt_fairseq.corpora.formats.xml_parser import BrokenXml, Element, XmlParser, attributes
 from lpt_fairseq.errors import LptError
 
-MAX_DEPTH = 200
 _PROLOG = re.compile(r"\s*<(\?xml\s|!DOCTYPE\s)", re.IGNORECASE)
 _BREAKS_A_LINE = {"p", "br", "break", "li", "list-item", "div"}
 _NOT_PROSE = {"table-wrap", "fig", "disp-formula", "tex-math", "supplementary-material", "ref-list", "fn"}
@@ -23,142 +19,72 @@ def looks_like_xml(head: str) -> bool:
 
 
 def read_xml(file: TextFile) -> Iterator[Record]:
-    known = {"PubmedArticle": _pubmed_fields, "article": _jats_fields}
-    usual = _usual_element(file.head)
-    name = file.reading.element or usual or file.reading.text_field
-    parser = _Parser(file.name, name or "")
-    if name is None:
-        parser.feed(file.head.lstrip(), is_last=False)
-        raise parser.no_element(f"{file.name} is XML. Which of its elements is a document?")
+    reading = file.reading
+    paper_element = _paper_element(file.head)
+    name = reading.element or paper_element or reading.text_field or ""
+    parser = XmlParser(file, name)
 
-    found, is_one_text = False, True
-    wanted = {each.casefold() for each in (*TEXT_NAMES, *file.reading.columns)} - {name.casefold()}
-    for line, element in parser.elements(file):
-        fields = _fields(element)
-        if (
-            not found
-        ):  # the first shows whether such elements are texts, or records with a text among their fields
-            is_one_text = _has_own_text(element) or (
-                len(element) > 0 and wanted.isdisjoint(map(str.casefold, fields))
-            )
-        found = True
-        if name == usual:
-            fields |= known[name](element)
-        elif is_one_text:
-            is_named_as_field = name == file.reading.text_field
-            fields[name if is_named_as_field else "text"] = _text(element)
-        yield Record(fields, file.name, line)
+    is_one_text = None  # the first element decides for all
+    try:
+        for element in parser.elements():
+            fields = _fields(element)
+            if is_one_text is None:
+                is_one_text = _is_one_text(element, fields, reading)
+            if name == paper_element:
+                fields |= _PAPER_FIELDS[name](element)
+            elif is_one_text:
+                fields[name if name == reading.text_field else "text"] = _text(element)
+            yield Record(fields, file.name, element.sourceline)
+    except BrokenXml as error:
+        reading.broken("broken XML files", str(error))
+        return
+
     if parser.has_text_outside:
-        file.reading.leave_unread(f"text outside its {name} elements")
-    if not (found or parser.is_broken):
-        raise parser.no_element(f"{file.name} is XML, and has no element {name!r}.")
+        reading.leave_unread(f"text outside its {name} elements")
+    if is_one_text is None:
+        raise _no_element(parser, name)
 
 
-def _usual_element(head: str) -> str | None:
+def _no_element(parser: XmlParser, name: str) -> LptError:
+    if name:
+        problem = f"{parser.file.name} is XML, and has no element {name!r}."
+    else:
+        problem = f"{parser.file.name} is XML. Which of its elements is a document?"
+    if not parser.other_names:
+        return LptError(f"{problem} It has no element at all, so export it again.")
+    commonest = [other[:40] for other, _ in parser.other_names.most_common(20)]
+    return LptError(f"{problem} Set element to one of: {', '.join(commonest)}.")
+
+
+def _is_one_text(element: Element, fields: dict[str, Any], reading: Reading) -> bool:
+    """Or else it is a record, with the text among its fields."""
+    if _has_direct_text(element):
+        return True
+    sought = {name.casefold() for name in (*TEXT_NAMES, *reading.columns)}
+    sought.discard(element.tag.casefold())
+    return len(element) > 0 and sought.isdisjoint(map(str.casefold, fields))
+
+
+def _paper_element(head: str) -> str | None:
     if re.search(r"<PubmedArticle(Set)?[\s>]", head):
         return "PubmedArticle"
-    return "article" if "<article" in head and "<article-meta" in head else None
-
-
-class _Parser:
-    """Builds a tree only inside the wanted elements, so its memory is that of one."""
-
-    def __init__(self, path: str, wanted: str) -> None:
-        self.path, self.wanted = path, wanted.casefold()
-        self.ready: list[tuple[int, Element]] = []
-        self.names: Counter[str] = Counter()  # of the elements outside
-        self.builder: TreeBuilder | None = None
-        self.is_broken = self.has_text_outside = False
-        self.depth = self.record_depth = self.record_line = self.record_start = self.fed = 0
-        self.expat = expat.ParserCreate()
-        self.expat.buffer_text = True
-        self.expat.StartElementHandler, self.expat.EndElementHandler = self._start, self._end
-        self.expat.CharacterDataHandler = self._text
-        self.expat.SkippedEntityHandler = lambda name, _: self._text(html5.get(f"{name};", f"&{name};"))
-        self.expat.EntityDeclHandler = self._refuse_entity
-
-    def elements(self, file: TextFile) -> Iterator[tuple[int, Element]]:
-        block, is_last = file.read(HEAD_BYTES).lstrip(), False
-        while not is_last:
-            is_last = not block
-            try:
-                self.feed(block, is_last)
-            except LptError as error:  # past a fault, nothing tells where the next record starts
-                self.is_broken = True
-                yield from self.ready
-                file.reading.broken("broken XML files", str(error))
-                return
-            yield from self.ready
-            self.ready.clear()
-            block = file.read(HEAD_BYTES)
-
-    def feed(self, block: str, is_last: bool) -> None:
-        self.fed += len(block)
-        if self.fed - self.record_start > MAX_CHARACTERS + HEAD_BYTES:
-            raise too_long(self.path, self.record_line or self.expat.CurrentLineNumber, "element")
-        try:
-            self.expat.Parse(block, is_last)
-        except expat.ExpatError as error:
-            cause = "it is cut off" if is_last else expat.ErrorString(error.code)
-            raise LptError(
-                f"{self.path}, line {error.lineno} is not sound XML: {cause}. Repair it."
-            ) from None
-
-    def no_element(self, problem: str) -> LptError:
-        names = ", ".join(name[:40] for name, _ in self.names.most_common(20))
-        cure = (
-            f"Set element to one of: {names}." if names else "It has no element at all, so export it again."
-        )
-        return LptError(f"{problem} {cure}")
-
-    def _start(self, tag: str, attributes: dict[str, str]) -> None:
-        tag = tag.rpartition(":")[2]
-        self.depth += 1
-        if self.depth > MAX_DEPTH:
-            line = self.expat.CurrentLineNumber
-            raise LptError(
-                f"{self.path}, line {line} is nested over {MAX_DEPTH} deep, the limit. Flatten it."
-            )
-        if self.builder is None:
-            self.record_start = self.fed
-            if tag.casefold() == self.wanted:
-                self.builder = TreeBuilder()
-                self.record_depth, self.record_line = self.depth, self.expat.CurrentLineNumber
-            elif len(self.names) < 1000:
-                self.names[tag] += 1
-        if self.builder is not None:
-            self.builder.start(tag, attributes)
-
-    def _text(self, text: str) -> None:
-        if self.builder is not None:
-            self.builder.data(text)
-        elif text.strip():
-            self.has_text_outside = True
-
-    def _end(self, tag: str) -> None:
-        if self.builder is not None:
-            element = self.builder.end(tag.rpartition(":")[2])
-            if self.depth == self.record_depth:
-                self.ready.append((self.record_line, element))
-                self.builder = None
-        self.depth -= 1
-
-    def _refuse_entity(self, name: str, *_: Any) -> None:
-        raise LptError(
-            f"{self.path}, line {self.expat.CurrentLineNumber} defines the XML entity {name[:40]!r}, "
-            "and none is expanded. If you trust the file, convert it with `xmllint --noent --dropdtd`."
-        )
+    if "<article" in head and "<article-meta" in head:
+        return "article"
+    return None
 
 
 def _fields(element: Element) -> dict[str, Any]:
-    """Its attributes, and the text of each element in it by name."""
-    inner: dict[str, list[str]] = {}
-    for each in element.iterfind(".//*"):
-        inner.setdefault(each.tag, []).append(_text(each))
-    return element.attrib | {name: texts[0] if len(texts) == 1 else texts for name, texts in inner.items()}
+    """Its attributes, and the text of each element in it by name. A repeated name has a list."""
+    texts_by_name: dict[str, list[str]] = {}
+    for inner in element.iterdescendants():
+        texts_by_name.setdefault(inner.tag, []).append(_text(inner))
+    fields: dict[str, Any] = attributes(element)
+    for name, texts in texts_by_name.items():
+        fields[name] = texts[0] if len(texts) == 1 else texts
+    return fields
 
 
-def _has_own_text(element: Element) -> bool:
+def _has_direct_text(element: Element) -> bool:
     """A space between two children counts, and indentation doesn't."""
     between = [child.tail or "" for child in element]
     return bool("".join([element.text or "", *between]).strip()) or " " in between
@@ -166,21 +92,30 @@ def _has_own_text(element: Element) -> bool:
 
 def _text(element: Element) -> str:
     """Elements amid text are part of its line. Others have a line each."""
-    if _has_own_text(element):
+    if len(element) == 0:
+        return (element.text or "").strip()
+    if _has_direct_text(element):
         return "".join(_running_text(element, left_out=())).strip()
     return "\n".join(filter(None, map(_text, element)))
 
 
 def _line(element: Element | None) -> str:
-    return "" if element is None else " ".join("".join(_running_text(element, _NOT_PROSE)).split())
+    if element is None:
+        return ""
+    text = "".join(_running_text(element, _NOT_PROSE))
+    return " ".join(text.split())
 
 
 def _running_text(element: Element, left_out: Collection[str]) -> Iterator[str]:
     yield element.text or ""
     for child in element:
         if child.tag not in left_out:
-            edge = "\n" if child.tag in _BREAKS_A_LINE else ""
-            yield from (edge, *_running_text(child, left_out), edge if child.text or len(child) else "")
+            breaks_line = child.tag in _BREAKS_A_LINE
+            if breaks_line:
+                yield "\n"
+            yield from _running_text(child, left_out)
+            if breaks_line and (child.text or len(child)):
+                yield "\n"
         yield child.tail or ""
 
 
@@ -199,19 +134,30 @@ def _paper(title: str, abstract: list[str], body: list[str], date: str) -> dict[
     return {"text": text, "title": title, "abstract": abstract, "body": body, "date": date}
 
 
+def _date(year: str, month: str) -> str:
+    return f"{year}-{month}-01" if month else year
+
+
 def _pubmed_fields(article: Element) -> dict[str, Any]:
-    abstract = [_line(part) for part in article.iterfind(".//Abstract/AbstractText")]
-    year, month, free_form = (
-        _line(article.find(f".//PubDate/{tag}")) for tag in ("Year", "Month", "MedlineDate")
-    )
-    date = f"{year}-{month}-01" if month else year or free_form[:4]
-    return _paper(_line(article.find(".//ArticleTitle")), abstract, [], date)
+    title = _line(article.find(".//ArticleTitle"))
+    abstract = [_line(section) for section in article.iterfind(".//Abstract/AbstractText")]
+    year = _line(article.find(".//PubDate/Year"))
+    month = _line(article.find(".//PubDate/Month"))
+    free_form = _line(article.find(".//PubDate/MedlineDate"))
+    return _paper(title, abstract, [], _date(year, month) or free_form[:4])
 
 
 def _jats_fields(article: Element) -> dict[str, Any]:
-    abstracts = sorted(article.iterfind("front//abstract"), key=lambda each: "abstract-type" in each.attrib)
-    abstract = [line for part in abstracts[:1] for line in _paragraphs(part)]
-    body = [line for part in article.iterfind("body") for line in _paragraphs(part)]
-    year, month = (_line(article.find(f"front//pub-date[1]/{tag}")) for tag in ("year", "month"))
-    date = f"{year}-{month}-01" if month else year
-    return _paper(_line(article.find("front//article-title")), abstract, body, date)
+    title = _line(article.find("front//article-title"))
+    abstracts = article.findall("front//abstract")
+    abstracts.sort(key=lambda abstract: "abstract-type" in abstract.attrib)  # the main one has no type
+    abstract = list(_paragraphs(abstracts[0])) if abstracts else []
+    body: list[str] = []
+    for section in article.iterfind("body"):
+        body += _paragraphs(section)
+    year = _line(article.find("front//pub-date[1]/year"))
+    month = _line(article.find("front//pub-date[1]/month"))
+    return _paper(title, abstract, body, _date(year, month))
+
+
+_PAPER_FIELDS = {"PubmedArticle": _pubmed_fields, "article": _jats_fields}
