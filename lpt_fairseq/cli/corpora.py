@@ -1,7 +1,6 @@
 """`lpt prepare` and `lpt show`."""
 
 import argparse
-import dataclasses
 import re
 import sys
 from collections.abc import Iterator
@@ -11,10 +10,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from lpt_fairseq.corpora.options import CorpusOptions, Flag
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.flags import flag_name
 
 if TYPE_CHECKING:
     from lpt_fairseq.corpora.source import Source
+
+# Those keys that can't be taken for plain words, and the others where a message asks for them.
+_KEY_IN_MESSAGE = re.compile(
+    r"(?<= )(text_field|date_field|date_order|skip_broken|allow_repeats)\b"
+    r"|(?<=[Ss]et )(element|sheet|format|encoding)\b"
+)
 
 
 def add_commands(commands: argparse._SubParsersAction) -> None:
@@ -31,10 +38,7 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     tokenizer.add_argument("--model", help="a hub name, a model's folder, or a sentencepiece .model file")
     tokenizer.add_argument("--vocab-size", metavar="N", type=count, help="train sentencepiece on these files")
 
-    add_reading_options(parser)
-    parser.add_argument(
-        "--holdout", metavar="X", type=float, help="a share or number of documents kept for hashtag sets"
-    )
+    add_reading_options(parser, makes_steps=True)
     parser.set_defaults(run=_prepare)
 
     parser = commands.add_parser("show", help="print a step's documents, decoded, one a line")
@@ -45,31 +49,15 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     parser.set_defaults(run=_show, only_prints=True)
 
 
-def add_reading_options(parser: argparse.ArgumentParser) -> None:
-    option = parser.add_argument_group(
-        "what to read (an experiment's stream entry has the same keys)"
-    ).add_argument
-    option(
-        "--format", help="such as lines, blocks, files, json, csv, xml, parquet or xlsx (default: detected)"
-    )
-    option("--encoding", help="such as cp1251 (default: detected)")
-    option(
-        "--text-field",
-        metavar="FIELD",
-        action="append",
-        help="the field that holds the text (default: the obvious one); repeat to join several",
-    )
-    option("--element", metavar="NAME", help="of XML: the element that is a document")
-    option("--sheet", metavar="NAME", help="of a workbook that has several")
-    option(
-        "--where", metavar="FIELD=VALUE", action="append", help="keep these records; repeat for more values"
-    )
-    option("--period", help="keep one year, quarter or month: 2020, 2020-Q1, 2020-03")
-    option("--date-field", metavar="FIELD", help="the field that holds the date (default: the obvious one)")
-    option("--date-order", choices=("dmy", "mdy", "ymd", "unix"), help="how to read 01/02/2020 or 2020010212")
-    option("--clean", choices=("tweets",), help="turn user names and links into USER and URL")
-    option("--examples", choices=("packed", "document"), help="(default: document for tweets, else packed)")
-    option("--skip-broken", action="store_true", default=None, help="skip and count what can't be read")
+def add_reading_options(parser: argparse.ArgumentParser, makes_steps: bool = False) -> None:
+    group = parser.add_argument_group("what to read (an experiment's stream entry has the same keys)")
+    for key, field in CorpusOptions.model_fields.items():
+        flag: Flag = field.metadata[0]
+        if flag.only_for_steps and not makes_steps:
+            continue
+        value = {"metavar": flag.metavar, "type": flag.parse}
+        form: dict[str, Any] = {} if flag.action == "store_true" else value
+        group.add_argument(flag_name(key), action=flag.action, default=None, help=flag.help, **form)
 
 
 def count(text: str) -> int:
@@ -79,21 +67,23 @@ def count(text: str) -> int:
 
 
 def reading_of(args: argparse.Namespace) -> dict[str, Any]:
-    """The fields of `Source`, less the files."""
-    from lpt_fairseq.corpora.source import Source
+    """The fields of `CorpusOptions`, as an experiment file would give them."""
+    reading = {key: getattr(args, key, None) for key in CorpusOptions.model_fields}
+    if args.where:
+        reading["where"] = _conditions(args.where)
+    if args.text_field and len(args.text_field) == 1:
+        reading["text_field"] = args.text_field[0]
+    return reading
 
+
+def _conditions(words: list[str]) -> dict[str, list[str]]:
     where: dict[str, list[str]] = {}
-    for condition in args.where or ():
-        name, equals, value = condition.partition("=")
+    for word in words:
+        name, equals, value = word.partition("=")
         if not equals:
-            raise LptError(f"--where takes FIELD=VALUE, as in lang=en, not {condition!r}.")
+            raise LptError(f"--where takes FIELD=VALUE, as in lang=en, not {word!r}.")
         where.setdefault(name.strip(), []).append(value)
-    names = [field.name for field in dataclasses.fields(Source) if field.name != "files"]
-    text_field = args.text_field[0] if len(args.text_field or []) == 1 else args.text_field
-    return {name: getattr(args, name, None) for name in names} | {
-        "where": where or None,
-        "text_field": text_field,
-    }
+    return where
 
 
 @contextmanager
@@ -102,8 +92,7 @@ def flags_in_errors() -> Iterator[None]:
     try:
         yield
     except LptError as error:
-        keys = r"(?<= )(text_field|date_field|date_order|skip_broken|(?<=[Ss]et )(element|sheet|format))\b"
-        raise LptError(re.sub(keys, lambda key: "--" + key[0].replace("_", "-"), str(error))) from None
+        raise LptError(_KEY_IN_MESSAGE.sub(lambda key: flag_name(key[0]), str(error))) from None
 
 
 @flags_in_errors()

@@ -12,7 +12,6 @@ from lpt_fairseq.errors import LptError
 
 UNITS = ("year", "quarter", "month")
 DATE_NAMES = ("date", "created_at", "timestamp", "datetime", "published", "published_at", "time", "year")
-ORDERS = ("dmy", "mdy", "ymd", "unix")
 
 _ORDINARY_UNIX_YEARS = range(1990, 2030)  # in these, a number is Unix time even if it could spell a date
 _DAYS_THAT_TELL = 5  # Unix times of so many days don't all spell dates by chance

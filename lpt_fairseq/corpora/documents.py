@@ -31,8 +31,7 @@ class DocumentReader:
     """Reads a source as tasks that can run side by side. In order, they give all its documents."""
 
     def __init__(self, source: Source, split_by: str | None = None, vets: bool = True) -> None:
-        """Checks the settings and the first file. With `vets`, what doesn't look like text is refused."""
-        source.check_settings()
+        """Checks the first file. With `vets`, what doesn't look like text is refused."""
         self.vets = vets and source.format is None
         if not source.files:
             raise LptError("A step needs files. Name at least one.")

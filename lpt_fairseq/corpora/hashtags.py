@@ -4,7 +4,6 @@ import json
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +13,7 @@ import regex
 
 from lpt_fairseq.corpora import hashes
 from lpt_fairseq.corpora.formats.recognising import records_in
+from lpt_fairseq.corpora.options import HashtagOptions
 from lpt_fairseq.corpora.step_writer import HOLDOUT_FILE
 from lpt_fairseq.data.stream import Step
 from lpt_fairseq.errors import LptError
@@ -25,24 +25,6 @@ BLOCK = ("nowplaying",)  # the paper's one example of a tag that programs post
 
 # `regex` counts vowel signs as parts of a word, and `re` does not. "#1" is no hashtag.
 _HASHTAGS = regex.compile(r"(?<![\w&])(?:[#＃]\w*\p{L}\w*)+")
-
-
-@dataclass(frozen=True)
-class HashtagOptions:
-    """None stands for the paper's value."""
-
-    labels: int | None = None  # this many of the most frequent hashtags
-    per_label: int | None = None  # examples of a label in a split, at most
-    block: Sequence[str] | None = None  # hashtags or shell patterns that are no labels
-    test_size: int | None = None  # of a temporal set, at most
-
-    def check(self) -> None:
-        for key, least in (("labels", 2), ("per_label", 1), ("test_size", 1)):
-            if (value := getattr(self, key)) is not None and not (type(value) is int and value >= least):
-                raise LptError(f"hashtags: {key} must be a whole number, at least {least}, not {value!r}.")
-        block = [] if self.block is None else self.block
-        if not (isinstance(block, list | tuple) and all(isinstance(pattern, str) for pattern in block)):
-            raise LptError(f"hashtags: block must be a list such as [nowplaying, 'tx??'], not {block!r}.")
 
 
 class Tweet(NamedTuple):
@@ -59,7 +41,6 @@ def write_hashtag_sets(
     The labels and the first two splits come from the step `train`. So does the third, unless `test` is
     another step: that is a temporal set. No step among `others` has trained on any of the tweets.
     """
-    options.check()
     tweets = _held_out(train, others)
     labels = _choose_labels(tweets, options)
     # A tweet's hash gives its split, and its place in the queue for that split.

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -141,7 +140,7 @@ class _Preparation:
         try:
             for leftover in [*self.stream.glob(".spool*"), *self.stream.glob("steps/.*")]:
                 remove(leftover)
-            settings = {**asdict(self.reader.source), "split_by": self.reader.selection.split_by}
+            settings = {**dict(self.reader.source), "split_by": self.reader.selection.split_by}
             self._versions = [version_of(path) for path in self.reader.files]
             self._digests = [file_digest(path) for path in self.reader.files]
             settings.update(files=self._digests, validation_only=validation_only)

@@ -1,84 +1,35 @@
 """A time step's source: which files, and which of their records become documents."""
 
-import codecs
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lpt_fairseq.corpora.dates import ORDERS
-from lpt_fairseq.corpora.fields import labels
 from lpt_fairseq.corpora.folders import Search, searched_folder
-from lpt_fairseq.corpora.formats.recognising import FORMATS
 from lpt_fairseq.corpora.formats.text import one_line
+from lpt_fairseq.corpora.options import CorpusOptions, explaining_mistakes
 from lpt_fairseq.data.tokenizers.base import without_surrogates
 from lpt_fairseq.errors import LptError, nearest
 
-CHOICES = {
-    "format": (*FORMATS, "s2orc", "semantic_scholar", "twitter"),
-    "date_order": ORDERS,
-    "clean": ("tweets",),
-    "examples": ("packed", "document"),
-}
 _NAMES_SHOWN = 5
 
 
-@dataclass(frozen=True)
-class Source:
-    """The keys of an experiment's stream entry, as docs/corpora.md explains them. None means unset."""
+class Source(CorpusOptions):
+    """Files, and the options that they are read with."""
 
-    files: Sequence[Path]
-    format: str | None = None
-    encoding: str | None = None
-    text_field: str | list[str] | None = None  # several are joined
-    where: dict[str, Any] | None = None  # a field's value, or a list of values
-    period: str | int | None = None  # 2020, "2020-Q1" or "2020-03"
-    date_field: str | None = None
-    date_order: str | None = None
-    clean: str | None = None
-    holdout: float | None = None  # a share below 1, or a number of documents
-    examples: str | None = None
-    skip_broken: bool | None = None
-    element: str | None = None
-    sheet: str | None = None
-    allow_repeats: bool | None = None  # train on documents that an earlier step has trained on
+    files: tuple[Path, ...]
+
+    def __init__(self, files: Iterable[str | Path], **options: Any) -> None:
+        values = {"files": tuple(map(Path, files)), **options}
+        with explaining_mistakes(CorpusOptions):
+            super().__init__(**values)
 
     @staticmethod
     def without_defaults(reading: dict[str, Any]) -> dict[str, Any]:
-        """These fields, less those that say the same as leaving them unset."""
+        """These options, less those that say the same as leaving them unset."""
         as_if_unset = {"holdout": 0, "where": {}}
         return {key: value for key, value in reading.items() if value != as_if_unset.get(key)}
-
-    def check_settings(self) -> None:
-        for key, choices in CHOICES.items():
-            if (value := getattr(self, key)) not in (None, *choices):
-                raise LptError(
-                    f"{key} can't be {value!r}.{nearest(str(value), choices)} Use: {', '.join(choices)}."
-                )
-        for key in ("encoding", "text_field", "date_field", "element", "sheet"):
-            value = getattr(self, key)
-            names = value if key == "text_field" and isinstance(value, list) and value else [value]
-            if value is not None and not all(isinstance(name, str) for name in names):
-                raise LptError(f"{key} must be one name, not {value!r}. Put a number in quotes.")
-        try:
-            "".encode(self.encoding or "utf-8").decode(codecs.lookup(self.encoding or "utf-8").name)
-        except LookupError:
-            raise LptError(f"Unknown encoding {self.encoding!r}. Use a name such as cp1251.") from None
-        where = {} if self.where is None else self.where
-        if not (
-            isinstance(where, dict) and all(isinstance(name, str) and labels(where[name]) for name in where)
-        ):
-            raise LptError(
-                f"where must give each field a value or a list, as in {{lang: en}}, not {where!r}."
-            )
-        share = self.holdout or 0
-        if type(share) not in (int, float) or not (0 <= share < 1 or (share > 1 and share % 1 == 0)):
-            raise LptError(
-                f"holdout must be a share below 1 or a whole number above 1, not {self.holdout!r}."
-            )
-        if not isinstance(self.skip_broken, bool | None):
-            raise LptError(f"skip_broken must be true or false, not {self.skip_broken!r}.")
 
 
 @dataclass(frozen=True)

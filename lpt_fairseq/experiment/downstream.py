@@ -1,14 +1,12 @@
 """The experiment file's `downstream` and `finetune` sections."""
 
-from dataclasses import fields
 from functools import partial
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, ValidationInfo, model_validator
 
-from lpt_fairseq.corpora.hashtags import HashtagOptions
 from lpt_fairseq.corpora.labelled.kinds import KINDS, check_metric
-from lpt_fairseq.corpora.labelled.source import LabelledSource
+from lpt_fairseq.corpora.options import HashtagOptions, LabelledOptions
 from lpt_fairseq.errors import LptError, Problems
 from lpt_fairseq.experiment.options import Options, read_options
 from lpt_fairseq.experiment.schema import (
@@ -46,21 +44,16 @@ FinetuneOptions = Annotated[
 ]
 
 
-class Hashtags(Section):
+class Hashtags(Section, HashtagOptions):
     train: Text
     test: Text
-    # `HashtagOptions` checks these.
-    labels: Any = None
-    per_label: Any = None
-    block: Any = None
-    test_size: Any = None
 
     @property
     def reading(self) -> dict[str, Any]:
-        return self.given(field.name for field in fields(HashtagOptions))
+        return self.given(HashtagOptions.model_fields)
 
 
-class DownstreamSection(Section):
+class DownstreamSection(Section, LabelledOptions):
     """An entry of `downstream`: a labelled set at `path`, or one made from `hashtags`."""
 
     name: Name
@@ -72,22 +65,10 @@ class DownstreamSection(Section):
     after: ListOf[Text] | None = None
     note: Text = ""
     finetune: FinetuneOptions = {}
-    # How the set is read. `LabelledSource` checks these.
-    format: Any = None
-    text_field: Any = None
-    label_field: Text | None = None
-    label_separator: Any = None
-    train_size: Any = None
-    keep_copies: Any = None
-    encoding: Any = None
-    element: Any = None
-    sheet: Text | None = None
 
     @property
     def reading(self) -> dict[str, Any]:
-        return self.given(
-            field.name for field in fields(LabelledSource) if field.name not in ("path", "kind")
-        )
+        return self.given(LabelledOptions.model_fields)
 
     @model_validator(mode="after")
     def _check(self, info: ValidationInfo) -> "DownstreamSection":
@@ -115,8 +96,6 @@ class DownstreamSection(Section):
 
         try:
             check_metric(self.kind or "multilabel", self.metric)
-            if self.hashtags:
-                HashtagOptions(**self.hashtags.reading).check()
         except LptError as error:
             refuse(f"{HERE}: {error}")
         return self

@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from lpt_fairseq.corpora.options import BAD_OPTION
 from lpt_fairseq.errors import Problems, nearest
 from lpt_fairseq.jobs.fairseq_options import whole_if_possible
 
@@ -149,6 +150,8 @@ def _in_words(error: dict[str, Any], key: str) -> str:
     if kind == "value_error":
         message = str(error["ctx"]["error"])
         return message.replace(HERE, key)
+    if kind == BAD_OPTION:
+        return f"{key} {error['msg']}"
     if kind in _EXPECTED:
         return f"{key} should be {_EXPECTED[kind].format(**error.get('ctx', {}))}, not {value!r:.80}."
     return f"{key}: {error['msg']}."

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, PlainValidator, field_validator, model_validator
 
-from lpt_fairseq.corpora.source import Source
-from lpt_fairseq.errors import Problems, blaming
+from lpt_fairseq.corpora.options import CorpusOptions
+from lpt_fairseq.errors import Problems
 from lpt_fairseq.experiment.defaults import Defaults
 from lpt_fairseq.experiment.downstream import DownstreamSection, FinetuneOptions
 from lpt_fairseq.experiment.options import Options, read_options
@@ -82,27 +82,12 @@ class ContinueFrom(Section):
     seed: Whole | None = None
 
 
-class Corpus(Section):
+class Corpus(Section, CorpusOptions):
     """An entry of `evaluate`, and all that an entry of `stream` shares with one."""
 
     name: Name
     files: ListOf[Text] = []
     data_bin: Text | None = None
-    # How the files are read. `Source` checks these, for `lpt prepare` too.
-    format: Any = None
-    encoding: Any = None
-    text_field: Any = None
-    where: Any = None
-    period: Any = None
-    date_field: Any = None
-    date_order: Any = None
-    clean: Any = None
-    holdout: Any = None
-    examples: Any = None
-    skip_broken: Any = None
-    element: Any = None
-    sheet: Text | None = None
-    allow_repeats: Switch = False
 
     @property
     def dotted_path(self) -> str:
@@ -111,8 +96,7 @@ class Corpus(Section):
 
     @property
     def reading(self) -> dict[str, Any]:
-        given = self.given(field.name for field in fields(Source) if field.name != "files")
-        return {key: value for key, value in given.items() if value is not False}
+        return self.given(CorpusOptions.model_fields)
 
     @model_validator(mode="after")
     def _check(self) -> "Corpus":
@@ -124,8 +108,6 @@ class Corpus(Section):
         elif self.data_bin:
             for key in self.reading.keys() - {"examples"}:
                 problems.messages.append(f"{HERE}.{key} is for `files`. A data_bin is read as it is.")
-        with problems.noting(), blaming(HERE):
-            Source(files=(), **self.reading).check_settings()
         refuse(*problems.messages)
         return self
 

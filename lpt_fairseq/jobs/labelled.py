@@ -3,16 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lpt_fairseq.corpora.hashtags import (
-    BLOCK,
-    LABELS,
-    PER_LABEL,
-    TEST_SIZE,
-    HashtagOptions,
-    write_hashtag_sets,
-)
+from lpt_fairseq.corpora.hashtags import BLOCK, LABELS, PER_LABEL, TEST_SIZE, write_hashtag_sets
 from lpt_fairseq.corpora.labelled.prepare import prepare_labelled
 from lpt_fairseq.corpora.labelled.source import LabelledSource
+from lpt_fairseq.corpora.options import HashtagOptions
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.errors import blaming
 from lpt_fairseq.files import remove

@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from lpt_fairseq.corpora.hashtags import HashtagOptions, write_hashtag_sets
+from lpt_fairseq.corpora.hashtags import write_hashtag_sets
+from lpt_fairseq.corpora.options import HashtagOptions
 from lpt_fairseq.errors import LptError
 from tests.corpora.samples import read, sentences, texts, write
 

@@ -1,6 +1,5 @@
 """Reading the experiment file."""
 
-import dataclasses
 import re
 
 import pytest
@@ -156,7 +155,7 @@ def test_all_of_a_files_mistakes_are_reported_together(file):
     mistakes = {
         "metods=[er]": "Unknown key metods",
         "stream.a.updates=0": "stream.a.updates should be 1 or more",
-        "stream.b.clean=tweet": "stream.b: clean can't be 'tweet'",
+        "stream.b.clean=tweet": "stream.b.clean can't be 'tweet'",
         "methods=[naive, logit-kd]": "Did you mean 'logit_kd'?",
         "train.lr=fast": "train.lr should be a number",
         "train.kd_temperature=0": "train.kd_temperature must be above 0",
@@ -200,4 +199,4 @@ def test_no_value_of_a_wrong_type_gives_a_traceback(file, value):
 
 @pytest.mark.parametrize(("reader", "section"), [(Source, StreamStep), (LabelledSource, DownstreamSection)])
 def test_the_file_offers_every_key_of_the_readers(reader, section):
-    assert {field.name for field in dataclasses.fields(reader)} <= section.model_fields.keys()
+    assert reader.model_fields.keys() <= section.model_fields.keys()

@@ -1,7 +1,6 @@
 """Checking a labelled set once, and saving it in the form that fine-tuning jobs read."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,8 +49,8 @@ def as_row(example: Example, kind: str) -> dict[str, Any]:
 
 def open_labelled(source: LabelledSource) -> LabelledSet:
     """Reads a set, prepared or not, and refuses one that a later release has prepared."""
-    summary = Path(source.path) / SUMMARY
+    summary = source.path / SUMMARY
     if summary.is_file():  # its labels have been accepted, and all its scores must be of the same examples
         read_json(summary, FORMAT)
-        source = replace(source, label_field=LABEL_NAMES[source.kind][0], keep_copies=True)
+        source = source.model_copy(update={"label_field": LABEL_NAMES[source.kind][0], "keep_copies": True})
     return read_labelled(source)

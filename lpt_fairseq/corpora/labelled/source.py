@@ -1,17 +1,16 @@
 """Where a labelled set is, and which of its files belong to which split."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from lpt_fairseq.corpora.folders import without_datasets_own
 from lpt_fairseq.corpora.formats.archives import is_clutter
 from lpt_fairseq.corpora.formats.text import open_text
 from lpt_fairseq.corpora.labelled.kinds import SPLITS, check_metric
-from lpt_fairseq.corpora.source import Source
-from lpt_fairseq.errors import LptError, nearest
+from lpt_fairseq.corpora.options import LabelledOptions, explaining_mistakes
+from lpt_fairseq.errors import LptError
 
-FORMATS = ("json", "jsonl", "csv", "tsv", "parquet", "arrow", "xlsx", "xml", "conll", "rct", "brat")
 ONLY_FOR = {"conll": ["tagging"], "rct": ["classification"], "brat": ["classification", "tagging"]}
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -22,37 +21,20 @@ RELATION_LISTS = "sfex"  # the synthesis corpus also lists other splits, for its
 _SHARD = re.compile(r"-\d+-of-\d+")
 
 
-@dataclass(frozen=True)
-class LabelledSource:
-    path: str | Path
-    kind: str
-    format: str | None = None
-    text_field: str | list[str] | None = None  # two for a sentence pair
-    label_field: str | None = None
-    label_separator: str | None = None
-    train_size: int | None = None
-    encoding: str | None = None
-    element: str | None = None
-    sheet: str | None = None
-    keep_copies: bool | None = None  # of a text that is in several splits
+class LabelledSource(LabelledOptions):
+    """A set's file or folder, its kind, and the options that it is read with."""
 
-    def check(self) -> None:
-        check_metric(self.kind)
-        if self.format not in (None, *FORMATS):
-            raise LptError(
-                f"Unknown format {self.format!r} for a labelled set.{nearest(str(self.format), FORMATS)} "
-                f"Use: {', '.join(FORMATS)}."
-            )
-        Source((), None, self.encoding, self.text_field, element=self.element).check_settings()
-        for key in ("label_field", "label_separator"):
-            value = getattr(self, key)
-            if value is not None and not (value and isinstance(value, str)):
-                raise LptError(f"{key} should be text in quotes, not {value!r}.")
-        if self.train_size is not None and (type(self.train_size) is not int or self.train_size < 2):
-            raise LptError(f"train_size should be a whole number of at least 2, not {self.train_size!r}.")
-        if not isinstance(self.keep_copies, bool | None):
-            raise LptError(f"keep_copies must be true or false, not {self.keep_copies!r}.")
-        if not Path(self.path).exists():
+    path: Path
+    kind: str
+
+    def __init__(self, path: str | Path, kind: str, **options: Any) -> None:
+        check_metric(kind)
+        values = {"path": Path(path), "kind": kind, **options}
+        with explaining_mistakes(LabelledOptions):
+            super().__init__(**values)
+
+    def _check_path(self) -> None:
+        if not self.path.exists():
             raise LptError(f"{self.path}: no such file or folder. Check the labelled set's path.")
         format = "brat" if self.is_brat() else self.format
         if format in ONLY_FOR and self.kind not in ONLY_FOR[format]:
@@ -63,21 +45,22 @@ class LabelledSource:
     def is_brat(self) -> bool:
         if self.format is not None:
             return self.format == "brat"
-        return Path(self.path).is_dir() and bool(_annotations(Path(self.path)))
+        return self.path.is_dir() and bool(_annotations(self.path))
 
     def splits(self) -> dict[str, list[Path]]:
         """The files of each split that has any. One undivided file, or brat folder, is all "train"."""
-        self.check()
-        path = Path(self.path)
+        self._check_path()
         if self.is_brat():
-            return _brat_splits(path)
-        return _named_splits(path) if path.is_dir() else {"train": [path]}
+            return _brat_splits(self.path)
+        if self.path.is_dir():
+            return _named_splits(self.path)
+        return {"train": [self.path]}
 
     def files(self) -> list[Path]:
         """Every file that the examples and their splits come from."""
         files = [file for split in self.splits().values() for file in split]
         if self.is_brat():
-            files += [file.with_suffix(".txt") for file in files] + _split_lists(Path(self.path))
+            files += [file.with_suffix(".txt") for file in files] + _split_lists(self.path)
         return files
 
 

@@ -51,9 +51,8 @@ class DownstreamTask(LifelongTask):
         source = LabelledSource(
             cfg.data,
             self.kind,
-            None,
-            cfg.text_field or None,
-            cfg.label_field or None,
+            text_field=cfg.text_field or None,
+            label_field=cfg.label_field or None,
             keep_copies=cfg.keep_copies,
         )
         self.data = open_labelled(source)
