@@ -118,12 +118,11 @@ def encoder(study: Study) -> None:
 
 
 def few(study: Study) -> None:
-    run = study.folder / "few"
-    study.sound(run, "5 reports", study.reports(0, 5), f"model={ENCODER}", *study.guide)
-    for field, number in enumerate((5, 10, 10, 20, 30), 1):
-        study.sound(run, f"{number} reports", study.reports(field, number))
+    run, settings = study.folder / "few", [f"model={ENCODER}", *study.guide]
+    for field, number in enumerate((5, 5, 10, 10, 20, 30)):
+        study.sound(run, f"{number} reports", study.reports(field, number), *settings)
     for field, number in enumerate((20, 30)):
-        study.sound(run, f"{number} abstracts", study.abstracts(field, number))
+        study.sound(run, f"{number} abstracts", study.abstracts(field, number), *settings)
 
 
 def tweets(study: Study) -> None:

@@ -16,6 +16,7 @@ import pytest
 import lpt_fairseq as lpt
 from lpt_fairseq.methods.table import METHODS
 from tests.release.inputs import write_experiment, write_inputs
+from tests.release.splitting import splitting_as_released
 
 PINS = Path(__file__).with_name("pins")
 BUILD = "pip" if any(metadata.distributions(name="fairseq-fixed")) else "conda"
@@ -27,7 +28,8 @@ def loss_curves(folder, methods=TRAINING_METHODS):
     """Each method's training loss at every update of three steps, then its last loss on each corpus."""
     write_inputs(folder)
     experiment = write_experiment(folder / "all.yaml", "abc", methods=methods)
-    lpt.run(experiment, folder / "run")
+    with splitting_as_released():
+        lpt.run(experiment, folder / "run")
     curves = defaultdict(list)
     with (folder / "run/curves.csv").open() as file:
         for row in csv.DictReader(file):

@@ -16,8 +16,8 @@ import torch
 import lpt_fairseq as lpt
 from lpt_fairseq.cli import main
 from tests.release.inputs import STORED, as_flags
+from tests.release.splitting import splitting_as_released
 
-pytestmark = pytest.mark.usefixtures("warm")
 ARCHIVES = sorted(path.name.removesuffix(".tar.xz") for path in STORED.glob("*.tar.xz"))
 RUN = Path("run")
 EXPORTED = Path("../exported")
@@ -30,11 +30,12 @@ def archives_of(project):
 
 @pytest.fixture
 def release(archive, tmp_path, monkeypatch):
-    """Unpacks the archive, goes into its project, and returns its release.json."""
+    """Unpacks the archive, goes into its project, and gives its release.json."""
     with tarfile.open(STORED / f"{archive}.tar.xz") as files:
         files.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path / "project")
-    return read_json(tmp_path / "release.json")
+    with splitting_as_released():
+        yield read_json(tmp_path / "release.json")
 
 
 def read_json(file):
