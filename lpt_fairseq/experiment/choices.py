@@ -1,5 +1,6 @@
 """A step's rate, length and other options: each with its value, and the reason that the plan shows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,15 @@ from lpt_fairseq.jobs.train import updates_for
 from lpt_fairseq.runs.plan import Choice
 
 Choices = dict[str, Choice]  # by the option's name
+
+
+@dataclass(frozen=True)
+class RatedModel:
+    """What a rate depends on, of the model that the step starts from."""
+
+    objective: str
+    width: Callable[[], int]  # asked only if need be, since it may take reading the weights
+    is_held: bool  # the method has measured what to keep of it
 
 
 def given_options(entry: MethodEntry, corpus: StreamStep, is_later_step: bool) -> Choices:
@@ -24,17 +34,28 @@ def given_options(entry: MethodEntry, corpus: StreamStep, is_later_step: bool) -
     return choices
 
 
-def default_rate(defaults: Defaults, objective: str, width: int) -> Choice:
-    """For a step whose rate nobody has set."""
-    numerator = defaults.rate_times_width[objective]
-    width = max(width, defaults.narrowest_width)
+def learning_rate(
+    given: Choice | None, entry: MethodEntry, corpus: StreamStep, defaults: Defaults, model: RatedModel
+) -> Choice:
+    """The rate that the user has set, or else a default that follows the model."""
+    if given is None:
+        return _raised(_by_width(defaults, model), entry, model)
+    is_for_this_step = corpus.lr is not None or "lr" in entry.method.later_steps
+    if defaults.later_rate_scales_any_rate and not is_for_this_step:
+        return _raised(given, entry, model)
+    return given
+
+
+def _by_width(defaults: Defaults, model: RatedModel) -> Choice:
+    numerator = defaults.rate_times_width[model.objective]
+    width = max(model.width(), defaults.narrowest_width)
     return Choice(float(f"{numerator / width:.1e}"), f"the default: {numerator:g} over a width of {width}")
 
 
-def raised(rate: Choice, entry: MethodEntry) -> Choice:
+def _raised(rate: Choice, entry: MethodEntry, model: RatedModel) -> Choice:
     """A method that holds the weights, such as laplace, makes a higher rate safe."""
     factor = entry.method.later_rate
-    if factor == 1:
+    if factor == 1 or not model.is_held:
         return rate
     return Choice(
         rate.value * factor, f"{rate.reason}, times {factor:g} since {entry.row_name} holds the weights"

@@ -5,12 +5,13 @@ Only what takes effect at a step goes into its job's key, so most methods share 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lpt_fairseq.data.stream import is_stream
 from lpt_fairseq.errors import LptError, blaming
-from lpt_fairseq.experiment.choices import Choices, default_rate, given_options, length_of, raised
+from lpt_fairseq.experiment.choices import Choices, RatedModel, given_options, learning_rate, length_of
 from lpt_fairseq.experiment.components import (
     active_adaptations,
     active_terms,
@@ -142,23 +143,13 @@ def _teacher(state: State, spec: StepSpec, inputs: Inputs) -> str | None:
     return state.model
 
 
-def _rate(state: State, spec: StepSpec, inputs: Inputs, options: Choices) -> Choice:
-    """The user's rate stands. The default is higher once the method has measured what to keep."""
-    is_held = _is_later_step(state, spec) and set(_protecting(spec)) <= set(state.adaptations)
-    if "lr" not in options:
-        rate = default_rate(spec.defaults, state.traits.objective, inputs.width(state))
-        return raised(rate, spec.entry) if is_held else rate
-    is_for_this_step = spec.corpus.lr is not None or "lr" in spec.entry.method.later_steps
-    if is_held and spec.defaults.later_rate_scales_any_rate and not is_for_this_step:
-        return raised(options["lr"], spec.entry)
-    return options["lr"]
-
-
 def _train(state: State, spec: StepSpec, inputs: Inputs) -> tuple[str, Choices]:
     entry, corpus = spec.entry, spec.corpus
     is_later_step = _is_later_step(state, spec)
     choices = given_options(entry, corpus, is_later_step)
-    choices["lr"] = _rate(state, spec, inputs, choices)
+    is_held = is_later_step and set(_protecting(spec)) <= set(state.adaptations)
+    model = RatedModel(state.traits.objective, partial(inputs.width, state), is_held)
+    choices["lr"] = learning_rate(choices.get("lr"), entry, corpus, spec.defaults, model)
     length = length_of(corpus, choices, spec.defaults, spec.examples)
     choices |= length.choices
     options = {key: choice.value for key, choice in choices.items() if choice.value is not None}

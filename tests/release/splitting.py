@@ -1,12 +1,12 @@
 """The releases validated on 5% of any corpus. Their losses can be matched only on the same split."""
 
-import os
 from contextlib import contextmanager
 
 import pytest
 
 from lpt_fairseq.corpora import split
 from lpt_fairseq.execution import children, launch
+from lpt_fairseq.files import working_in
 from lpt_fairseq.jobs.folder import folder_here
 from lpt_fairseq.jobs.prepare import Prepare
 from tests.conftest import work_in_turn
@@ -20,14 +20,10 @@ def splitting_as_released():
     def attempt(run, job, *arguments):
         if not isinstance(job, Prepare):
             return in_a_child(run, job, *arguments)
-        here = os.getcwd()
-        os.chdir(run)
-        try:
+        with working_in(run):
             folder = folder_here(job.name)
             folder.start(job.to_record())
             folder.finish(job.work(folder), seconds=0)
-        finally:
-            os.chdir(here)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(split, "ENOUGH_ITEMS", 0)
