@@ -5,8 +5,11 @@ only for a task that is a `Guarded`.
 """
 
 import argparse
+import ast
+import builtins
 import logging
 import os
+import pkgutil
 import re
 import shutil
 import subprocess
@@ -14,24 +17,60 @@ import sys
 import warnings
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import wraps
+from functools import cache, wraps
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import torch
-from fairseq import checkpoint_utils, tasks
-from fairseq.dataclass import utils as dataclass_utils
-from fairseq.distributed import utils as distributed_utils
-from fairseq.trainer import Trainer
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import DictConfig, OmegaConf
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import replacing
 
 logger = logging.getLogger(__name__)
+
+
+# Importing
+
+
+class _Deferred:
+    """Stands in for a module or its function, and imports the real one when it is called."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> "_Deferred":
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        return _Deferred(f"{self._name}.{attribute}")
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return pkgutil.resolve_name(self._name)(*args, **options)
+
+
+def _import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+    """fairseq spends half of its import on scikit-learn and scipy, for the metrics of two other tasks."""
+    importer = (globals or {}).get("__name__", "")
+    if importer.startswith("fairseq.") and fromlist and name in ("sklearn", "sklearn.metrics", "scipy.stats"):
+        return _Deferred(name)
+    return _pythons_import(name, globals, locals, fromlist, level)
+
+
+_pythons_import = builtins.__import__
+with patch.object(builtins, "__import__", _import):
+    from fairseq import checkpoint_utils, tasks
+    from fairseq.dataclass import utils as dataclass_utils
+    from fairseq.distributed import utils as distributed_utils
+    from fairseq.trainer import Trainer
+
+
+# Hooks
 
 
 @dataclass(frozen=True)
@@ -378,6 +417,36 @@ def _escaped(text: str) -> str:
     for _ in range(2):
         text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
     return re.sub(r"(\\*)('|\Z)", lambda match: match[1] * 2 + match[2].replace("'", "\\'"), text)
+
+
+def config_from(args: argparse.Namespace) -> DictConfig:
+    """fairseq's `convert_namespace_to_omegaconf`, less the second that hydra takes to compose a config."""
+    with (
+        patch.object(dataclass_utils, "initialize", lambda **_: nullcontext()),
+        patch.object(dataclass_utils, "compose", _compose),
+    ):
+        return dataclass_utils.convert_namespace_to_omegaconf(args)
+
+
+def _compose(name: str, overrides: list[str], **_: Any) -> DictConfig:
+    """An override chooses a section's class, as `task=x` does, or sets a value, as `task.data=x` does."""
+    store = ConfigStore.instance()
+    cfg = store.load(f"{name}.yaml").node
+    for override in overrides:
+        key, text = override.split("=", 1)
+        if "." in key:
+            OmegaConf.update(cfg, key, _value_of(text), merge=True)
+        else:
+            cfg[key] = store.load(f"{key}/{text}.yaml").node
+    return cfg
+
+
+@cache
+def _value_of(text: str) -> Any:
+    """hydra's parser is slow, and reads most of the 300 values as Python does."""
+    if re.fullmatch(r"True|False|-?\d+(\.\d+)?|'[\w./${}-]*'", text):
+        return ast.literal_eval(text)
+    return OverridesParser.create().parse_override(f"key={text}").value()
 
 
 # Installing

@@ -1,5 +1,9 @@
+import gc
 import os
+from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,6 +19,17 @@ def hub_failure():
         huggingface_hub.hf_hub_download("FacebookAI/roberta-base", "config.json", force_download=True)
     except Exception as error:
         return f"the Hugging Face hub can't be reached ({type(error).__name__})"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the garbage collector from searching the libraries' millions of objects again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_runtest_setup(item):
@@ -61,11 +76,26 @@ def without_earlier_plugins():
 
 
 @pytest.fixture
-def warm(monkeypatch):
+def warm():
     """Spares each run the seconds in which its worker imports torch: all jobs are forked from one process.
 
-    They don't see changes to the environment.
+    They don't see changes to the environment. The report's plots are built, but their files are empty.
     """
+    with warm_runs():
+        yield
+
+
+@pytest.fixture(scope="module")
+def warm_module():
+    """The same for a whole file, and so for its shared fixtures."""
+    with warm_runs():
+        yield
+
+
+@contextmanager
+def warm_runs():
+    from matplotlib.figure import Figure
+
     from lpt_fairseq.execution import launch
 
     with_workers = launch._work_here
@@ -74,15 +104,32 @@ def warm(monkeypatch):
         *_, planned = arguments
         (with_workers if planned.local.ranks > 1 else work_in_turn)(*arguments)
 
-    monkeypatch.setattr(launch, "_work_here", work)
+    with pytest.MonkeyPatch.context() as patches:
+        patches.setattr(launch, "_work_here", work)
+        patches.setattr(Figure, "savefig", lambda _, path, **options: Path(path).touch())
+        yield
+
+
+# What some job would import, in seconds, each time that it runs.
+PRELOADED = (
+    "lpt_fairseq.plugin",
+    "lpt_fairseq.tasks.training",
+    "lpt_fairseq.tasks.downstream.finetune",
+    "lpt_fairseq.evaluation.scorer",
+    "lpt_fairseq.jobs.kinds",
+    "lpt_fairseq.models.convert.importing",
+    "transformers.modeling_utils",
+    "transformers.models.bert.modeling_bert",
+    "transformers.models.gpt2.modeling_gpt2",
+    "peft",
+)
 
 
 def work_in_turn(console, run, plan, jobs, planned):
     from lpt_fairseq.execution import children
     from lpt_fairseq.jobs.folder import JobFolder
-    from lpt_fairseq.jobs.train import Train
 
-    children.warm_up([Train(step="", model="", data="", in_transformers=True)], threads=None)
+    children.warm_up([SimpleNamespace(slow_imports=PRELOADED)], threads=None)
     for job in jobs:
         try:
             children.attempt(run.absolute(), job, [{}], planned.device)

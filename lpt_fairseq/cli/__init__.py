@@ -1,6 +1,8 @@
 """The `lpt` command. These modules only parse arguments, and import the work when it is called for."""
 
 import argparse
+import atexit
+import gc
 import io
 import logging
 import os
@@ -56,6 +58,7 @@ def _discard(stream: TextIO) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(level=logging.WARNING)  # or else the first library to be imported picks the level
+    atexit.register(gc.freeze)  # or else Python spends most of a second on collecting torch's modules
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # an ASCII terminal can't show every name
     parser = build_parser()

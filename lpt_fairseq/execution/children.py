@@ -4,6 +4,7 @@ A job's processes end with the worker that started them, however that ends.
 """
 
 import errno
+import gc
 import logging
 import multiprocessing
 import os
@@ -68,11 +69,19 @@ def warm_up(jobs: Iterable[Job], threads: int | None) -> None:
     """Start the process that the jobs will be forked from. It runs nothing, so it never starts CUDA."""
     if threads:
         os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
-    modules = {module for job in jobs for module in (type(job).__module__, *job.slow_imports)}
-    _CONTEXT.set_forkserver_preload([__name__, *sorted(modules)])
+    _CONTEXT.set_forkserver_preload(_modules_to_preload(jobs))
     resource_tracker.ensure_running()  # first, since it lets SIGTERM through again
     with holding_back(signal.SIGUSR2, signal.SIGTERM):  # SLURM's warnings are for the worker alone
         forkserver.ensure_running()
+
+
+def _modules_to_preload(jobs: Iterable[Job]) -> list[str]:
+    modules = ["lpt_fairseq.execution.fork_server", __name__]
+    for job in jobs:
+        modules.append(type(job).__module__)
+        if job.slow_imports:
+            modules += ["lpt_fairseq.compat", *job.slow_imports]  # compat first: it imports fairseq faster
+    return list(dict.fromkeys(modules))
 
 
 def rank_environments(
@@ -161,6 +170,8 @@ def _kill(process: BaseProcess) -> None:
 
 
 def _child(run: Path, job: Job, environment: Environment, device: str, sender: Connection) -> None:
+    gc.freeze()  # the imported modules' objects are never garbage, and looking at them would copy their pages
+    gc.enable()
     os.setpgid(0, 0)
     parent = multiprocessing.parent_process()
     assert parent is not None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,8 +30,10 @@ class Component:
 
     @classmethod
     def declared_options(cls) -> dict[str, Option]:
-        attributes = {name: inspect.getattr_static(cls, name) for name in dir(cls)}
-        return {name: value for name, value in attributes.items() if isinstance(value, Option)}
+        attributes: dict[str, Any] = {}
+        for base in reversed(cls.__mro__):
+            attributes.update(vars(base))
+        return {name: value for name, value in sorted(attributes.items()) if isinstance(value, Option)}
 
     @classmethod
     def is_built_in(cls) -> bool:

@@ -11,8 +11,9 @@ or a vector that stands for a diagonal one.
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -118,6 +119,12 @@ def _second_moment(rows: Tensor) -> Tensor:
     return rows.T @ rows if rows.shape[1] <= WIDEST_MATRIX else rows.square().sum(0)
 
 
+def _uncompiled() -> AbstractContextManager:
+    if "torch._dynamo" not in sys.modules:  # nothing is compiled, and importing the compiler takes seconds
+        return nullcontext()
+    return torch.compiler.set_stance("force_eager")
+
+
 def measure_factors(model: Backbone, samples: Iterable[Any]) -> dict[str, Factors]:
     """Of the maps that are trained, without dropout and with the real targets."""
     model.eval()
@@ -126,7 +133,7 @@ def measure_factors(model: Backbone, samples: Iterable[Any]) -> dict[str, Factor
     targets = 0
     for sample in samples:
         passes = Passes(sample, model)
-        with torch.compiler.set_stance("force_eager"), _recording(maps) as calls:
+        with _uncompiled(), _recording(maps) as calls:
             logits = passes.student.logits
         loss = F.cross_entropy(logits, passes.targets, reduction="sum")
         gradients = torch.autograd.grad(loss, [call.output for call in calls], materialize_grads=True)

@@ -1,6 +1,7 @@
 """The `lifelong_adamw` optimizer: torch's fused AdamW. fairseq's `adam` places epsilon differently."""
 
 import ast
+import inspect
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, List  # noqa: UP035 - fairseq's parser needs the old spelling
@@ -22,13 +23,23 @@ class LifelongAdamWConfig(FairseqDataclass):
     lr: List[float] = II("optimization.lr")  # noqa: UP006
 
 
+class _EagerAdamW(torch.optim.AdamW):
+    """Without torch's decorators for compiled optimizers, which take two seconds to import the compiler."""
+
+    add_param_group = inspect.unwrap(torch.optim.AdamW.add_param_group)
+    state_dict = inspect.unwrap(torch.optim.AdamW.state_dict)
+    load_state_dict = inspect.unwrap(torch.optim.AdamW.load_state_dict)
+    zero_grad = inspect.unwrap(torch.optim.AdamW.zero_grad)
+    step = torch.no_grad()(inspect.unwrap(torch.optim.AdamW.step))
+
+
 class LifelongAdamW(FairseqOptimizer):
     supports_flat_params = True
 
     def __init__(self, cfg: LifelongAdamWConfig, params: Iterable[torch.nn.Parameter]) -> None:
         super().__init__(cfg)
         try:
-            self._optimizer = torch.optim.AdamW(params, fused=True, **self.optimizer_config)
+            self._optimizer = _EagerAdamW(params, fused=True, **self.optimizer_config)
         except (ValueError, SyntaxError, TypeError, IndexError) as error:
             raise LptError(f"Check --lr, --adam-betas, --adam-eps and --weight-decay: {error}") from None
 

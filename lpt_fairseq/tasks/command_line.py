@@ -10,8 +10,8 @@ from dataclasses import asdict
 from typing import Any
 
 from fairseq import options, utils
-from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
+from lpt_fairseq import compat
 from lpt_fairseq.criterions import lifelong_mlm as criterion
 from lpt_fairseq.errors import LptError, nearest
 from lpt_fairseq.files import USER_DIR
@@ -73,4 +73,4 @@ def check_options(argv: Sequence[str]) -> Any:
         build_components(args)
     if args.criterion in criterion.PRESETS:
         criterion.check_config(args)
-    return convert_namespace_to_omegaconf(args)
+    return compat.config_from(args)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import torch._dynamo  # noqa: F401 - optimizers import it, in seconds; a process forked from here is spared that
 from fairseq.distributed import utils as distributed_utils
 from fairseq.logging import metrics
 from fairseq_cli.train import main

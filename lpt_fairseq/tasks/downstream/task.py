@@ -14,7 +14,6 @@ from omegaconf import MISSING
 
 from lpt_fairseq.compat import Resumed
 from lpt_fairseq.corpora.labelled.kinds import KINDS, Pair
-from lpt_fairseq.corpora.labelled.metrics import score
 from lpt_fairseq.corpora.labelled.prepare import open_labelled
 from lpt_fairseq.corpora.labelled.source import SPLIT_NAMES, LabelledSource
 from lpt_fairseq.criterions.downstream import DownstreamCriterion
@@ -164,6 +163,8 @@ class DownstreamTask(LifelongTask):
 
     def reduce_metrics(self, logs: list[dict[str, Any]], criterion: Any) -> None:
         """F1 can't be averaged over batches, so it is logged once, when a split's last window is in."""
+        from lpt_fairseq.corpora.labelled.metrics import score  # pretraining is spared scikit-learn's import
+
         super().reduce_metrics(logs, criterion)
         for split, dataset in self.datasets.items():
             if len(self._outputs[split]) == len(dataset):
