@@ -12,18 +12,12 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
-from lpt_fairseq.updating.planning import plan_update
-
-from lpt_fairseq.execution import children
-from lpt_fairseq.experiment.update_settings import read_settings
 from lpt_fairseq.files import file_digest
 from lpt_fairseq.models.checkpoint import read_checkpoint
-from lpt_fairseq.runs.history import Attempt, Ledger, load_plan
+from lpt_fairseq.runs.history import History
 from lpt_fairseq.runs.results import find_checkpoint
-from lpt_fairseq.updating import defaults
 
 SETTINGS = [
     "model={layers: 1, width: 16, ffn_width: 32, heads: 2, positions: 16, vocab_size: 50}",
@@ -50,35 +44,21 @@ def timed(command: list[str]) -> float:
     return time.monotonic() - began
 
 
-def long_stream(folder: Path, length: int) -> None:
-    """The stream's jobs are planned at once and done in one go, which spares each step its start-up."""
-    run, settings = folder / f"run{length}", read_settings([*SETTINGS, "updates=2"], None, "")
-    attempts = [
-        Attempt(f"s{number}", [str(write_corpus(folder, number))], settings, defaults.FIXED)
-        for number in range(length)
-    ]
-    began = time.monotonic()
-    planned = plan_update(run, attempts[:-1], attempts[-1])
-    children.warm_up(planned.plan.jobs.values(), threads=1)
-    for job in planned.plan.jobs.values():
-        children.attempt(run, job, [{}])
-    seconds = time.monotonic() - began
-    planned.plan.save(run)
-    planned.sources.save()
-    stages = planned.plan.chains[0].stages
-    accepted = [replace(each, job=stage.model) for each, stage in zip(attempts, stages, strict=True)]
-    Ledger(accepted).save(run)
-
-    update = timed(lpt("update", run, write_corpus(folder, length), "--step", "more"))
-    print(
-        f"{length} steps: {len(planned.plan.jobs)} jobs in {seconds:.0f} s. One more update: {update:.1f} s. "
-        f"Status: {timed(lpt('status', run)):.1f} s. The report: {timed(lpt('report', run)):.1f} s."
-    )
+def long_stream(folder: Path, lengths: list[int]) -> None:
+    run = folder / "run"
+    for number in range(max(lengths) + 1):
+        corpus = write_corpus(folder, number)
+        seconds = timed(lpt("update", run, corpus, "--step", f"s{number}", *SETTINGS, "updates=2"))
+        if number in lengths:
+            print(
+                f"After {number} steps, one more update: {seconds:.1f} s. "
+                f"Status: {timed(lpt('status', run)):.1f} s. The report: {timed(lpt('report', run)):.1f} s."
+            )
 
 
 def outcome(run: Path) -> dict[str, object]:
-    found: dict[str, object] = {name: (run / name).read_text() for name in ("updates.json", "results.csv")}
-    found["trial"] = load_plan(run).on_trial
+    found: dict[str, object] = {"results": (run / "results.csv").read_text()}
+    found["verdicts"] = [attempt.verdict for attempt in History.load(run).attempts]
     found |= {str(path.relative_to(run)): file_digest(path) for path in run.rglob("*.bin")}
     weights = read_checkpoint(find_checkpoint(run))[1]
     return found | {name: weight.numpy().tobytes() for name, weight in weights.items()}
@@ -104,7 +84,7 @@ def with_kills(folder: Path, wanted: int) -> bool:
             kills += 1
         step += 1
     is_same = outcome(folder / "killed") == outcome(folder / "whole")
-    print(f"{kills} kills in {step} updates. The ledger, scores, text and weights are the same: {is_same}.")
+    print(f"{kills} kills in {step} updates. The verdicts, scores, text and weights are the same: {is_same}.")
     return is_same
 
 
@@ -114,7 +94,7 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=0)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        for each in args.lengths:
-            long_stream(Path(scratch), each)
+        if args.lengths:
+            long_stream(Path(scratch), args.lengths)
         if args.kills and not with_kills(Path(scratch), args.kills):
             sys.exit(1)

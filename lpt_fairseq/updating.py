@@ -105,9 +105,10 @@ class _Update:
             notes = [f"The step {step} was done before, so nothing was trained.", *self._conclude(done)]
             return replace(done.verdict, notes=tuple(notes))
 
+        was_interrupted = history.unconcluded  # and may have deleted the files
         notes = self._catch_up()
         has_copy = bool(Sources(self.run).knows(f"stream.{step}", request.files))  # from an earlier attempt
-        inbox = Inbox.look_at(request.files, may_be_gone=bool(notes) or has_copy)
+        inbox = Inbox.look_at(request.files, may_be_gone=was_interrupted or has_copy)
         if not inbox.files and (request.consume or not has_copy):
             return _nothing_trained(step, [*notes, *in_words("Passed over:", inbox.left)])
 

@@ -57,9 +57,8 @@ def _raised(rate: Choice, entry: MethodEntry, model: RatedModel) -> Choice:
     factor = entry.method.later_rate
     if factor == 1 or not model.is_held:
         return rate
-    return Choice(
-        rate.value * factor, f"{rate.reason}, times {factor:g} since {entry.row_name} holds the weights"
-    )
+    reason = f"{rate.reason}, times {factor:g} since {entry.row_name} holds the weights"
+    return Choice(rate.value * factor, reason)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from typing import Any
 from lpt_fairseq.compat import Beginning, Resumed, load_state, updates_in
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.flags import flag_name
+from lpt_fairseq.models.checksums import check_checksums
 
 FINGERPRINT = "course"  # the name under which checkpoints store what a resumed run must keep
 START = "start"  # and the checkpoint that their step began from
@@ -31,6 +32,7 @@ def beginning_of(cfg: Any, last: Path) -> Beginning:
     if not (is_named or last.exists()):
         return Beginning(start, None)
 
+    check_checksums(source)
     state = load_state(source)
     task_state = state.get("task_state") or {}
     is_only_weights = not updates_in(state)
