@@ -11,10 +11,19 @@ from lpt_fairseq.corpora.formats.text import normalize
 from lpt_fairseq.errors import LptError, nearest
 
 _MAX_LISTED = 30
+_FIELD_NAME = re.compile(r"[\w-]+( [\w-]+)?")  # what is longer is the first row of a table without a header
 
 
 def field_names(sample: Sequence[Record]) -> list[str]:
     return list(dict.fromkeys(name for record in sample for name in record.fields))
+
+
+def abridged(names: Sequence[str], shown: int) -> str:
+    """As in "a, b and 3 more"."""
+    listed = ", ".join(names[:shown])
+    if len(names) > shown:
+        return f"{listed} and {len(names) - shown:,} more"
+    return listed
 
 
 def listed_fields(sample: Sequence[Record]) -> str:
@@ -22,8 +31,7 @@ def listed_fields(sample: Sequence[Record]) -> str:
     names = field_names(sample)
     if len(names) > _MAX_LISTED:
         names.sort(key=lambda name: not holds_prose(sample, name))
-    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
-    return ", ".join(repr(name[:40]) for name in names[:_MAX_LISTED]) + more
+    return abridged([repr(name[:40]) for name in names], _MAX_LISTED)
 
 
 def holds_prose(sample: Sequence[Record], name: str) -> bool:
@@ -31,10 +39,10 @@ def holds_prose(sample: Sequence[Record], name: str) -> bool:
 
 
 def has_field(sample: Sequence[Record], name: str) -> bool:
-    folded = name.casefold()
-    return any(
-        record.get(name) is not None or folded in map(str.casefold, record.fields) for record in sample
-    )
+    for record in sample:
+        if record.get(name) is not None or name.casefold() in map(str.casefold, record.fields):
+            return True
+    return False
 
 
 def require_field(sample: Sequence[Record], name: str) -> str:
@@ -51,12 +59,10 @@ def find_text_field(sample: Sequence[Record]) -> str:
     """`text`; else the only field with a name like `body`; else the only one that holds prose."""
     if has_field(sample, "text"):
         return "text"
-    found = [name for name in TEXT_NAMES if has_field(sample, name)] or [
-        name
-        for name in field_names(sample)
-        if re.fullmatch(r"[\w-]+( [\w-]+)?", name)  # else the table's first row is data
-        and holds_prose(sample, name)
-    ]
+    found = [name for name in TEXT_NAMES if has_field(sample, name)]
+    if not found:
+        names = filter(_FIELD_NAME.fullmatch, field_names(sample))
+        found = [name for name in names if holds_prose(sample, name)]
     if len(found) != 1:
         raise LptError(
             f"Which field of {sample[0].path} is the text? Set text_field to one of: "
@@ -67,20 +73,25 @@ def find_text_field(sample: Sequence[Record]) -> str:
 
 def named_fields(sample: Sequence[Record], given: str | Sequence[str]) -> list[str]:
     """A list, one name, or names with commas between them."""
+    if isinstance(given, str) and has_field(sample, given):
+        return [given]
     if isinstance(given, str):
-        given = [given] if has_field(sample, given) else [name.strip() for name in given.split(",")]
+        given = [name.strip() for name in given.split(",")]
     return [require_field(sample, name) for name in given]
 
 
 def as_names(given: str | Sequence[str] | None) -> list[str]:
     """All that `named_fields` could make of it."""
-    return [given, *given.split(",")] if isinstance(given, str) else list(given or ())
+    if isinstance(given, str):
+        return [given, *given.split(",")]
+    return list(given or ())
 
 
 def find_date_field(sample: Sequence[Record]) -> str:
     """`date`; else the only field with a name like `created_at`, where `time` and `year` come last."""
     for names in (DATE_NAMES[:1], DATE_NAMES[1:-2], DATE_NAMES[-2:]):
-        if found := [name for name in names if has_field(sample, name)]:
+        found = [name for name in names if has_field(sample, name)]
+        if found:
             break
     if len(found) != 1:
         raise LptError(
@@ -107,9 +118,15 @@ def as_text(value: Any) -> str | None:
 
 def labels(value: Any) -> list[str]:
     """A field's value or values as names. 2020, 2020.0 and "2020" are all "2020"."""
-    values = value if isinstance(value, list | tuple) else [value]
-    names = (normalize(str(one)) for one in values if one is not None and not isinstance(one, dict | list))
-    return [re.sub(r"^(\d+)\.0+$", r"\1", name) for name in names if name]
+    items = value if isinstance(value, list | tuple) else [value]
+    names = []
+    for item in items:
+        if item is None or isinstance(item, dict | list):
+            continue
+        name = normalize(str(item))
+        if name:
+            names.append(re.sub(r"^(\d+)\.0+$", r"\1", name))
+    return names
 
 
 def folded(label: str) -> str:

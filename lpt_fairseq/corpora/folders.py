@@ -12,7 +12,7 @@ from typing import Any
 
 from lpt_fairseq.corpora.formats.archives import why_passed_over
 
-_DATASETS_OWN = re.compile(r"state\.json|dataset_info\.json|dataset_dict\.json|cache-\w+\.arrow")
+_DATASET_METADATA = re.compile(r"state\.json|dataset_info\.json|dataset_dict\.json|cache-\w+\.arrow")
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -27,7 +27,7 @@ class Search:
         if not path.is_dir():
             return [path] if self._is_file(path) else []
         files = sorted(self._walk(path, set()), key=natural)
-        data = without_datasets_own(files)
+        data = without_dataset_metadata(files)
         for file in sorted(set(files) - set(data)):
             self.passed_over[file] = "describes a saved dataset"
         return data
@@ -118,13 +118,14 @@ def searched_folder(pattern: str, base: Path) -> Path:
     return folder
 
 
-def without_datasets_own(files: list[Path]) -> list[Path]:
+def without_dataset_metadata(files: list[Path]) -> list[Path]:
     """Less what `save_to_disk` writes beside the data."""
     if not any(path.suffix == ".arrow" for path in files):
         return files
-    return [path for path in files if not _DATASETS_OWN.fullmatch(path.name)]
+    return [path for path in files if not _DATASET_METADATA.fullmatch(path.name)]
 
 
 def natural(name: str | Path) -> list[Any]:
     """A sort key under which part2 comes before part10."""
-    return [(len(part) * (n % 2), part) for n, part in enumerate(re.split(r"(\d+)", str(name)))]
+    pieces = re.split(r"(\d+)", str(name))
+    return [(len(piece) if piece.isdecimal() else 0, piece) for piece in pieces]

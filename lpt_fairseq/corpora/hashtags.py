@@ -76,19 +76,25 @@ def _held_out(step: Step, others: Sequence[Step]) -> list[Tweet]:
     if not step.info.get("held_out"):
         raise LptError(f"The step {step.name!r} holds out no tweets for hashtag prediction. Set its holdout.")
     tweets: dict[int, Tweet] = {}
-    wholes: dict[int, int] = {}
+    hashes_with_tags: dict[int, int] = {}
     for record in records_in(step.folder / HOLDOUT_FILE):
-        whole = record.get("text")
-        if tags := frozenset(tag for run in _HASHTAGS.findall(whole) for tag in _label(run).split("#")):
-            text = " ".join(_HASHTAGS.sub("", whole).split())
-            key = hashes.text_hash(text)
-            if key not in tweets and regex.search(r"\p{L}", regex.sub(r"\b(USER|URL)\b", "", text)):
-                tweets[key], wholes[key] = Tweet(key, text, tags), hashes.text_hash(whole)
+        posted = record.get("text")
+        tags: set[str] = set()
+        for run in _HASHTAGS.findall(posted):
+            tags.update(_label(run).split("#"))
+        if not tags:
+            continue
+        text = " ".join(_HASHTAGS.sub("", posted).split())
+        key = hashes.text_hash(text)
+        has_words = regex.search(r"\p{L}", regex.sub(r"\b(USER|URL)\b", "", text))
+        if has_words and key not in tweets:
+            tweets[key] = Tweet(key, text, frozenset(tags))
+            hashes_with_tags[key] = hashes.text_hash(posted)
     keys = sorted(tweets)
     # Someone may have posted the same words without the hashtags.
     known = hashes.Known(others, hashes.TRAINED)
     trained = known.has(np.array(keys, np.uint64))
-    trained |= known.has(np.array([wholes[key] for key in keys], np.uint64))
+    trained |= known.has(np.array([hashes_with_tags[key] for key in keys], np.uint64))
     return [tweets[key] for key, is_trained in zip(keys, trained, strict=True) if not is_trained]
 
 

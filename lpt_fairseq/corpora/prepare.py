@@ -187,7 +187,7 @@ class _Preparation:
 
     def _no_document(self, spool: Spool) -> LptError:
         files, skipped = self.reader.files, counted(spool.reading.skipped)
-        more = f" and {len(files) - 1} more files" if files[1:] else ""
+        more = f" and {len(files) - 1} more files" if len(files) > 1 else ""
         problem = f"There is no document in {files[0]}{more}."
         if not skipped:
             return NothingNew(f"{problem} It is empty.")

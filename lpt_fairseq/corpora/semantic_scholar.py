@@ -34,8 +34,11 @@ def paragraphs(record: Record) -> Any:
     if parse is None:
         return record.fields.get("abstract")
     try:
-        encoded = [(parse["annotations"] or {}).get(kind) or "[]" for kind in ("abstract", "paragraph")]
-        spans = {(int(span["start"]), int(span["end"])) for each in encoded for span in json.loads(each)}
+        annotations = parse["annotations"] or {}
+        spans = set()
+        for kind in ("abstract", "paragraph"):
+            for span in json.loads(annotations.get(kind) or "[]"):
+                spans.add((int(span["start"]), int(span["end"])))
         return [parse["text"][start:end] for start, end in sorted(spans)]
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
         return parse

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lpt_fairseq.corpora.fields import abridged
 from lpt_fairseq.corpora.folders import Search, searched_folder
 from lpt_fairseq.corpora.formats.text import one_line
 from lpt_fairseq.corpora.options import CorpusOptions, explaining_mistakes
@@ -44,11 +45,8 @@ class Listing:
         if not self.passed_over:
             return ""
         hidden_last = sorted(self.passed_over, key=lambda path: path.name.startswith("."))
-        names = [f"{path} ({self.passed_over[path]})" for path in hidden_last[:_NAMES_SHOWN]]
-        line = f"Passed over: {', '.join(names)}"
-        if len(hidden_last) > _NAMES_SHOWN:
-            line += f" and {len(hidden_last) - _NAMES_SHOWN:,} more"
-        return one_line(without_surrogates(line)) + "."
+        names = [f"{path} ({self.passed_over[path]})" for path in hidden_last]
+        return one_line(without_surrogates(f"Passed over: {abridged(names, _NAMES_SHOWN)}."))
 
 
 def listing(patterns: Iterable[str | Path], base: Path) -> Listing:
@@ -99,6 +97,7 @@ def _files_named(pattern: str, base: Path, search: Search) -> list[Path]:
 
 
 def _nothing_at(path: Path) -> LptError:
-    siblings = os.listdir(path.parent) if path.parent.is_dir() else []
     problem = f"{path} holds no files." if path.exists() else f"There is no file {path}."
-    return LptError(problem + (nearest(path.name, {*siblings} - {path.name}) or " Check the path."))
+    siblings = set(os.listdir(path.parent)) if path.parent.is_dir() else set()
+    cure = nearest(path.name, siblings - {path.name}) or " Check the path."
+    return LptError(problem + cure)

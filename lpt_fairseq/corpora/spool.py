@@ -15,7 +15,7 @@ import numpy as np
 
 from lpt_fairseq.corpora.documents import DocumentReader
 from lpt_fairseq.corpora.fields import folded
-from lpt_fairseq.corpora.formats.archives import Part
+from lpt_fairseq.corpora.formats.archives import Portion
 from lpt_fairseq.corpora.formats.record import Reading
 from lpt_fairseq.corpora.hashes import duplicate_hash, exact_hash, text_hash
 from lpt_fairseq.corpora.workers import Advance, parallel_map
@@ -82,10 +82,10 @@ class Spool:
         self.duplicate_hashes = np.asarray(columns.duplicate_hashes)
         self.exact_hashes = np.asarray(columns.exact_hashes)
 
-    def _write(self, parts: Sequence[Part], advance: Advance) -> tuple[_Columns, list[str], Reading]:
+    def _write(self, task: Sequence[Portion], advance: Advance) -> tuple[_Columns, list[str], Reading]:
         columns, numbers, reading = _Columns(), _StepNumbers(), self._reader.new_reading()
         block = bytearray()
-        for text, step, paper in self._reader.read(parts, reading):
+        for text, step, paper in self._reader.read(task, reading):
             content = text.encode()
             block += content
             columns.sizes.append(len(content))

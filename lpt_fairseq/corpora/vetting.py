@@ -18,12 +18,14 @@ def likeness(texts: Sequence[str], are_lines: bool) -> str | None:
     for name, test in (("markup", _is_markup), ("numbers", _is_numbers)):
         if sum(len(text) for text in texts if test(text)) > size / 2:
             return name
-    if (
-        sum(bool(_TAG.fullmatch(text)) for text in texts) > len(texts) / 5
-    ):  # lines that open and close documents
+    lone_tags = [text for text in texts if _TAG.fullmatch(text)]  # lines that open and close documents
+    if len(lone_tags) > len(texts) / 5:
         return "markup"
-    tabs = {text.count("\t") for text in texts}
-    return "the rows of a table" if are_lines and len(texts) > 4 and len(tabs) == 1 and tabs != {0} else None
+    tab_counts = {text.count("\t") for text in texts}
+    have_same_columns = len(tab_counts) == 1 and tab_counts != {0}
+    if are_lines and len(texts) > 4 and have_same_columns:
+        return "the rows of a table"
+    return None
 
 
 def _is_markup(text: str) -> bool:

@@ -55,7 +55,7 @@ def copies_in(run: Path, jobs: Sequence[Job]) -> list[Copy]:
     return found
 
 
-class Text:
+class KnownDocuments:
     """All the documents that some copies were made from."""
 
     def __init__(self, copies: Sequence[Copy]) -> None:

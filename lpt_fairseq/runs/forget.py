@@ -11,7 +11,7 @@ from lpt_fairseq.files import remove, settle
 from lpt_fairseq.jobs.base import Job
 from lpt_fairseq.jobs.folder import TRAINING, VALIDATION, JobFolder
 from lpt_fairseq.jobs.kinds import stored_jobs
-from lpt_fairseq.runs.copies import Copy, Text, copies_in
+from lpt_fairseq.runs.copies import Copy, KnownDocuments, copies_in
 from lpt_fairseq.runs.history import load_plan
 from lpt_fairseq.runs.locking import locked, take_over_from_slurm
 from lpt_fairseq.runs.plan import Plan
@@ -65,8 +65,8 @@ def _copies_under_other_names(plan: Plan, copies: list[Copy], named: list[Copy])
     Another step of the experiment goes only if it holds nothing else. A corpus that the experiment has
     dropped goes if most of it is this text. An `evaluate` corpus stays, since later steps are judged on it.
     """
-    as_it_ever_was = Text(named)
-    as_it_is = Text([copy for copy in named if copy.job.name in plan.jobs] or named)
+    as_it_ever_was = KnownDocuments(named)
+    as_it_is = KnownDocuments([copy for copy in named if copy.job.name in plan.jobs] or named)
     judges = {data for chain in plan.chains for data in chain.evaluate.values()}
     found = []
     for copy in copies:

@@ -12,7 +12,7 @@ from lpt_fairseq.jobs.base import Job
 from lpt_fairseq.jobs.folder import VALIDATION, JobFolder
 from lpt_fairseq.jobs.kinds import stored_job
 from lpt_fairseq.jobs.prepare import files_read
-from lpt_fairseq.runs.copies import Copy, Text, copies_in
+from lpt_fairseq.runs.copies import Copy, KnownDocuments, copies_in
 from lpt_fairseq.runs.layout import WrittenByRuns
 from lpt_fairseq.runs.plan import Plan, is_run
 
@@ -32,7 +32,7 @@ def remains(
         yield "its validation set, by which the gate judges later steps"
     yield from dict.fromkeys(job.text_that_stays for job in jobs if job.text_that_stays)
 
-    text, own = Text(doomed), {copy.job.name for copy in doomed}
+    text, own = KnownDocuments(doomed), {copy.job.name for copy in doomed}
     others = copies_in(run, [job for job in jobs if job.name not in own])
     yield from dict.fromkeys(_overlaps(run, text, others, ""))
     for relative in _relatives(run, jobs):
@@ -44,7 +44,7 @@ def remains(
     yield from _users_files(run, plan, corpora, [job for job in plan.jobs.values() if job.name not in own])
 
 
-def _overlaps(run: Path, text: Text, copies: list[Copy], where: str) -> Iterator[str]:
+def _overlaps(run: Path, text: KnownDocuments, copies: list[Copy], where: str) -> Iterator[str]:
     for copy in copies:
         count, _ = text.share_of(copy)
         if count:

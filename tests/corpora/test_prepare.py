@@ -121,7 +121,7 @@ def test_a_finished_step_is_kept_restored_or_defended(prepare):
 
 
 def test_the_number_of_workers_changes_no_byte(tmp_path, byte_bpe, monkeypatch):
-    monkeypatch.setattr(documents_module, "PART_BYTES", 1000)
+    monkeypatch.setattr(documents_module, "PORTION_BYTES", 1000)
     monkeypatch.setattr(step_writer, "BATCH_BYTES", 700)
     monkeypatch.setattr(step_writer, "SHARD_TOKENS", 1000)
     files = [write(tmp_path / f"{n}.txt", sentences(n % 4 * 40, start=30 * n)) for n in range(9)]
@@ -147,8 +147,8 @@ def test_after_sigkill_no_worker_stays_and_a_rerun_gives_the_same_bytes(tmp_path
     files = [write(tmp_path / f"{n}.txt", sentences(1200, start=1200 * n)) for n in range(3)]
     script = f"""
 import os, pathlib
-from lpt_fairseq.corpora import prepare, source, step_writer
-source.PART_BYTES = step_writer.BATCH_BYTES = 1000
+from lpt_fairseq.corpora import documents, prepare, source, step_writer
+documents.PORTION_BYTES = step_writer.BATCH_BYTES = 1000
 def die(stage, done, total):
     if stage == {stage!r} and done:
         os.kill(os.getpid(), 9)

@@ -231,7 +231,7 @@ MEMBERS = {f"01/{n}.json.bz2": bz2.compress(json.dumps({"text": f"text {n}"}).en
 def test_archives_give_each_member_once_however_they_are_divided(tmp_path, monkeypatch, name):
     path = write_archive(tmp_path / name, {"README.md": b"no data", "01/._0.json.bz2": b"\0\5", **MEMBERS})
     for size in (100, 512, 1000, 10**6):
-        monkeypatch.setattr(archives, "PART_BYTES", size)
+        monkeypatch.setattr(archives, "PORTION_BYTES", size)
         assert read(path) == [f"text {n}" for n in range(20)]
 
 

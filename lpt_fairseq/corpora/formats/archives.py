@@ -1,4 +1,4 @@
-"""Files inside tar and zip archives, and the parts that workers read side by side."""
+"""Files inside tar and zip archives, and the portions that workers read side by side."""
 
 import itertools
 import re
@@ -13,8 +13,8 @@ from lpt_fairseq.corpora.formats.record import Reading
 from lpt_fairseq.corpora.formats.text import DAMAGE, decompressed, open_binary
 from lpt_fairseq.errors import LptError
 
-PART_BYTES = 1 << 22
-MAX_PARTS = 64  # of one archive; the reader of each part walks the archive's whole listing
+PORTION_BYTES = 1 << 22
+MAX_PORTIONS = 64  # of one archive; the reader of each portion walks the archive's whole listing
 
 _ARCHIVE = re.compile(r"\.(zip|tgz|tbz2?|txz|tar(\.\w+)?)$", re.IGNORECASE)
 _LITTER = re.compile(r"\._.*|\.ds_store|__macosx|_success|thumbs\.db|desktop\.ini", re.IGNORECASE)
@@ -38,12 +38,16 @@ def is_clutter(relative: PurePath) -> bool:
 
 
 @dataclass(frozen=True)
-class Part:
+class Portion:
     """A file, or the members of an archive that start within a range of its bytes."""
 
     path: Path
     start: int
     stop: int
+
+    @classmethod
+    def all_of(cls, path: Path) -> "Portion":
+        return cls(path, 0, path.stat().st_size)
 
     def files(self, reading: Reading) -> Iterator[tuple[str, Any]]:
         """The name and the open binary file of each."""
@@ -77,15 +81,15 @@ class Part:
                     yield member.filename, file
 
     def _tar_members(self, raw: Any) -> Iterator[tuple[str, Any]]:
-        is_last_part = self.stop == self.path.stat().st_size
+        is_last_portion = self.stop == self.path.stat().st_size
         content = decompressed(raw)
         with tarfile.open(fileobj=content, mode="r:", tarinfo=_CheckedHeader) as archive:
             for member in archive:
-                if member.offset >= self.stop and not is_last_part:
+                if member.offset >= self.stop and not is_last_portion:
                     return
                 if member.offset >= self.start and member.isfile():
                     yield member.name, archive.extractfile(member)
-            while block := content.read(PART_BYTES):
+            while block := content.read(PORTION_BYTES):
                 if block.strip(b"\0"):
                     raise tarfile.ReadError("it goes on after its end, as joined archives do")
 
@@ -103,18 +107,19 @@ class _CheckedHeader(tarfile.TarInfo):
             raise tarfile.ReadError(error) from None
 
 
-def parts(path: Path) -> list[Part]:
-    """Zip files and uncompressed tar files can be read from the middle; all others are one part."""
+def portions(path: Path) -> list[Portion]:
+    """Zip files and uncompressed tar files can be read from the middle; all others are one portion."""
     open_binary(path).close()
-    size, seekable = path.stat().st_size, path.suffix.lower() in (".tar", ".zip")
-    count = min(size // PART_BYTES, MAX_PARTS)
-    if not (count > 1 and seekable and _is_whole(path)):  # damage is to be reported once, in its place
-        count = 1
+    size = path.stat().st_size
+    count = min(size // PORTION_BYTES, MAX_PORTIONS)
+    is_seekable = path.suffix.lower() in (".tar", ".zip")
+    if count < 2 or not is_seekable or not _is_undamaged(path):  # damage is to be reported only once
+        return [Portion.all_of(path)]
     bounds = [size * number // count for number in range(count + 1)]
-    return [Part(path, start, stop) for start, stop in itertools.pairwise(bounds)]
+    return [Portion(path, start, stop) for start, stop in itertools.pairwise(bounds)]
 
 
-def _is_whole(path: Path) -> bool:
+def _is_undamaged(path: Path) -> bool:
     if path.suffix.lower() == ".zip":
         return zipfile.is_zipfile(path)
     try:

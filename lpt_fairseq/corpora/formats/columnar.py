@@ -64,7 +64,9 @@ def _values(column: Any) -> list[Any]:
     try:
         return column.to_pylist()
     except (ValueError, OverflowError, pyarrow.ArrowException):
-        return [{}] if len(column) == 1 else [_values(column.slice(row, 1))[0] for row in range(len(column))]
+        if len(column) == 1:
+            return [{}]
+        return [_values(column.slice(row, 1))[0] for row in range(len(column))]
 
 
 def _features(metadata: dict[bytes, bytes]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, dropwhile, islice, pairwise
+from typing import NamedTuple
 
 from lpt_fairseq.corpora.formats.record import MAX_CHARACTERS, Record, too_long
 from lpt_fairseq.corpora.formats.tables import (
@@ -25,21 +26,31 @@ _COLUMN_NAME = r'"?[^\W\d][\w.-]{,30}"?'
 _QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
 
 
+class _Line(NamedTuple):
+    number: int
+    text: str
+    following: str  # the next line, or "" after the last
+
+
 def looks_like_table(file: TextFile) -> bool:
     """Under any name: one of its first lines is a row of names, and the rows below are as wide."""
     for separator in _SEPARATORS:
         header = re.compile(f"{_COLUMN_NAME}(?:{re.escape(separator)}{_COLUMN_NAME})+")
         for place, line in enumerate(file.head.split("\n", 3)[:3]):
-            if header.fullmatch(line.strip("\r")):
-                names, *rows = _sample(file.head.split("\n", place)[-1], separator)
-                is_even = sum(len(row) == len(names) for row in rows) > 0.8 * len(rows)
-                if is_even and (holds_name(names, usual_names(file.reading)) or _are_longer(rows, names)):
-                    return True
+            if not header.fullmatch(line.strip("\r")):
+                continue
+            from_header_on = file.head.split("\n", place)[-1]
+            names, *rows = _sample(from_header_on, separator)
+            is_even = sum(len(row) == len(names) for row in rows) > 0.8 * len(rows)
+            if is_even and (holds_name(names, usual_names(file.reading)) or _are_longer(rows, names)):
+                return True
     return False
 
 
 def _are_longer(rows: list[Row], names: Row) -> bool:
-    return len(rows) > 4 and sum(len("".join(row)) for row in rows) > 2 * len(rows) * len("".join(names))
+    """Whether there are several rows, and they are on average over twice as long as the header."""
+    characters = sum(len("".join(row)) for row in rows)
+    return len(rows) > 4 and characters > 2 * len(rows) * len("".join(names))
 
 
 def read_delimited(file: TextFile, likeliest: str = ",") -> Iterator[Record]:
@@ -59,28 +70,41 @@ def _reader(lines: Iterable[str], separator: str, strict: bool) -> Iterator[Row]
 
 def _rows(file: TextFile, separator: str, head: str) -> Iterator[tuple[int, Row]]:
     """Those that are not blank. Scripts write TSV without quoting, which may show only far into the file."""
-    lines = [line for line in head.split("\n") if line.strip()]
-    width = usual_width([line.split("\t") for line in lines])
-    is_quoted = separator != "\t" or not _quotes_are_text(lines, width)
-    is_undecided = separator == "\t" and width > 1 and not any(map(_has_stray_quote, lines))
-    with_next = pairwise(chain(((file.line, line) for line in file), [(0, "")]))
-    for (number, line), (_, following) in with_next:
-        if is_undecided and '"' in line and _has_stray_quote(line):
+    first_lines = [line for line in head.split("\n") if line.strip()]
+    width = usual_width([line.split("\t") for line in first_lines])
+    is_quoted = separator != "\t" or not _quotes_are_text(first_lines, width)
+    is_undecided = separator == "\t" and width > 1 and not any(map(_has_stray_quote, first_lines))
+
+    lines = _lines(file)
+    for line in lines:
+        has_quote = '"' in line.text
+        if is_undecided and has_quote and _has_stray_quote(line.text):
             is_undecided = False
-            is_quoted = any(each.count("\t") + 1 != width for each in (line, following) if each)
-        if not (is_quoted and '"' in line):
-            row = line.removesuffix("\n").split(separator)
+            is_quoted = any(_tsv_width(text) != width for text in (line.text, line.following) if text)
+        if is_quoted and has_quote:
+            from_here_on = chain([line.text], (later.text for later in lines))
+            row = _quoted_row(from_here_on, separator, file, line.number)
         else:
-            row = _quoted_row(chain([line], (each for (_, each), _ in with_next)), separator, file, number)
+            row = line.text.removesuffix("\n").split(separator)
         if "".join(row).strip():
-            yield number, row
+            yield line.number, row
+
+
+def _lines(file: TextFile) -> Iterator[_Line]:
+    numbered = ((file.line, text) for text in file)
+    for (number, text), (_, following) in pairwise(chain(numbered, [(0, "")])):
+        yield _Line(number, text, following)
+
+
+def _tsv_width(line: str) -> int:
+    return line.count("\t") + 1
 
 
 def _quoted_row(lines: Iterator[str], separator: str, file: TextFile, line: int) -> Row:
     """It takes as many of the lines as it needs. A broken one is empty."""
     try:
         row = next(_reader(lines, separator, strict=True))
-        if separator == "\t" and any("\n" in cell and cell.count("\t") >= len(row) - 1 > 0 for cell in row):
+        if separator == "\t" and _has_rows_in_a_cell(row):
             raise csv.Error("it takes in the rows below")
     except csv.Error as error:
         if "field limit" in str(error):
@@ -91,6 +115,10 @@ def _quoted_row(lines: Iterator[str], separator: str, file: TextFile, line: int)
         )
         return []
     return [cell.replace("\udc00", "\0") for cell in row]
+
+
+def _has_rows_in_a_cell(row: Row) -> bool:
+    return len(row) > 1 and any("\n" in cell and _tsv_width(cell) >= len(row) for cell in row)
 
 
 def _sample(head: str, separator: str) -> list[Row]:
@@ -109,20 +137,25 @@ def _find_separator(head: str, likeliest: str, names: set[str]) -> str:
     samples = {separator: _sample(head, separator) for separator in (likeliest, *_SEPARATORS)}
 
     def merit(separator: str) -> tuple[bool, float]:
-        rows, width = samples[separator], usual_width(samples[separator])
-        named = any(len(row) > 1 and holds_name(row, names) for row in rows[:TITLE_ROWS])
-        return named, sum(len(row) == width > 1 for row in rows) / max(len(rows), 1)
+        rows = samples[separator]
+        width = usual_width(rows)
+        sets_name_apart = any(len(row) > 1 and holds_name(row, names) for row in rows[:TITLE_ROWS])
+        if width < 2:
+            return sets_name_apart, 0
+        return sets_name_apart, sum(len(row) == width for row in rows) / len(rows)
 
     best = max(samples, key=merit)
-    named, evenness = merit(best)
-    alone = any(len(row) == 1 and holds_name(row, names) for row in samples[best][:TITLE_ROWS])
-    return best if named or (evenness > 0.5 and not alone) else _ONE_COLUMN
+    sets_name_apart, evenness = merit(best)
+    name_stands_alone = any(len(row) == 1 and holds_name(row, names) for row in samples[best][:TITLE_ROWS])
+    if sets_name_apart or (evenness > 0.5 and not name_stands_alone):
+        return best
+    return _ONE_COLUMN
 
 
 def _quotes_are_text(lines: list[str], width: int) -> bool:
     """Each line below any titles is a whole row, and some cell merely starts with a quote."""
-    table = list(dropwhile(lambda line: line.count("\t") + 1 != width, lines))
-    is_even = all(line.count("\t") + 1 == width for line in table)
+    table = list(dropwhile(lambda line: _tsv_width(line) != width, lines))
+    is_even = all(_tsv_width(line) == width for line in table)
     return is_even and any(map(_has_stray_quote, table)) and not _has_stray_quote(table[0])
 
 

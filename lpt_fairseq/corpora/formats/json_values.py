@@ -21,10 +21,13 @@ def looks_like_json(head: str) -> bool:
 def read_json(file: TextFile) -> Iterator[Record]:
     """An array's items, or the objects that follow one another."""
     spans_lines = re.match(r"\s*(\[|\{\s*[\r\n])", file.head)
-    for line, value in _Scanner(file).values() if spans_lines else _json_lines(file):
+    values = _Scanner(file).values() if spans_lines else _json_lines(file)
+    for line, value in values:
         for item in _unwrapped(value, file.reading):
-            if isinstance(item, dict | str):
-                yield Record(item if isinstance(item, dict) else {"text": item}, file.name, line)
+            if isinstance(item, dict):
+                yield Record(item, file.name, line)
+            elif isinstance(item, str):
+                yield Record({"text": item}, file.name, line)
             else:
                 message = f"{file.name}, line {line} holds neither an object nor a string. Repair it."
                 file.reading.broken("broken lines", message)
@@ -35,10 +38,11 @@ def _unwrapped(value: Any, reading: Reading) -> list[Any]:
     if not isinstance(value, dict) or value.keys().isdisjoint(_WRAPPERS) or "includes" in value:
         return [value]
     items = next(value[key] for key in _WRAPPERS if key in value)
-    strings = {key.casefold(): each for key, each in value.items() if isinstance(each, str)}
-    has_text = "text" in strings or any(" " in each or is_prose(each) for each in strings.values())
-    if has_text or not (items and isinstance(items, list) and isinstance(items[0], dict)):
+    if not (items and isinstance(items, list) and isinstance(items[0], dict)):
         return [value]
+    strings = {key.casefold(): text for key, text in value.items() if isinstance(text, str)}
+    if "text" in strings or any(" " in text or is_prose(text) for text in strings.values()):
+        return [value]  # a record with a text, and a list besides
     if any(name.casefold() in strings and name not in items[0] for name in reading.columns):
         return [value]
     if any(isinstance(other, list) and other and other is not items for other in value.values()):
@@ -59,9 +63,9 @@ def _json_lines(file: TextFile) -> Iterator[tuple[int, Any]]:
         except RecursionError:
             raise _too_deep(file.name, file.line) from None
         except ValueError as error:
-            cause = (
-                f"{error.msg}: column {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
-            )
+            cause = str(error)
+            if isinstance(error, json.JSONDecodeError):
+                cause = f"{error.msg}: column {error.pos + 1}"
             file.reading.broken(
                 "broken lines",
                 f"{file.name}, line {file.line} is not JSON ({cause}): {line.strip()[:40]!r}. Repair it.",
@@ -74,7 +78,10 @@ class _Scanner:
     """Reads values that span lines or share one, with little more than one of them in memory."""
 
     def __init__(self, file: TextFile) -> None:
-        self.file, self.text, self.position, self.line = file, "", 0, 1
+        self.file = file
+        self.text = ""  # read, and not yet dropped
+        self.position = 0
+        self.line = 1  # of that position
 
     def values(self) -> Iterator[tuple[int, Any]]:
         while self._peek():
@@ -112,11 +119,11 @@ class _Scanner:
         return found[0]
 
     def _take(self, character: str) -> bool:
-        found = self._peek() == character
-        self.position += found
-        if found:
-            self._peek()
-        return found
+        if self._peek() != character:
+            return False
+        self.position += 1
+        self._peek()  # so that `line` is that of the next value
+        return True
 
     def _advance(self, position: int) -> None:
         self.line += self.text.count("\n", self.position, position)
@@ -126,8 +133,11 @@ class _Scanner:
         held = len(self.text) - self.position
         if held > MAX_CHARACTERS:
             raise too_long(self.file.name, self.line, "record")
-        if more := self.file.read(min(max(held, HEAD_BYTES), MAX_CHARACTERS + 1 - held)):
-            self.text, self.position = self.text[self.position :] + more, 0
+        wanted = max(held, HEAD_BYTES)  # doubling keeps a long record from being parsed too often
+        more = self.file.read(min(wanted, MAX_CHARACTERS + 1 - held))
+        if more:
+            self.text = self.text[self.position :] + more
+            self.position = 0
         return bool(more)
 
     def _broken(self, position: int, cause: str) -> LptError:

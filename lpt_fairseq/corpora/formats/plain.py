@@ -28,7 +28,9 @@ def read_blocks(file: TextFile) -> Iterator[Record]:
     start = size = 0
     for line in file:
         if line.strip(" \t\n"):
-            start, size = (start, size + len(line)) if lines else (file.line, len(line))
+            if not lines:
+                start, size = file.line, 0
+            size += len(line)
             lines.append(line.rstrip(" \t\n"))
             if size > MAX_CHARACTERS:
                 raise too_long(file.name, start, "block")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lpt_fairseq.corpora.formats import columnar, delimited, excel, json_values, pages, plain, xml_elements
-from lpt_fairseq.corpora.formats.archives import Part, parts
+from lpt_fairseq.corpora.formats.archives import Portion, portions
 from lpt_fairseq.corpora.formats.record import Reading, Record, Unreadable
 from lpt_fairseq.corpora.formats.text import DAMAGE, TextFile
 from lpt_fairseq.errors import LptError, nearest
@@ -27,8 +27,13 @@ FORMATS = (*_TEXT, *_BINARY)
 
 _MAGIC = {b"PAR1\x15": "parquet", b"ARROW1\0\0": "arrow", b"\xff\xff\xff\xff": "arrow"}
 _EXTENSIONS = {
-    **{name: name for name in ("json", "csv", "tsv", "xml", "parquet", "arrow", "xlsx")},
-    **{"jsonl": "json", "ndjson": "json", "tab": "tsv", "nxml": "xml", "xlsm": "xlsx"},
+    **dict.fromkeys(("json", "jsonl", "ndjson"), "json"),
+    **dict.fromkeys(("tsv", "tab"), "tsv"),
+    **dict.fromkeys(("xml", "nxml"), "xml"),
+    **dict.fromkeys(("xlsx", "xlsm"), "xlsx"),
+    "csv": "csv",
+    "parquet": "parquet",
+    "arrow": "arrow",
 }
 _HTML = re.compile(r"\s*(<\?xml[^>]*>\s*)?<(!doctype html|html[\s>])", re.IGNORECASE)
 
@@ -38,14 +43,14 @@ def records_in(path: Path, format: str | None = None, reading: Reading | None = 
         raise LptError(
             f"Unknown format {format!r}.{nearest(str(format), FORMATS)} Use: {', '.join(FORMATS)}."
         )
-    for part in parts(path):
-        for records in part_records(part, format, reading or Reading()):
+    for portion in portions(path):
+        for records in portion_records(portion, format, reading or Reading()):
             yield from records
 
 
-def part_records(part: Part, format: str | None, reading: Reading) -> Iterator[Iterator[Record]]:
-    """The records of each file in a part. One file's must be used before the next is asked for."""
-    for name, raw in part.files(reading):
+def portion_records(portion: Portion, format: str | None, reading: Reading) -> Iterator[Iterator[Record]]:
+    """The records of each file in a portion. One file's must be used before the next is asked for."""
+    for name, raw in portion.files(reading):
         try:
             yield _file_records(name, raw, format, reading)
         except Unreadable as error:
@@ -66,15 +71,23 @@ def _extension(name: str) -> str:
 
 def _file_records(name: str, raw: Any, format: str | None, reading: Reading) -> Iterator[Record]:
     named = _EXTENSIONS.get(_extension(name))
-    by_magic = next((each for magic, each in _MAGIC.items() if raw.peek(8).startswith(magic)), None)
-    for binary in (by_magic, format, named):
-        if binary in _BINARY:
-            reading.found_format, reading.found_encoding = binary, ""
-            return _BINARY[binary](raw, name, reading)
+    for candidate in (_format_by_magic(raw), format, named):
+        if candidate in _BINARY:
+            reading.found_format = candidate
+            reading.found_encoding = ""
+            return _BINARY[candidate](raw, name, reading)
 
     file = TextFile(raw, name, reading)
-    reading.found_format, reading.found_encoding = format or _text_format(file, named), file.encoding
+    reading.found_format = format or _text_format(file, named)
+    reading.found_encoding = file.encoding
     return _TEXT[reading.found_format](file)
+
+
+def _format_by_magic(raw: Any) -> str | None:
+    for magic, format in _MAGIC.items():
+        if raw.peek(8).startswith(magic):
+            return format
+    return None
 
 
 def _text_format(file: TextFile, named: str | None) -> str:

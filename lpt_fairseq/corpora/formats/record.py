@@ -34,7 +34,9 @@ class Record(NamedTuple):
 
     def get(self, name: str) -> Any:
         """A field in any letter case, or None. `user.lang` is the field `lang` of the field `user`."""
-        return self.fields[name] if name in self.fields else _find(self.fields, name.casefold())
+        if name in self.fields:
+            return self.fields[name]
+        return _find(self.fields, name.casefold())
 
 
 def _find(fields: Any, name: str) -> Any:

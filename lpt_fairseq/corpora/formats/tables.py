@@ -34,7 +34,8 @@ def table_records(rows: Iterator[tuple[int, Row]], name: str, reading: Reading) 
     head = list(islice(rows, SAMPLE_ROWS))
     if not head:
         return
-    sample, names = [row for _, row in head], usual_names(reading)
+    sample = [row for _, row in head]
+    names = usual_names(reading)
     titles = _rows_above_header(head, names)
     if titles:
         reading.skip("rows above the header", titles)
@@ -56,41 +57,64 @@ def table_records(rows: Iterator[tuple[int, Row]], name: str, reading: Reading) 
 
 
 def _rows_above_header(head: list[tuple[int, Row]], names: set[str]) -> int:
+    """The header is below the only blank line, or else has a known name, or else is the first full row."""
     rows = [row for _, row in head]
-    width, top = usual_width(rows), rows[:TITLE_ROWS]
-    # Titles are narrower or have gaps. pandas leaves the first column's name empty.
-    filled = [sum(bool(cell.strip()) for cell in row[1:]) * (len(row) >= width) for row in top]
-    usually_filled = max(mode(filled[len(filled) // 2 :]), min(max(filled), 1))
-    first_full = next(number for number, count in enumerate(filled) if count >= usually_filled)
+    gaps = _rows_after_blank_lines(head)
+    if len(gaps) == 1 and _is_header_below_titles(rows, gaps[0], names):
+        return gaps[0]
 
-    def could_be_header(number: int) -> bool:
-        is_brief = all(len(cell.split()) < 4 for cell in rows[number])
-        return is_brief and not _looks_like_data(rows[number:], longest=30)
+    width = usual_width(rows)
+    first_full = _first_full_row(rows[:TITLE_ROWS], width)
+    named = []
+    for number, row in enumerate(rows[:TITLE_ROWS]):
+        if holds_name(row, names) and (number <= first_full or _could_be_header(rows[number:])):
+            named.append(number)
+    for number in named:
+        if len(rows[number]) >= width:
+            return number
+    return named[0] if named else first_full
 
-    # Or they are set apart by the only blank line.
-    gaps = [
-        number
-        for number, ((line, row), (next_line, _)) in enumerate(pairwise(head), 1)
-        if next_line > line + 1 + "".join(row).count("\n")
-    ]
-    if len(gaps) == 1 and gaps[0] < min(len(top), 6) and len(rows) > 2 * gaps[0] and could_be_header(gaps[0]):
-        is_known = holds_name(top[gaps[0]], names) or not any(
-            holds_name(row, names) for row in top[: gaps[0]]
-        )
-        if is_known and all(_NAME.fullmatch(cell.strip()) for cell in top[gaps[0]]):
-            return gaps[0]
 
-    named = [
-        number
-        for number, row in enumerate(top)
-        if holds_name(row, names) and (number <= first_full or could_be_header(number))
-    ]
-    return next((number for number in named if len(top[number]) >= width), named[0] if named else first_full)
+def _rows_after_blank_lines(head: list[tuple[int, Row]]) -> list[int]:
+    found = []
+    for number, ((line, row), (next_line, _)) in enumerate(pairwise(head), 1):
+        last_line = line + "".join(row).count("\n")
+        if next_line > last_line + 1:
+            found.append(number)
+    return found
+
+
+def _is_header_below_titles(rows: list[Row], number: int, names: set[str]) -> bool:
+    titles, table = rows[:number], rows[number:]
+    if len(titles) > 5 or len(table) <= len(titles) or not _could_be_header(table):
+        return False
+    if not all(_NAME.fullmatch(cell.strip()) for cell in table[0]):
+        return False
+    return holds_name(table[0], names) or not any(holds_name(title, names) for title in titles)
+
+
+def _first_full_row(rows: list[Row], width: int) -> int:
+    """Titles are narrower or have gaps. The first cell doesn't count: pandas leaves its name empty."""
+    filled_cells = []
+    for row in rows:
+        cells = row[1:] if len(row) >= width else []
+        filled_cells.append(sum(bool(cell.strip()) for cell in cells))
+    usual = mode(filled_cells[len(rows) // 2 :])
+    if usual == 0 and any(filled_cells):
+        usual = 1
+    return next(number for number, count in enumerate(filled_cells) if count >= usual)
+
+
+def _could_be_header(rows: list[Row]) -> bool:
+    """Whether the first row could."""
+    is_brief = all(len(cell.split()) < 4 for cell in rows[0])
+    return is_brief and not _looks_like_data(rows, longest=30)
 
 
 def _looks_like_data(rows: list[Row], longest: int) -> bool:
     """Whether the first row has a number, a long text, or a value that its column has again."""
-    first, others = rows[0], [row for row in rows[1:] if row != rows[0]]
+    first = rows[0]
+    others = [row for row in rows[1:] if row != first]
     for column, cell in enumerate(first):
         recurs = any(row[column : column + 1] == [cell] for row in others)
         if cell.strip() and (recurs or len(cell) > longest or re.fullmatch(r"[\d\W]+", cell)):

@@ -26,8 +26,20 @@ class _Entity(NamedTuple):
     quoted: str
     line: int
 
+    @property
+    def stretch(self) -> "_Stretch":
+        return _Stretch(min(self.spans)[0], max(self.spans)[1], self.label)
 
-class _Pair(NamedTuple):
+
+class _Stretch(NamedTuple):
+    """An entity from its first character to its last, with any gaps."""
+
+    start: int
+    end: int
+    label: str
+
+
+class _Relation(NamedTuple):
     label: str
     ids: tuple[str, str]
     line: int
@@ -38,53 +50,77 @@ def read_brat(path: Path, encoding: str | None = None) -> Iterator[Example]:
 
     An example's text is the sentences from one argument to the other, with both marked.
     """
-    entities, pairs = _read_annotations(path, encoding)
+    entities, relations = _read_annotations(path, encoding)
     text = _read_text(path, list(entities.values()), encoding)
-    starts = [0, *(match.end() for match in _SENTENCE_END.finditer(text))]
-    ends = [*starts[1:], len(text)]
-    for pair in pairs:
-        if absent := [id for id in pair.ids if id not in entities]:
-            raise LptError(f"{path}, line {pair.line} refers to {absent[0]}, which the file doesn't define.")
-        # Sorted by position, and with an argument that ends there before one that starts there.
-        marks = []
-        for id, (opening, closing) in zip(pair.ids, MARKERS, strict=True):
-            spans = entities[id].spans
-            marks += [(min(spans)[0], 1, opening), (max(spans)[1], 0, closing)]
-        marks.sort()
-        position = starts[bisect_right(starts, marks[0][0]) - 1]
-        end = ends[bisect_right(starts, marks[-1][0] - 1) - 1]
-        marked = ""
-        for offset, _, marker in marks:
-            marked, position = marked + text[position:offset] + marker, offset
-        yield Example(" ".join(normalize(marked + text[position:end]).split()), (pair.label,), str(path.name))
+    bounds = [0, *(match.end() for match in _SENTENCE_END.finditer(text)), len(text)]
+    for relation in relations:
+        for id in relation.ids:
+            if id not in entities:
+                raise LptError(f"{path}, line {relation.line} refers to {id}, which the file doesn't define.")
+        arguments = [entities[id].stretch for id in relation.ids]
+        yield Example(_marked_sentences(text, bounds, arguments), (relation.label,), path.name)
+
+
+def _marked_sentences(text: str, bounds: list[int], arguments: list[_Stretch]) -> str:
+    """`bounds` are where each sentence starts, and where the last one ends."""
+    marks = []
+    for argument, (opening, closing) in zip(arguments, MARKERS, strict=True):
+        marks += [(argument.start, 1, opening), (argument.end, 0, closing)]
+    marks.sort()  # by position; at the same one, an argument ends before another starts
+    starts, ends = bounds[:-1], bounds[1:]
+    first_sentence = bisect_right(starts, marks[0][0]) - 1
+    last_sentence = bisect_right(starts, marks[-1][0] - 1) - 1
+
+    marked = ""
+    position = starts[first_sentence]
+    for offset, _, marker in marks:
+        marked += text[position:offset] + marker
+        position = offset
+    marked += text[position : ends[last_sentence]]
+    return " ".join(normalize(marked).split())
 
 
 def read_brat_entities(path: Path, losses: Counter[str], encoding: str | None = None) -> Iterator[Example]:
     """A word has one tag, so of entities that overlap the longest stands. `losses` counts the rest."""
-    entities = [each for id, each in _read_annotations(path, encoding)[0].items() if id.startswith("T")]
+    by_id, _ = _read_annotations(path, encoding)
+    entities = [entity for id, entity in by_id.items() if id.startswith("T")]
     text = _read_text(path, entities, encoding)
-    bounds = sorted({(min(each.spans)[0], max(each.spans)[1], each.label) for each in entities})
-    owners: list[tuple[int, int, str] | None] = [None] * len(text)  # of each character
-    for bound in sorted(bounds, key=lambda bound: bound[0] - bound[1]):
-        start, end, _ = bound
-        if any(owners[start:end]):
-            losses["lie in or across a longer one, and are left out"] += 1
-        else:
-            owners[start:end] = [bound] * len(owners[start:end])
-
+    owners = _owners_of_characters(entities, len(text), losses)
     starts = [match.end() for match in _SENTENCE_END.finditer(text) if not owners[match.end() - 1]]
     for start, end in pairwise([0, *starts, len(text)]):
         words, tags = [], []
         for owner, places in groupby(range(start, end), key=owners.__getitem__):
-            stretch = _WORD.findall(normalize("".join(text[place] for place in places)))
-            words += stretch
-            tags += [f"{'I' if place else 'B'}-{owner[2]}" if owner else "O" for place in range(len(stretch))]
+            piece = "".join(text[place] for place in places)
+            for number, word in enumerate(_WORD.findall(normalize(piece))):
+                words.append(word)
+                tags.append(_tag(owner, is_first_word=number == 0))
         if words:
-            yield Example(tuple(words), tuple(tags), str(path.name))
+            yield Example(tuple(words), tuple(tags), path.name)
 
 
-def _read_annotations(path: Path, encoding: str | None) -> tuple[dict[str, _Entity], list[_Pair]]:
-    entities, triggers, pairs = {}, {}, []
+def _owners_of_characters(
+    entities: list[_Entity], length: int, losses: Counter[str]
+) -> list[_Stretch | None]:
+    owners: list[_Stretch | None] = [None] * length
+    stretches = sorted({entity.stretch for entity in entities})
+    stretches.sort(key=lambda stretch: stretch.end - stretch.start, reverse=True)
+    for stretch in stretches:
+        present = owners[stretch.start : stretch.end]
+        if any(present):
+            losses["lie in or across a longer one, and are left out"] += 1
+        else:
+            owners[stretch.start : stretch.end] = [stretch] * len(present)
+    return owners
+
+
+def _tag(owner: _Stretch | None, is_first_word: bool) -> str:
+    if owner is None:
+        return "O"
+    return f"B-{owner.label}" if is_first_word else f"I-{owner.label}"
+
+
+def _read_annotations(path: Path, encoding: str | None) -> tuple[dict[str, _Entity], list[_Relation]]:
+    entities, triggers, relations = {}, {}, []
     with open_text(path, encoding) as file:
         for line in (line.rstrip("\n") for line in file):
             if entity := _ENTITY.fullmatch(line):
@@ -92,17 +128,20 @@ def _read_annotations(path: Path, encoding: str | None) -> tuple[dict[str, _Enti
                 spans = list(zip(offsets[::2], offsets[1::2], strict=True))
                 entities[entity[1]] = _Entity(entity[2], spans, entity[4], file.line)
             elif relation := _RELATION.fullmatch(line):
-                pairs.append(_Pair(relation[1], (relation[2], relation[3]), file.line))
+                relations.append(_Relation(relation[1], (relation[2], relation[3]), file.line))
             elif event := _EVENT.fullmatch(line):
                 triggers[event[1]] = event[2]
-                for role, _, id in (argument.rpartition(":") for argument in event[3].split()):
+                for argument in event[3].split():
+                    role, _, id = argument.rpartition(":")
                     # brat numbers a repeated role: Theme, Theme2, ...
-                    pairs.append(_Pair(role.rstrip("0123456789"), (event[1], id), file.line))
+                    relations.append(_Relation(role.rstrip("0123456789"), (event[1], id), file.line))
             elif synonyms := _EQUIVALENCE.fullmatch(line):
-                pairs += [_Pair(synonyms[1], ids, file.line) for ids in pairwise(synonyms[2].split())]
+                for ids in pairwise(synonyms[2].split()):
+                    relations.append(_Relation(synonyms[1], ids, file.line))
             elif line.startswith(("T", "R", "E")):
                 raise LptError(f"{path}, line {file.line} is not in brat's format: {line[:60]!r}.")
-    return entities | {id: entities[word] for id, word in triggers.items() if word in entities}, pairs
+    events = {id: entities[trigger] for id, trigger in triggers.items() if trigger in entities}
+    return entities | events, relations
 
 
 def _read_text(path: Path, entities: list[_Entity], encoding: str | None) -> str:

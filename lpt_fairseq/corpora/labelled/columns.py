@@ -60,11 +60,14 @@ def find_texts(sample: Sequence[Record], kind: str, given: str | Sequence[str] |
         if len(names) > (1 if kind == "tagging" else 2):
             raise LptError(f"text_field names {len(names)} fields. A text has one, and a sentence pair two.")
         return names
-    for pair in PAIR_NAMES if kind != "tagging" else ():
-        if all(has_field(sample, name) for name in pair):
-            return list(pair)
-    usual = [name for name in text_names(kind) if has_field(sample, name)]
-    return usual[:1] or [find_text_field(sample)]
+    if kind != "tagging":
+        for first, second in PAIR_NAMES:
+            if has_field(sample, first) and has_field(sample, second):
+                return [first, second]
+    for name in text_names(kind):
+        if has_field(sample, name):
+            return [name]
+    return [find_text_field(sample)]
 
 
 def find_columns(
@@ -80,14 +83,16 @@ def find_columns(
         what = "is the score" if kind == "regression" else "has the labels"
         raise LptError(f"Which field of {sample[0].path} {what}? Set label_field to {' or '.join(labels)}.")
     label = require_field(sample, label_field) if label_field else labels[0]
-    others = [
-        record._replace(fields={key: value for key, value in record.fields.items() if not _is(key, [label])})
-        for record in sample
-    ]
-    texts = find_texts(others, kind, text_field)
+    unlabelled = [_without_field(record, label) for record in sample]
+    texts = find_texts(unlabelled, kind, text_field)
     if not text_field and len(texts) == 1 and kind != "tagging":
-        _check_only_text(others, texts[0])
+        _check_only_text(unlabelled, texts[0])
     return Columns(texts, label)
+
+
+def _without_field(record: Record, name: str) -> Record:
+    kept = {key: value for key, value in record.fields.items() if not _is_among(key, [name])}
+    return record._replace(fields=kept)
 
 
 def _disagree(sample: Sequence[Record], names: list[str]) -> bool:
@@ -98,7 +103,7 @@ def _disagree(sample: Sequence[Record], names: list[str]) -> bool:
 def _check_only_text(sample: Sequence[Record], text: str) -> None:
     """Refuse a field that is named like the text's second half, or that may as well be the text."""
     for name in field_names(sample):
-        is_rival = text != "text" and _is(name, TEXT_NAMES) and holds_prose(sample, name)
+        is_rival = text != "text" and _is_among(name, TEXT_NAMES) and holds_prose(sample, name)
         if _is_named_like(name, text) or (is_rival and _disagree(sample, [text, name])):
             raise LptError(
                 f"Which field of {sample[0].path} is the text? "
@@ -109,13 +114,13 @@ def _check_only_text(sample: Sequence[Record], text: str) -> None:
 def remarks_on(columns: Columns, sample: Sequence[Record], source: LabelledSource) -> list[str]:
     """What was read, where there was more to choose from."""
     names = field_names(sample)
-    ignored = [name for name in names if not _is(name, [*columns.texts, columns.label, "split"])]
+    ignored = [name for name in names if not _is_among(name, [*columns.texts, columns.label, "split"])]
     remarks = []
     if len(columns.texts) == 2:
         remarks.append(f"It is read as pairs of {' and '.join(columns.texts)}.")
     texts = [name for name in ignored if holds_prose(sample, name)]
     if texts and not source.text_field:
-        pair = [name[:40] for name in names if _is(name, [texts[0], columns.texts[-1]])]
+        pair = [name[:40] for name in names if _is_among(name, [texts[0], columns.texts[-1]])]
         remarks.append(
             f"The model doesn't see the text in {', '.join(texts)[:200]}. "
             f"For pairs, set text_field: [{', '.join(pair)}]."
@@ -127,16 +132,17 @@ def _is_named_like(name: str, text_field: str) -> bool:
     return bool(re.fullmatch(f"{re.escape(text_field)}_?[2b]", name.strip(), re.IGNORECASE))
 
 
-def _is(name: str, among: Sequence[str]) -> bool:
-    return name.strip().casefold() in map(str.casefold, among)
+def _is_among(name: str, names: Sequence[str]) -> bool:
+    return name.strip().casefold() in map(str.casefold, names)
 
 
 def label_names(path: Path, features: dict[str, Any], field: str) -> list[str]:
-    """By number, as `datasets` notes them in the file or beside it. None where it doesn't."""
+    """By number, as `datasets` notes them in the file or beside it. Empty where it doesn't."""
     info = path.with_name("dataset_info.json")
     with suppress(AttributeError, KeyError, TypeError, StopIteration):
-        features = features or (read_json(info)["features"] if info.exists() else {})
-        feature = next(value for name, value in features.items() if _is(name, [field]))
+        if not features and info.exists():
+            features = read_json(info)["features"]
+        feature = next(value for name, value in features.items() if _is_among(name, [field]))
         feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
         return list(map(str, feature["names"]))
     return []

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,7 +32,8 @@ def read_conll(path: Path, source: LabelledSource, notes: list[str]) -> Iterator
     sentences = list(_sentences(path, source.encoding))
     lines = [line for sentence in sentences for line in sentence]
     tab_counts = Counter(line.text.count("\t") for line in lines)
-    if 2 * sum(line.text.count("\t") == 9 and line.text[0].isdigit() for line in lines) > len(lines):
+    conllu_lines = [line for line in lines if line.text.count("\t") == 9 and line.text[0].isdigit()]
+    if len(conllu_lines) > len(lines) / 2:
         return _read_conllu(sentences, source.label_field, notes)
     if len(tab_counts) == 1 and min(tab_counts) > 1:  # then a word may hold spaces
         sentences = [[_cut_at_tabs(line) for line in sentence] for sentence in sentences]
@@ -70,19 +71,24 @@ class _Layout:
     def __init__(
         self, path: Path, sentences: list[Sentence], source: LabelledSource, notes: list[str]
     ) -> None:
-        self.path, self.sentences, self.notes = path, sentences, notes
-        widths = Counter(len(line.columns) for sentence in sentences for line in sentence)
+        self.path = path
+        self.sentences = sentences
+        self.notes = notes
+        widths = Counter(len(line.columns) for line in chain.from_iterable(sentences))
         self.width = max(widths, key=widths.__getitem__, default=0)
         self.is_even = self.width > 2 and widths[self.width] > widths.total() / 2
-        self.counters = [place for place in range(self.width - 2) if _only_counts(sentences, place)]
-        word_field, tag_field = (
-            str(each).isdecimal() and str(each) for each in (source.text_field, source.label_field)
-        )
-        self.takes_any_tag = bool(tag_field)
-        self.tag = self._column(tag_field) if tag_field else self._find_tags()
-        taken = [self.tag, *self.counters]
-        self.word = self._column(word_field) if word_field else next(n for n in count() if n not in taken)
-        if (self.word, self.tag) != (0, -1):
+
+        self.takes_any_tag = str(source.label_field).isdecimal()
+        if self.takes_any_tag:
+            self.tag = self._column(str(source.label_field))
+        else:
+            self.tag = self._find_tags()
+        if str(source.text_field).isdecimal():
+            self.word = self._column(str(source.text_field))
+        else:
+            self.word = self._find_words()
+        self.is_usual = (self.word, self.tag) == (0, -1)
+        if not self.is_usual:
             notes.append(
                 f"The words are column {self.word + 1}, and the tags column {self.tag % self.width + 1}."
             )
@@ -92,12 +98,18 @@ class _Layout:
             raise LptError(f"{self.path} has no column {number}. Give a number from 1 to {self.width}.")
         return int(number) - 1
 
+    def _find_words(self) -> int:
+        counters = [place for place in range(self.width - 2) if _only_counts(self.sentences, place)]
+        return next(place for place in count() if place != self.tag and place not in counters)
+
     def _find_tags(self) -> int:
-        rows = [line.columns for each in self.sentences for line in each if len(line.columns) == self.width]
-        tagged = [
-            place for place in range(self.width) if all(ENTITY_TAG.fullmatch(row[place]) for row in rows)
-        ]
-        last_is_tagged = 2 * sum(bool(ENTITY_TAG.fullmatch(row[-1])) for row in rows) > len(rows)
+        lines = chain.from_iterable(self.sentences)
+        rows = [line.columns for line in lines if len(line.columns) == self.width]
+        tagged = []
+        for place in range(self.width):
+            if all(ENTITY_TAG.fullmatch(row[place]) for row in rows):
+                tagged.append(place)
+        last_is_tagged = sum(bool(ENTITY_TAG.fullmatch(row[-1])) for row in rows) > len(rows) / 2
         if last_is_tagged and self.width - 1 not in tagged:
             tagged.append(self.width - 1)  # its malformed tags are then reported by their lines
         # CoNLL-2003 has a column of phrases beside that of its entities.
@@ -113,12 +125,8 @@ class _Layout:
     def examples(self) -> Iterator[Example]:
         untagged = []
         for sentence in self.sentences:
-            # The separator is there and the tag is blank, as in MatScholar's dev.
-            blank = [
-                line for line in sentence if len(line.columns) == 1 and re.match(r"[^ \t]+[ \t]", line.text)
-            ]
-            untagged += blank
-            words, tags = zip(*(self._word_and_tag(line, line in blank) for line in sentence), strict=True)
+            untagged += filter(_has_blank_tag, sentence)
+            words, tags = zip(*map(self._word_and_tag, sentence), strict=True)
             yield Example(words, tags)
         if untagged:
             first = untagged[0].place.rpartition(", ")[2]
@@ -126,47 +134,63 @@ class _Layout:
                 f"{len(untagged)} blank tags in {self.path.name} (first at {first}) were read as O."
             )
 
-    def _word_and_tag(self, line: _Line, is_blank: bool) -> tuple[str, str]:
+    def _word_and_tag(self, line: _Line) -> tuple[str, str]:
         columns = line.columns
         has_blank_word = line.text[0] in " \t"
-        is_short = len(columns) < self.width and (self.is_even or (self.word, self.tag) != (0, -1))
-        if is_short and not (has_blank_word and (self.word, self.tag) == (0, -1)):
+        is_short = len(columns) < self.width and (self.is_even or not self.is_usual)
+        if is_short and not (has_blank_word and self.is_usual):
             raise LptError(
                 f"{line.place}: it has {len(columns)} columns, and most lines have {self.width}. "
                 "Fill in the rest."
             )
-        if is_blank:
+        if _has_blank_tag(line):
             return normalize(columns[0]), "O"
         if len(columns) == 1 and not has_blank_word:
             raise LptError(f"{line.place}: expected a word and its tag, found {columns[0]!r}.")
-        tag = columns[self.tag] if self.takes_any_tag else check_tag(columns[self.tag], line.place)
-        is_word_and_tag = self.width <= 2 and self.tag == -1  # then a word may hold spaces
-        return normalize(" ".join(columns[:-1]) if is_word_and_tag else columns[self.word]), tag
+        tag = columns[self.tag]
+        if not self.takes_any_tag:
+            check_tag(tag, line.place)
+        if self.width <= 2 and self.tag == -1:  # then a word may hold spaces
+            return normalize(" ".join(columns[:-1])), tag
+        return normalize(columns[self.word]), tag
+
+
+def _has_blank_tag(line: _Line) -> bool:
+    """The separator is there and the tag is not, as in MatScholar's dev."""
+    return len(line.columns) == 1 and bool(re.match(r"[^ \t]+[ \t]", line.text))
 
 
 def _only_counts(sentences: list[Sentence], place: int) -> bool:
     """Whether a column numbers the words, or names their sentence or document."""
-    columns = [[line.columns[place] for line in each if len(line.columns) > place] for each in sentences]
-    cells = [cell for column in columns for cell in column]
+    by_sentence = []
+    for sentence in sentences:
+        by_sentence.append([line.columns[place] for line in sentence if len(line.columns) > place])
+    cells = list(chain.from_iterable(by_sentence))
     are_numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > 0.9 * len(cells)
-    is_constant = len(cells) > 2 * len(columns) and all(len(set(column)) <= 1 for column in columns)
+    is_constant = len(cells) > 2 * len(sentences) and all(len(set(column)) <= 1 for column in by_sentence)
     return are_numbers or is_constant
 
 
 def _read_conllu(sentences: list[Sentence], label_field: str | None, notes: list[str]) -> Iterator[Example]:
     """The tags are the entities in MISC if there are any, and else UPOS."""
-    rows = [[_conllu_row(line) for line in sentence if line.text[0] != "#"] for sentence in sentences]
-    has_entities = any(_conllu_tag(row, "misc") != "O" for sentence in rows for row in sentence)
-    field = (label_field or ("misc" if has_entities else "upos")).lower()
-    field = dict(enumerate(_CONLLU, 1)).get(int(field), field) if field.isdecimal() else field
+    rows = []
+    for sentence in sentences:
+        rows.append([_conllu_row(line) for line in sentence if line.text[0] != "#"])
+    if label_field:
+        by_number = {str(number): name for number, name in enumerate(_CONLLU, 1)}
+        field = by_number.get(label_field.lstrip("0"), label_field.lower())
+    elif any(_conllu_tag(row, "misc") != "O" for row in chain.from_iterable(rows)):
+        field = "misc"
+    else:
+        field = "upos"
     if field not in _CONLLU:
         raise LptError(
             f"CoNLL-U has no column {label_field!r}. Set label_field to one of: {', '.join(_CONLLU)}."
         )
     notes.append(f"The tags are CoNLL-U's {field.upper()}.")
-    for sentence in rows:
+    for sentence_rows in rows:
         # A contraction's range and an empty node are no words.
-        words = [row for row in sentence if row["id"].isdecimal()]
+        words = [row for row in sentence_rows if row["id"].isdecimal()]
         if words:
             yield Example(
                 tuple(normalize(row["form"]) for row in words),

@@ -10,18 +10,20 @@ from typing import Any
 from lpt_fairseq.corpora.formats.record import Record
 from lpt_fairseq.corpora.formats.text import normalize
 from lpt_fairseq.corpora.labelled.columns import Columns
-from lpt_fairseq.corpora.labelled.kinds import Example, Pair, Text, check_tag
+from lpt_fairseq.corpora.labelled.kinds import Example, ExampleText, Pair, check_tag
 from lpt_fairseq.corpora.labelled.source import LabelledSource
 from lpt_fairseq.errors import LptError
 
 SEPARATORS = "|;,"
 MAX_LIST_CHARACTERS = 1_000_000  # of a list written in one cell
 _WRAPPED = re.compile(r"\[[^][]*\]|\{[^{}]*\}|\((?=.*,)[^()]*\)")
+_QUOTED_ITEM = re.compile(r"""('(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*"?)\s*,?""")
+_PARSE_ERRORS = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 
 
-def read_text(record: Record, fields: Sequence[str], kind: str) -> Text:
+def read_text(record: Record, fields: Sequence[str], kind: str) -> ExampleText:
     if len(fields) == 2:
-        return Pair(*(_sentence(record, field) for field in fields))
+        return Pair(_sentence(record, fields[0]), _sentence(record, fields[1]))
     (field,) = fields
     if kind != "tagging":
         return _sentence(record, field)
@@ -43,7 +45,8 @@ def read_example(
     record: Record, columns: Columns, source: LabelledSource, names: list[str], separator: str | None
 ) -> Example:
     """`names` are those of numbered labels, and `separator` stands between a cell's labels."""
-    text, field = read_text(record, columns.texts, source.kind), columns.label
+    text = read_text(record, columns.texts, source.kind)
+    field = columns.label
     if source.kind == "regression":
         return Example(text, (_number(record, field),))
     if source.kind == "classification":
@@ -53,13 +56,17 @@ def read_example(
     else:
         labels = _label_set(record, field, separator)
 
-    labels = tuple(
-        names[int(each)] if each.isdecimal() and len(each) < 9 and int(each) < len(names) else each
-        for each in labels
-    )
+    labels = tuple(_named(label, names) for label in labels)
     if source.kind == "tagging" and not (source.label_field or names):
         labels = tuple(check_tag(tag, record.place) for tag in labels)
     return Example(text, labels)
+
+
+def _named(label: str, names: list[str]) -> str:
+    is_number = label.isdecimal() and len(label) < 9
+    if is_number and int(label) < len(names):
+        return names[int(label)]
+    return label
 
 
 def _number(record: Record, field: str) -> str:
@@ -83,7 +90,8 @@ def _one_label(record: Record, field: str) -> str:
         if len(value) != 1:
             raise LptError(f"{record.place} has {len(value)} labels. For that, set kind: multilabel.")
         value = value[0]
-    if not (label := _scalar(value, record, field)):
+    label = _scalar(value, record, field)
+    if not label:
         raise LptError(f"{record.place} has no {field}. Fill it in, or remove the row.")
     return label
 
@@ -135,28 +143,30 @@ def find_separator(
 def _label_items(value: Any) -> list[Any] | None:
     """A list of labels may also be a tuple or a set, or have no quotes, as Java and SQL print one."""
     items = _items(value)
-    if items is None and isinstance(value, str) and (wrapped := _WRAPPED.fullmatch(value.strip())):
-        inside = wrapped[0][1:-1]
-        if re.fullmatch(r"[\d\s]*", inside):
-            return inside.split()
-        return _items(f"[{inside}]") or [item.strip(" '\"") for item in re.split(f"[{SEPARATORS}]", inside)]
-    return items
+    if items is not None or not isinstance(value, str) or not _WRAPPED.fullmatch(value.strip()):
+        return items
+    inside = value.strip()[1:-1]
+    if re.fullmatch(r"[\d\s]*", inside):
+        return inside.split()
+    return _items(f"[{inside}]") or [item.strip(" '\"") for item in re.split(f"[{SEPARATORS}]", inside)]
 
 
 def _items(value: Any) -> list[Any] | None:
     """A list, or one that JSON, Python or NumPy has written into a cell."""
-    if isinstance(value, str) and value.strip()[:1] + value.strip()[-1:] == "[]":
-        cell = value.strip()
-        if len(cell) > MAX_LIST_CHARACTERS:
-            return None
-        # NumPy leaves out the commas, and Python would join the strings.
-        with_commas = re.sub(r"""('(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*"?)\s*,?""", r"\1,", cell)
-        for parse, text in ((json.loads, cell), (ast.literal_eval, with_commas)):
-            try:
-                return list(parse(text))
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                continue
-    return value if isinstance(value, list) else None
+    if isinstance(value, list):
+        return value
+    if not isinstance(value, str):
+        return None
+    cell = value.strip()
+    if not (cell.startswith("[") and cell.endswith("]")) or len(cell) > MAX_LIST_CHARACTERS:
+        return None
+    with suppress(*_PARSE_ERRORS):
+        return list(json.loads(cell))
+    # NumPy leaves out the commas, and Python would join the strings.
+    with_commas = _QUOTED_ITEM.sub(r"\1,", cell)
+    with suppress(*_PARSE_ERRORS):
+        return list(ast.literal_eval(with_commas))
+    return None
 
 
 def _scalar(value: Any, record: Record, field: str) -> str:

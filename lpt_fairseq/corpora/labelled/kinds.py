@@ -28,11 +28,11 @@ class Pair:
     second: str
 
 
-Text = str | Pair | tuple[str, ...]  # words, for tagging
+ExampleText = str | Pair | tuple[str, ...]  # words, for tagging
 
 
 class Example(NamedTuple):
-    text: Text
+    text: ExampleText
     labels: tuple[str, ...]  # one class or number, one a word for tagging, any number for multilabel
     document: str = ""  # a carved split takes a document whole
 

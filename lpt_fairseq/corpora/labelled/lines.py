@@ -8,6 +8,8 @@ from lpt_fairseq.corpora.formats.text import normalize, open_text
 from lpt_fairseq.corpora.labelled.kinds import ENTITY_TAG, Example
 from lpt_fairseq.errors import LptError
 
+_START_OF_JSON = re.compile(r'\[?\s*\{\s*("[^"]*"\s*:|$)|\[$')
+
 
 def line_format(path: Path, kind: str, encoding: str | None) -> str | None:
     """Which of the two formats a file has, if either."""
@@ -17,11 +19,13 @@ def line_format(path: Path, kind: str, encoding: str | None) -> str | None:
         first = next((line.strip() for line in file if line.strip()), "")
     if kind == "classification" and first.startswith("###"):
         return "rct"
-    if kind == "tagging" and not re.match(r'\[?\s*\{\s*("[^"]*"\s*:|$)|\[$', first):
-        is_table = re.search(r"\.(csv|tsv|tab)\b", path.name.lower())
-        if not is_table or ENTITY_TAG.fullmatch(first.split()[-1] if first else ""):
-            return "conll"
-    return None
+    if kind != "tagging" or _START_OF_JSON.match(first):
+        return None
+    is_named_as_table = re.search(r"\.(csv|tsv|tab)\b", path.name.lower())
+    ends_in_tag = first and ENTITY_TAG.fullmatch(first.split()[-1])
+    if is_named_as_table and not ends_in_tag:
+        return None
+    return "conll"
 
 
 def read_rct(path: Path, encoding: str | None) -> Iterator[Example]:

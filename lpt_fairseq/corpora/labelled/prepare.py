@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lpt_fairseq.corpora.labelled.columns import LABEL_NAMES
-from lpt_fairseq.corpora.labelled.kinds import Example, Pair, Text
+from lpt_fairseq.corpora.labelled.kinds import Example, ExampleText, Pair
 from lpt_fairseq.corpora.labelled.source import LabelledSource
 from lpt_fairseq.corpora.labelled.splits import LabelledSet, read_labelled
 from lpt_fairseq.files import read_json, replacing, write_json
@@ -36,7 +36,7 @@ def prepare_labelled(source: LabelledSource, out: Path) -> dict[str, Any]:
     return summary
 
 
-def text_cells(text: Text) -> dict[str, Any]:
+def text_cells(text: ExampleText) -> dict[str, Any]:
     if isinstance(text, Pair):
         return {"text": text.first, "text_pair": text.second}
     return {"text" if isinstance(text, str) else "tokens": text}

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from lpt_fairseq.corpora.folders import without_datasets_own
+from lpt_fairseq.corpora.folders import without_dataset_metadata
 from lpt_fairseq.corpora.formats.archives import is_clutter
 from lpt_fairseq.corpora.formats.text import open_text
 from lpt_fairseq.corpora.labelled.kinds import SPLITS, check_metric
@@ -64,14 +64,16 @@ class LabelledSource(LabelledOptions):
         return files
 
 
-def _split_of(name: str) -> str | None:
+def _split_in_name(name: str) -> str | None:
     named = [SPLIT_NAMES[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_NAMES]
     return named[-1] if named else None
 
 
 def _by_split(paths: list[Path], folder: Path) -> dict[str, list[Path]]:
-    splits = {split: [path for path in paths if _split_of(path.name) == split] for split in SPLITS}
-    for split, files in splits.items():
+    splits = {}
+    for split in SPLITS:
+        files = [path for path in paths if _split_in_name(path.name) == split]
+        splits[split] = files
         if len({_SHARD.sub("", file.name) for file in files}) > 1:
             names = " and ".join(file.name for file in files[:2])
             raise LptError(f"{folder}: both {names} look like the {split} split. Move or rename one.")
@@ -88,15 +90,21 @@ def _by_split(paths: list[Path], folder: Path) -> dict[str, list[Path]]:
     return {split: files for split, files in splits.items() if files}
 
 
+def _by_subfolder(files: list[Path], subfolders: set[Path], folder: Path) -> dict[str, list[Path]]:
+    splits = {}
+    for split, parents in _by_split(sorted(subfolders), folder).items():
+        splits[split] = [path for path in files if path.parent in parents]
+    return splits
+
+
 def _named_splits(folder: Path) -> dict[str, list[Path]]:
     """By the files' names, or as `datasets` saves a set: a folder for each split, or one undivided."""
-    shards = without_datasets_own(sorted(folder.glob("*/*.arrow")))
+    shards = without_dataset_metadata(sorted(folder.glob("*/*.arrow")))
     if shards and (folder / "dataset_dict.json").exists():
-        folders = _by_split(sorted({path.parent for path in shards}), folder)
-        return {split: [path for path in shards if path.parent in folders[split]] for split in folders}
+        return _by_subfolder(shards, {path.parent for path in shards}, folder)
     files = [path for path in sorted(folder.iterdir()) if path.is_file() and not is_clutter(Path(path.name))]
     if (folder / "state.json").exists() and any(folder.glob("data-*.arrow")):
-        return {"train": without_datasets_own(files)}
+        return {"train": without_dataset_metadata(files)}
     return _by_split(files, folder)
 
 
@@ -114,15 +122,13 @@ def _brat_splits(folder: Path) -> dict[str, list[Path]]:
     annotations = _annotations(folder)
     if not annotations:
         raise LptError(f"{folder} holds no .ann files. Name the folder of brat's .txt and .ann pairs.")
-    if lists := _split_lists(folder):
+    lists = _split_lists(folder)
+    if lists:
         by_name = {path.stem: path for path in annotations}
         return {split: _listed(files[0], by_name) for split, files in _by_split(lists, folder).items()}
-    subfolders = sorted({path.parent for path in annotations} - {folder})
-    if any(_split_of(subfolder.name) for subfolder in subfolders):
-        return {
-            split: [path for path in annotations if path.parent in parents]
-            for split, parents in _by_split(subfolders, folder).items()
-        }
+    subfolders = {path.parent for path in annotations} - {folder}
+    if any(_split_in_name(subfolder.name) for subfolder in subfolders):
+        return _by_subfolder(annotations, subfolders, folder)
     return {"train": annotations}
 
 
@@ -131,8 +137,9 @@ def _listed(path: Path, by_name: dict[str, Path]) -> list[Path]:
     with open_text(path) as file:
         for line in file:
             name = line.strip().removesuffix(".ann").removesuffix(".txt")
-            if name and name not in by_name:
+            if not name:
+                continue
+            if name not in by_name:
                 raise LptError(f"{path}, line {file.line} lists {name[:60]!r}, which has no .ann file.")
-            if name:
-                listed.append(by_name[name])
+            listed.append(by_name[name])
     return listed

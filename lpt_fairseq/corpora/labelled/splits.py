@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
-from lpt_fairseq.corpora.fields import as_names, folded
+from lpt_fairseq.corpora.fields import abridged, as_names, folded
 from lpt_fairseq.corpora.formats.recognising import records_in
 from lpt_fairseq.corpora.formats.record import Reading, Record
 from lpt_fairseq.corpora.labelled.brat import read_brat, read_brat_entities
@@ -59,7 +60,7 @@ def read_labelled(source: LabelledSource) -> LabelledSet:
     if source.kind == "regression":
         _check_scores(splits, source)
     else:
-        _check(splits, labels, source)
+        _check_labels(splits, labels, source)
         _check_spellings(splits, source)
         notes += _oddities(splits, labels) + _numbers_as_classes(labels, source)
     return LabelledSet({split: splits[split] for split in SPLITS}, labels, list(dict.fromkeys(notes)))
@@ -68,7 +69,11 @@ def read_labelled(source: LabelledSource) -> LabelledSet:
 def labels_of(train: list[Example], kind: str) -> tuple[str, ...]:
     if kind == "regression":
         return (SCORE,)
-    return tuple(sorted({label for example in train for label in example.labels}))
+    return tuple(sorted(_labels_in(train)))
+
+
+def _labels_in(examples: Iterable[Example]) -> set[str]:
+    return {label for example in examples for label in example.labels}
 
 
 def _read(source: LabelledSource, notes: list[str]) -> Splits:
@@ -90,7 +95,8 @@ def _read(source: LabelledSource, notes: list[str]) -> Splits:
                 splits[split] += read_brat(path, source.encoding)
             else:
                 for record, example in tables.read(path, format):
-                    splits.setdefault(_split_of(record) if len(files) == 1 else split, []).append(example)
+                    its_split = _split_in_column(record) if len(files) == 1 else split
+                    splits.setdefault(its_split, []).append(example)
     notes += [f"{count:,} entities {what}." for what, count in losses.items() if count]
     return splits
 
@@ -107,7 +113,10 @@ class _TableReader:
         source = self.source
         named = [*as_names(source.text_field), *as_names(source.label_field)]
         reading = Reading(
-            source.encoding, None, (*named, *usual_columns(source.kind)), source.element, sheet=source.sheet
+            encoding=source.encoding,
+            columns=(*named, *usual_columns(source.kind)),
+            element=source.element,
+            sheet=source.sheet,
         )
         records = list(records_in(path, format, reading))
         if not records:
@@ -116,10 +125,8 @@ class _TableReader:
         if self.texts_in_an_example not in (0, len(columns.texts)):
             raise LptError(f"{path} and the files before it are not all sentence pairs. Set text_field.")
         self.texts_in_an_example = len(columns.texts)
-        self.notes += [
-            *sorted(reading.notes),
-            *remarks_on(columns, records[:SAMPLE], source),
-        ]
+        self.notes += sorted(reading.notes)
+        self.notes += remarks_on(columns, records[:SAMPLE], source)
 
         self.separator = find_separator(records, columns.label, source, self.separator)
         if self.separator != source.label_separator:
@@ -135,11 +142,12 @@ class _TableReader:
             yield record, read_example(record, columns, source, names, self.separator)
 
 
-def _split_of(record: Record) -> str:
+def _split_in_column(record: Record) -> str:
     value = record.get("split")
     if value is None:
         return "train"
-    if (split := SPLIT_NAMES.get(str(value).strip().lower())) is None:
+    split = SPLIT_NAMES.get(str(value).strip().lower())
+    if split is None:
         raise LptError(f"{record.place}: the split is {str(value)[:40]!r}. It should be train, dev or test.")
     return split
 
@@ -150,17 +158,22 @@ def _carve(examples: list[Example], source: LabelledSource) -> tuple[list[Exampl
     ranked = sorted(set(keys))
     if len(ranked) < 2:
         raise LptError(f"{source.path} has too few distinct texts to carve a missing split from train.")
-    carved = set(ranked[: max(1, round(CARVED_SHARE * len(ranked)))])
-    return (
-        [example for example, key in zip(examples, keys, strict=True) if key not in carved],
-        [example for example, key in zip(examples, keys, strict=True) if key in carved],
-    )
+    count = max(1, round(CARVED_SHARE * len(ranked)))
+    carved_keys = set(ranked[:count])
+    rest, carved = [], []
+    for example, key in zip(examples, keys, strict=True):
+        if key in carved_keys:
+            carved.append(example)
+        else:
+            rest.append(example)
+    return rest, carved
 
 
 def _unmarked(example: Example) -> str:
-    text = (
-        example.text.first + example.text.second if isinstance(example.text, Pair) else "".join(example.text)
-    )
+    if isinstance(example.text, Pair):
+        text = example.text.first + example.text.second
+    else:
+        text = "".join(example.text)
     for opening, closing in MARKERS:
         text = text.replace(opening, "").replace(closing, "")
     return text
@@ -177,7 +190,8 @@ def _keep_apart(splits: Splits, source: LabelledSource) -> list[str]:
                 f"{source.path}: every text of {split} is in {judging} too. "
                 "Give each its own, or keep train alone to have it split."
             )
-        if removed := len(splits[split]) - len(kept):
+        removed = len(splits[split]) - len(kept)
+        if removed:
             notes.append(f"{removed:,} {split} examples are left out, since their texts are in {judging}.")
         splits[split] = kept
     return notes
@@ -206,7 +220,7 @@ def _subsample(examples: list[Example], size: int, notes: list[str]) -> list[Exa
     return [examples[i] for i in sorted(rng.sample(rng.key("train_size"), len(examples), size))]
 
 
-def _check(splits: Splits, labels: tuple[str, ...], source: LabelledSource) -> None:
+def _check_labels(splits: Splits, labels: tuple[str, ...], source: LabelledSource) -> None:
     train = splits["train"]
     if len(labels) < 2:
         raise LptError(f"{source.path}: train needs at least two labels, and has {list(labels)}.")
@@ -220,7 +234,7 @@ def _check(splits: Splits, labels: tuple[str, ...], source: LabelledSource) -> N
             "tag a line in a .txt file, with blank lines between sentences."
         )
     for split in ("dev", "test"):
-        if {label for example in splits[split] for label in example.labels}.isdisjoint(labels):
+        if _labels_in(splits[split]).isdisjoint(labels):
             raise LptError(
                 f"{source.path}: none of the labels in {split} occurs in train. "
                 "Check that it is labelled, and spelled in the same way."
@@ -231,13 +245,13 @@ def _check_spellings(splits: Splits, source: LabelledSource) -> None:
     """`Good` and `good` are most likely one label, but `Co` and `CO` may be two."""
     if source.label_field:
         return
-    labels = {label for examples in splits.values() for example in examples for label in example.labels}
+    labels = _labels_in(chain.from_iterable(splits.values()))
     spellings: dict[str, str] = {}
     for label in sorted(labels):
         first = spellings.setdefault(folded(label) or label, label)
         if first != label:
             raise LptError(
-                f"{source.path}: the labels {_some([first, label])} look like one. "
+                f"{source.path}: the labels {_quoted([first, label])} look like one. "
                 "Spell them alike, or set label_field to keep them apart."
             )
 
@@ -249,17 +263,19 @@ def _check_scores(splits: Splits, source: LabelledSource) -> None:
 
 
 def _numbers_as_classes(labels: tuple[str, ...], source: LabelledSource) -> list[str]:
-    if source.kind != "classification" or not all(
-        re.fullmatch(r"[-+]?\d+([.,]\d+)?", each) for each in labels
-    ):
+    are_numbers = all(re.fullmatch(r"[-+]?\d+([.,]\d+)?", label) for label in labels)
+    if source.kind != "classification" or not are_numbers:
         return []
+    are_many = len(labels) > MAX_DECIMAL_CLASSES
     has_decimals = any(re.search(r"[.,]0*[1-9]", label) for label in labels)
     remark = (
         f"{len(labels)} labels are numbers, such as {labels[-1]}. If they are scores, set kind: regression"
     )
-    if has_decimals and len(labels) > MAX_DECIMAL_CLASSES and not source.label_field:
+    if has_decimals and are_many and not source.label_field:
         raise LptError(f"{source.path}: its {remark}; if they are classes, set label_field.")
-    return [f"The {remark}."] if has_decimals or len(labels) > MAX_DECIMAL_CLASSES else []
+    if has_decimals or are_many:
+        return [f"The {remark}."]
+    return []
 
 
 def _oddities(splits: Splits, labels: tuple[str, ...]) -> list[str]:
@@ -267,13 +283,14 @@ def _oddities(splits: Splits, labels: tuple[str, ...]) -> list[str]:
     known = set(labels)
     for split in ("dev", "test"):
         examples = splits[split]
-        if unseen := sorted({label for example in examples for label in example.labels} - known):
-            notes.append(f"Labels in {split} but not in train count as misses: {_some(unseen)}.")
-        if unlabelled := sum(not example.labels for example in examples):
+        unseen = sorted(_labels_in(examples) - known)
+        if unseen:
+            notes.append(f"Labels in {split} but not in train count as misses: {_quoted(unseen)}.")
+        unlabelled = sum(not example.labels for example in examples)
+        if unlabelled:
             notes.append(f"{unlabelled} {split} examples have no label, and are left out of LRAP.")
     return notes
 
 
-def _some(labels: list[str], shown: int = 5) -> str:
-    more = f" and {len(labels) - shown} more" if len(labels) > shown else ""
-    return ", ".join(repr(label[:40]) for label in labels[:shown]) + more
+def _quoted(labels: list[str]) -> str:
+    return abridged([repr(label[:40]) for label in labels], shown=5)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpt_fairseq.corpora.labelled.kinds import MARKERS, Pair, Text
+from lpt_fairseq.corpora.labelled.kinds import MARKERS, ExampleText, Pair
 from lpt_fairseq.data.tokenizers.base import Tokenizer
 from lpt_fairseq.data.vocabulary import Vocabulary
 
@@ -25,7 +25,7 @@ class Window(NamedTuple):
 
 
 def cut_windows(
-    texts: Sequence[Text], tokenizer: Tokenizer, length: int, separators: int = 1
+    texts: Sequence[ExampleText], tokenizer: Tokenizer, length: int, separators: int = 1
 ) -> list[Window]:
     """Windows of at most `length` tokens.
 
