@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from html.entities import html5
 from types import SimpleNamespace
+from typing import TypeAlias
 
 from lxml import etree
 
@@ -13,7 +14,7 @@ from lpt_fairseq.corpora.formats.record import MAX_CHARACTERS, too_long
 from lpt_fairseq.corpora.formats.text import HEAD_BYTES, TextFile
 from lpt_fairseq.errors import LptError
 
-Element = etree._Element
+Element: TypeAlias = etree._Element
 
 MAX_DEPTH = 200
 _NAMES_COUNTED = 5000  # of other elements, to offer in place of a missing one

@@ -123,7 +123,7 @@ class _Layout:
         return tagged[0]
 
     def examples(self) -> Iterator[Example]:
-        untagged = []
+        untagged: list[_Line] = []
         for sentence in self.sentences:
             untagged += filter(_has_blank_tag, sentence)
             words, tags = zip(*map(self._word_and_tag, sentence), strict=True)
