@@ -335,7 +335,7 @@ def test_a_dry_run_prints_commands_that_fairseq_takes_and_writes_nothing(file, c
         (["train.seed_queue_size='1e3'"], "seed_queue_size should be a whole number"),
         (["local.ranks=3"], "A batch of 4 can't be split over 3 ranks"),
         (["local.ranks=2", "methods=[contrastive_kd]"], "compares the examples of a micro-batch"),
-        (["stream.b.clean=tweet"], "stream.b: clean can't be 'tweet'"),
+        (["stream.b.clean=tweet"], "stream.b.clean can't be 'tweet'"),
         ([TOPICS, "downstream.topics.label_field=lable"], "downstream.topics: .*lable"),
     ],
 )

@@ -57,7 +57,7 @@ class XmlParser:
                 self._start(element, depth)
                 continue
             depth -= 1
-            if element is self._record:
+            if self._record is not None and element is self._record:
                 self._stop_at_fault()
                 self._record = None
                 yield _without_namespaces_and_entities(element)
