@@ -112,7 +112,7 @@ class Split:
             return items if validation_only else items[: items_to_validate_on(len(items) + repeats)]
         if not validation_only:
             places = places[: items_to_validate_on(len(places) + repeats)]
-        return [Item(int(self.hashes[place]), place, None) for place in places]
+        return [Item(int(self.hashes[place]), place, None) for place in places.tolist()]
 
     def _passages_and_short_documents(self, places: np.ndarray) -> list[Item]:
         items: dict[int, Item] = {}  # by hash, since pages can share a passage

@@ -180,6 +180,12 @@ def test_utf8_may_show_only_late_in_a_file(tmp_path, start, ascii_bytes):
     assert read(write(tmp_path / "a.txt", text), format="lines") == [text]
 
 
+def test_one_broken_byte_does_not_make_a_code_page_of_utf8(tmp_path):
+    path = write(tmp_path / "a.txt", "Un élève très âgé.\n".encode() + b"b\xff\n")
+    with pytest.raises(LptError, match="line 2 has bytes that are not utf-8"):
+        read(path)
+
+
 @pytest.mark.parametrize(("count", "encoding"), [(3, "utf-8"), (9000, None)])
 def test_a_line_that_does_not_decode_is_named_and_skipped_only_on_request(tmp_path, count, encoding):
     path = write(tmp_path / "a.txt", "\n".join(sentences(count)).encode() + b"\nb\xff\nlast\n")

@@ -7,6 +7,7 @@ import pytest
 from lpt_fairseq.corpora.labelled.source import LabelledSource
 from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.experiment.defaults import Defaults
 from lpt_fairseq.experiment.document import read_document, sweep_points
 from lpt_fairseq.experiment.resources import Slurm
 from lpt_fairseq.experiment.sections import (
@@ -22,7 +23,10 @@ from tests.experiment.workshop import EXPERIMENT, TOPICS, plan_of
 
 
 def points(file, *overrides):
-    return [(name, read_experiment(point)) for name, point in sweep_points(read_document(file, overrides))]
+    return [
+        (name, read_experiment(point, Defaults()))
+        for name, point in sweep_points(read_document(file, overrides))
+    ]
 
 
 @pytest.mark.parametrize(

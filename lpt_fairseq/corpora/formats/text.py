@@ -40,7 +40,6 @@ _COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
     ),
 }
 _ENCODINGS_IN_USE = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO  # not DOS's or old Macs'
-_LONGEST_CHARACTER = 4  # bytes
 _CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0e-\x1f\x7f-\x9f]")
 _TEXT_IN_DISGUISE = {b"{\\rtf": "an RTF file", b"version https://git-lfs": "a Git LFS pointer"}
 _BINARY_KINDS = {
@@ -137,9 +136,13 @@ def _find_encoding(head: bytes, name: str) -> str:
             f"{name} is a {kind} file, not text. Leave it out, or export it as text, CSV or JSON. "
             "If it is text after all, set encoding."
         )
-    if head[: HEAD_BYTES - _LONGEST_CHARACTER].isascii() and not encoding.startswith("utf"):
-        return "utf-8"  # ASCII, which may go on as UTF-8
-    return encoding
+    return "utf-8" if not encoding.startswith("utf") and _is_mostly_utf8(head) else encoding
+
+
+def _is_mostly_utf8(head: bytes) -> bool:
+    """ASCII may go on as UTF-8. And one broken byte must be named, not have a file read in a code page."""
+    text = codecs.getincrementaldecoder("utf-8")("replace").decode(head, final=len(head) < HEAD_BYTES)
+    return 2 * text.count("\ufffd") <= len(text) - len(text.encode("ascii", "ignore"))
 
 
 class TextFile:
