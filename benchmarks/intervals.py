@@ -12,8 +12,9 @@ import numpy as np
 
 from lpt_fairseq.corpora.prepare import prepare_step
 from lpt_fairseq.corpora.source import Source
-from lpt_fairseq.evaluation.intervals import DocumentLosses
-from lpt_fairseq.evaluation.scorer import Scorer
+from lpt_fairseq.evaluation.intervals import Values
+from lpt_fairseq.evaluation.loss import document_losses
+from lpt_fairseq.evaluation.model import ScoredModel
 from lpt_fairseq.models.convert.importing import import_model
 
 
@@ -34,14 +35,14 @@ def main() -> None:
         step = prepare_step(
             source, Path(scratch) / "stream", "all", model, validation_only=True, tokens=10**9
         )
-        whole = Scorer(model / "model.pt", 128).losses(step)
+        whole = document_losses(ScoredModel(model / "model.pt", 128), step)
 
     print(f"{step.valid.documents:,} documents, {step.valid.tokens:,} tokens, a loss of {whole.mean:.4f}")
     rng = np.random.default_rng(0)
     for tokens in args.tokens:
         size = round(tokens * step.valid.documents / step.valid.tokens)
         samples = rng.integers(step.valid.documents, size=(args.sets, size))
-        intervals = [DocumentLosses(whole.nats[each], whole.targets[each]).interval() for each in samples]
+        intervals = [Values(whole.totals[each], whole.weights[each]).interval() for each in samples]
         covered = sum(each.low <= whole.mean <= each.high for each in intervals)
         half_width = np.mean([each.high - each.mean for each in intervals])
         print(

@@ -19,7 +19,7 @@ from lpt_fairseq.errors import LptError
 if TYPE_CHECKING:
     from lpt_fairseq.runs.status import Status
     from lpt_fairseq.runs.verdict import Verdict
-    from lpt_fairseq.scoring import Measurement
+    from lpt_fairseq.scoring import Evaluation, Measurement
 
 PathLike = str | os.PathLike[str]
 SCORED_TOKENS = 200_000
@@ -116,22 +116,33 @@ def score(
     files: PathLike | Sequence[PathLike],
     *,
     against: PathLike | None = None,
+    kind: str = "loss",
+    plugins: PathLike | Sequence[PathLike] = (),
     tokens_per_sample: int | None = None,
     max_tokens: int = SCORED_TOKENS,
     reading: Mapping[str, Any] | None = None,
     **choice: Any,
-) -> Measurement:
+) -> Measurement | Evaluation:
     """The loss of a hub model, a folder or a run, with its 95% interval; and its difference from another's.
 
+    `kind` names another evaluator, which a file among `plugins` may register.
     `reading` takes the keys of a stream's entry, such as `text_field`. `choice` is as for `Run.export`.
     """
     from lpt_fairseq.corpora.source import Source, listing
     from lpt_fairseq.experiment.sources import text_files
-    from lpt_fairseq.scoring import measure
+    from lpt_fairseq.methods.user_code import load_plugins
+    from lpt_fairseq.scoring import evaluate, measure
 
+    load_plugins(_as_paths(plugins))
     source = Source(files=text_files(_as_paths(files), Path()), **(reading or {}))
     other = None if against is None else os.fspath(against)
-    measurement = measure(os.fspath(model), source, other, tokens_per_sample, max_tokens, choice)
+    measurement: Measurement | Evaluation
+    if kind == "loss":
+        measurement = measure(os.fspath(model), source, other, tokens_per_sample, max_tokens, choice)
+    elif tokens_per_sample or max_tokens != SCORED_TOKENS:
+        raise LptError(f"{kind} scores every item whole. Leave out the number of tokens.")
+    else:
+        measurement = evaluate(os.fspath(model), source, other, kind, choice)
     if remark := listing(_as_paths(files), Path()).remark():
         return replace(measurement, notes=(*measurement.notes, remark))
     return measurement

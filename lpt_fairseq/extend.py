@@ -1,5 +1,8 @@
-"""What a plug-in uses to add loss terms, adaptations, memory policies and methods. See docs/extending.md."""
+"""What a plug-in uses to add parts of methods, methods and evaluators. See docs/extending.md."""
 
+from lpt_fairseq.evaluation.evaluator import Evaluator, register_evaluator
+from lpt_fairseq.evaluation.intervals import Values
+from lpt_fairseq.evaluation.metrics import Metric
 from lpt_fairseq.methods.adaptation import Adaptation
 from lpt_fairseq.methods.component import StepContext
 from lpt_fairseq.methods.memory_policy import Candidates, MemoryPolicy
@@ -12,14 +15,18 @@ from lpt_fairseq.methods.term import LogitTerm, Term
 __all__ = [
     "Adaptation",
     "Candidates",
+    "Evaluator",
     "LogitTerm",
     "MemoryPolicy",
     "Method",
+    "Metric",
     "Option",
     "Passes",
     "StepContext",
     "Term",
+    "Values",
     "register_adaptation",
+    "register_evaluator",
     "register_memory_policy",
     "register_method",
     "register_term",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,14 +13,18 @@ from lpt_fairseq.corpora.prepare import prepare_step
 from lpt_fairseq.corpora.show import decoded
 from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.evaluation.intervals import DocumentLosses, Interval
+from lpt_fairseq.evaluation.intervals import Interval, Values
+from lpt_fairseq.evaluation.metrics import LOSS, Metric
 from lpt_fairseq.files import folder_for_text
+from lpt_fairseq.jobs.components import built_with
 from lpt_fairseq.models.convert.source import locate
 from lpt_fairseq.runs.plan import is_run
 from lpt_fairseq.runs.results import choose_checkpoint
 
 if TYPE_CHECKING:
     from lpt_fairseq.data.stream import Step
+    from lpt_fairseq.evaluation.model import ScoredModel
+    from lpt_fairseq.models.description import Description
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,6 +44,7 @@ class Measurement:
 
     def as_json(self) -> dict[str, Any]:
         record = asdict(self) | {"against": self.against and self.against.as_json()}
+        record["metrics"] = {LOSS.name: asdict(Interval(self.loss, self.low, self.high))}
         return {key: value for key, value in record.items() if value is not None or key in ("low", "high")}
 
     def __repr__(self) -> str:
@@ -54,12 +61,52 @@ class Measurement:
         )
 
 
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """An evaluator's metrics by name, each with its 95% interval."""
+
+    model: str
+    kind: str
+    items: int
+    metrics: dict[str, Interval]
+    declared: Sequence[Metric]
+    against: Evaluation | None = None
+    difference: dict[str, Interval] | None = None  # this model's less the other's, item by item
+    notes: tuple[str, ...] = ()
+
+    def as_json(self) -> dict[str, Any]:
+        record = asdict(self) | {"against": self.against and self.against.as_json()}
+        return {key: value for key, value in record.items() if value is not None and key != "declared"}
+
+    def __repr__(self) -> str:
+        lines = []
+        for metric in self.declared:
+            lines.append(f"{metric.name} on {self.items:,} items, in {metric.unit}; {metric.direction}")
+            for evaluation in filter(None, (self, self.against)):
+                lines.append(f"  {evaluation.model}: {evaluation.metrics[metric.name]:.{metric.digits}f}")
+            if self.difference:
+                lines.append(f"  Difference: {self.difference[metric.name]:+.{metric.digits}f}")
+        return "\n".join([*lines, *self.notes])
+
+
+@dataclass(frozen=True)
+class _Imported:
+    name: str
+    folder: Path
+    description: Description
+
+    def open(self, length: int = 0) -> ScoredModel:
+        from lpt_fairseq.evaluation.model import ScoredModel
+
+        return ScoredModel(self.folder / "model.pt", length, self.name)
+
+
 @dataclass(frozen=True)
 class _Scored:
     name: str
     text: Step
     objective: tuple[str, int]  # its name, and which token comes first
-    losses: DocumentLosses
+    losses: Values
     nats_per_byte: float | None
 
     def has_targets_of(self, other: _Scored) -> bool:
@@ -70,7 +117,7 @@ class _Scored:
         )
 
     def measurement(self, **more: Any) -> Measurement:
-        interval, targets = self.losses.interval(), self.losses.targets
+        interval, targets = self.losses.interval(), self.losses.weights
         counts = int(targets.sum()), int((targets > 0).sum())
         return Measurement(
             self.name, interval.mean, interval.low, interval.high, *counts, self.nats_per_byte, **more
@@ -87,25 +134,45 @@ def measure(
 ) -> Measurement:
     """`choice` picks one of a run's models, for `model` alone. `length` defaults to 128, if they take it."""
     DocumentReader(source)  # checks it
-    paths = {"model": _find(model, choice)}
-    if against is not None:
-        paths["against"] = _find(against, {})
-
-    with folder_for_text() as scratch:
-        folders = [_imported(path, scratch / role) for role, path in paths.items()]
-        length = length or min(128, *(positions for _, positions in folders))
-        first, *others = (
-            _score(name or "", folder, source, length, max_tokens)
-            for name, (folder, _) in zip((model, against), folders, strict=False)
-        )
+    with _imported(model, against, choice) as models:
+        length = length or min(128, *(imported.description.sizes.positions for imported in models))
+        first, *others = (_score(imported, source, length, max_tokens) for imported in models)
         notes = _notes_on_the_text(first, max_tokens)
         if not others:
             return first.measurement(notes=notes)
         (other,) = others
         if first.has_targets_of(other):
-            difference = (first.losses - other.losses).interval()
+            difference = first.losses.rise_from(other.losses)
             return first.measurement(against=other.measurement(), difference=difference, notes=notes)
         return first.measurement(against=other.measurement(), notes=(*notes, _why_unpaired(first, other)))
+
+
+def evaluate(
+    model: str, source: Source, against: str | None, kind: str, choice: dict[str, Any]
+) -> Evaluation:
+    """As `measure`, with another evaluator than the loss."""
+    from lpt_fairseq.evaluation.evaluator import READING_KEYS, evaluator_of
+
+    for key, value in vars(source).items():
+        if value and key not in ("files", *READING_KEYS):
+            raise LptError(f"{key} is for the kind loss. Leave it out.")
+    evaluator = built_with(evaluator_of(kind), {})
+    items = evaluator.read(source)
+    if not items:
+        raise LptError(f"There are no items in {source.files[0]}. Name a file that has some.")
+
+    evaluations, values = [], []
+    with _imported(model, against, choice) as models:
+        for imported in models:
+            evaluator.check_model(imported.description.traits)
+        for imported in models:
+            values.append(evaluator.measure(imported.open(), items))
+            intervals = {name: values[-1][name].interval() for name in values[-1]}
+            evaluations.append(Evaluation(imported.name, kind, len(items), intervals, evaluator.metrics))
+    if against is None:
+        return evaluations[0]
+    difference = {name: values[0][name].rise_from(values[1][name]) for name in values[0]}
+    return replace(evaluations[0], against=evaluations[1], difference=difference)
 
 
 def _find(model: str, choice: dict[str, Any]) -> Path:
@@ -113,33 +180,37 @@ def _find(model: str, choice: dict[str, Any]) -> Path:
     return choose_checkpoint(path, choice) if is_run(path) or choice else locate(model)
 
 
-def _imported(path: Path, folder: Path) -> tuple[Path, int]:
-    """The model folder, and the longest example that the model takes."""
+@contextmanager
+def _imported(model: str, against: str | None, choice: dict[str, Any]) -> Iterator[list[_Imported]]:
+    """One or two models, in a temporary folder."""
+    paths = [(model, _find(model, choice))]
+    if against is not None:
+        paths.append((against, _find(against, {})))
     from lpt_fairseq.models.convert.importing import import_model
 
-    description = import_model(path, folder / "model")
-    if description.traits.needs_head or description.head:
-        raise LptError(
-            f"{path} has no language-model head, and so no loss. Score a run that started from it, "
-            "which has fitted one."
-        )
-    return folder / "model", description.sizes.positions
+    with folder_for_text() as scratch:
+        models = []
+        for number, (name, path) in enumerate(paths):
+            folder = scratch / str(number) / "model"
+            models.append(_Imported(name, folder, import_model(path, folder)))
+        yield models
 
 
-def _score(name: str, folder: Path, source: Source, length: int, max_tokens: int) -> _Scored:
-    from lpt_fairseq.evaluation.scorer import Scorer
+def _score(imported: _Imported, source: Source, length: int, max_tokens: int) -> _Scored:
+    from lpt_fairseq.evaluation.loss import document_losses
 
-    scorer = Scorer(folder / "model.pt", length, name)
+    model, folder = imported.open(length), imported.folder
+    model.check_has_loss()
     text = prepare_step(
         source, folder.with_name("stream"), "text", folder, validation_only=True, tokens=max_tokens
     )
-    losses = scorer.losses(text)
-    objective = scorer.model.description.traits.objective
+    losses = document_losses(model, text)
+    objective = imported.description.traits.objective
     nats_per_byte = None
     if objective == "clm" and text.valid:
         size = sum(len(document.encode()) + 1 for document in decoded(text))
         nats_per_byte = losses.mean * text.valid.tokens / size
-    return _Scored(name, text, (objective, scorer.turn_to(text).first_target), losses, nats_per_byte)
+    return _Scored(model.name, text, (objective, model.turn_to(text).first_target), losses, nats_per_byte)
 
 
 def _notes_on_the_text(scored: _Scored, max_tokens: int) -> tuple[str, ...]:

@@ -64,12 +64,21 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
 
     score = commands.add_parser(
         "score",
-        help="give a model's loss on files, with its interval",
-        description="A model's loss in nats per token, with a 95% interval over documents.",
+        help="give a model's loss or other metrics on files, with intervals",
+        description="A model's loss in nats per token, with a 95% interval over documents; "
+        "or, with --kind, the metrics of another evaluator.",
     )
     score.add_argument("model", metavar="MODEL", help="a hub name, a folder or a run")
     score.add_argument("files", metavar="FILE", nargs="+", help="files, archives, folders or globs")
     score.add_argument("--against", metavar="MODEL", help="compare with this one, on the same targets")
+    score.add_argument("--kind", default="loss", help="the evaluator (default: loss)")
+    score.add_argument(
+        "--plugins",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="a .py file or a module with your own kind",
+    )
     score.add_argument(
         "--tokens-per-sample", metavar="N", type=count, help="an example's length (default: 128)"
     )
@@ -132,6 +141,8 @@ def _score(args: argparse.Namespace) -> None:
         args.model,
         args.files,
         against=args.against,
+        kind=args.kind,
+        plugins=args.plugins,
         tokens_per_sample=args.tokens_per_sample,
         max_tokens=args.max_tokens,
         reading=reading_of(args),

@@ -1,6 +1,6 @@
-"""A loss, or a difference of two, with its 95% interval.
+"""A metric's values, and their mean or a difference of two with its 95% interval.
 
-Tokens of one document are alike, so the document is the unit that is sampled.
+The item is the unit that is sampled. For a loss that is a document, since the tokens of one are alike.
 """
 
 import math
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lpt_fairseq.errors import LptError
 
@@ -41,38 +42,44 @@ class Interval:
 
 
 @dataclass(frozen=True)
-class DocumentLosses:
-    """One model on one validation set. Both arrays are [documents]."""
+class Values:
+    """One metric of one model on one set. Both arrays are [items]."""
 
-    nats: np.ndarray  # summed over a document's targets
-    targets: np.ndarray
+    totals: np.ndarray  # such as the nats of a document's targets
+    weights: np.ndarray  # such as the number of those
+
+    @classmethod
+    def of(cls, values: ArrayLike) -> "Values":
+        """For items that count alike."""
+        totals = np.asarray(values, np.float64)
+        return cls(totals, np.ones_like(totals))
 
     @property
     def mean(self) -> float:
-        """Nats per target."""
-        return float(self.nats.sum() / self.targets.sum())
+        return float(self.totals.sum() / self.weights.sum())
 
     def interval(self) -> Interval:
-        """By the jackknife, which holds its level where a few long documents have most of the targets."""
-        nats, targets = self.nats[self.targets > 0], self.targets[self.targets > 0]
-        count = len(targets)
+        """By the jackknife, which holds its level where a few items have most of the weight."""
+        totals, weights = self.totals[self.weights > 0], self.weights[self.weights > 0]
+        count = len(weights)
         if count < 2:
             return Interval(self.mean)
-        leaving_one_out = (nats.sum() - nats) / (targets.sum() - targets)
+        leaving_one_out = (totals.sum() - totals) / (weights.sum() - weights)
         standard_error = math.sqrt((count - 1) * leaving_one_out.var())
         return Interval.around(self.mean, standard_error, count)
 
-    def __sub__(self, other: "DocumentLosses") -> "DocumentLosses":
-        """Document by document. Both models must have had the same targets."""
-        assert np.array_equal(self.targets, other.targets)
-        return DocumentLosses(self.nats - other.nats, self.targets)
+    def rise_from(self, other: "Values") -> Interval:
+        """Item by item. Where their weights differ they can't be paired, and there is no interval."""
+        if not np.array_equal(self.weights, other.weights):
+            return Interval(self.mean - other.mean)
+        return Values(self.totals - other.totals, self.weights).interval()
 
     def save(self, path: Path) -> None:
-        np.save(path, np.stack([self.nats, self.targets]))
+        np.save(path, np.stack([self.totals, self.weights]))
 
     @classmethod
-    def load(cls, path: Path) -> "DocumentLosses":
+    def load(cls, path: Path) -> "Values":
         try:
             return cls(*np.load(path))
         except (OSError, ValueError, EOFError):
-            raise LptError(f"{path} is damaged. Delete it, and it is computed again when needed.") from None
+            raise LptError(f"{path} is damaged. Delete it: the run does without it.") from None

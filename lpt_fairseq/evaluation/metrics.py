@@ -1,10 +1,41 @@
-"""The names under which a validation set's scores are stored."""
+"""What a metric is, and those of our own evaluators."""
+
+import re
+from dataclasses import dataclass
+
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.evaluation.intervals import Interval, Values
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    unit: str
+    higher_is_better: bool
+    limit: float | None = None  # by how much the gate lets it get worse. None: it is only reported
+    digits: int = 3  # that are shown after the point
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"\w+", self.name):
+            raise LptError(f"A metric can't be named {self.name!r}. Use letters, digits and _.")
+
+    def worsening(self, old: Values, new: Values) -> Interval:
+        return old.rise_from(new) if self.higher_is_better else new.rise_from(old)
+
+    @property
+    def direction(self) -> str:
+        return "higher is better" if self.higher_is_better else "lower is better"
+
+
+# docs/gate.md has the evidence for the limits.
+LOSS = Metric("loss", "nats", higher_is_better=False, limit=0.3)
+PERPLEXITY = Metric("perplexity", "", higher_is_better=False, digits=1)
+OUTPUT_DRIFT = Metric("output_drift", "of the output's size", higher_is_better=False, limit=0.2)
+TEST_SCORE = Metric("test_score", "points", higher_is_better=True, limit=5.0, digits=1)  # such as F1
 
 MLM, CLM = OBJECTIVES = "mlm", "clm"  # the `kind` of a validation set's scores
-MLM_LOSS, CLM_LOSS = "mlm_loss", "clm_loss"  # their `metric`, in nats per predicted token
-PERPLEXITY = "perplexity"  # of a decoder
-OUTPUT_DRIFT = "output_drift"  # of an embedder or a classifier
 
 
 def loss_metric(objective: str) -> str:
+    """The name under which a run stores `LOSS`."""
     return f"{objective}_loss"

@@ -13,24 +13,36 @@ from lpt_fairseq.data.examples import count_examples
 from lpt_fairseq.data.shards import shard_files
 from lpt_fairseq.data.stream import is_stream, open_step
 from lpt_fairseq.errors import LptError, Problems, blaming
+from lpt_fairseq.evaluation.evaluator import evaluator_of
 from lpt_fairseq.experiment.continuing import Continuation
 from lpt_fairseq.experiment.graph import Graph
 from lpt_fairseq.experiment.growing import content_as_prepared
-from lpt_fairseq.experiment.sections import ContinueFrom, Corpus, ProtectedText, Scratch, StreamStep
+from lpt_fairseq.experiment.sections import (
+    ContinueFrom,
+    Corpus,
+    EvaluateEntry,
+    ProtectedText,
+    Scratch,
+    StreamStep,
+)
 from lpt_fairseq.experiment.settings import DownstreamEntry, Experiment
 from lpt_fairseq.experiment.sources import Sources, text_files
 from lpt_fairseq.files import digest
 from lpt_fairseq.jobs.base import JobSet, id_of
+from lpt_fairseq.jobs.components import component_fields
+from lpt_fairseq.jobs.evaluate import ReadItems
 from lpt_fairseq.jobs.folder import JobFolder
 from lpt_fairseq.jobs.kinds import forgotten_jobs
 from lpt_fairseq.jobs.labelled import MakeHashtagSet, ReadLabelledSet
 from lpt_fairseq.jobs.prepare import Prepare, trains_on_any
 from lpt_fairseq.jobs.starting import ImportModel, MakeTokenizer, NewModel
 from lpt_fairseq.jobs.users_files import stamp
+from lpt_fairseq.methods.user_code import check_listed
 from lpt_fairseq.models.convert.source import HUB_NAME, side_files
 from lpt_fairseq.models.convert.traits import is_for_our_encoder
 from lpt_fairseq.models.description import Traits
 from lpt_fairseq.runs.plan import State
+from lpt_fairseq.runs.records import EvaluatedSet
 
 _MODEL_FILE = re.compile(r"[^.].*\.(json|txt|pt|bin|safetensors|model|codes|bpe)|bpecodes")
 
@@ -254,7 +266,22 @@ class Inputs:
             raise LptError(f"There are no shards to use in {folder}. Name fairseq-preprocess's --destdir.")
         return [*shards, *folder.glob("dict.txt")]
 
-    # Labelled sets
+    # Other sets
+
+    def evaluated_set(self, entry: EvaluateEntry, traits: Traits, plugins: list[str]) -> EvaluatedSet:
+        evaluator = evaluator_of(entry.kind)
+        with blaming(entry.dotted_path):
+            check_listed(evaluator, plugins)
+            evaluator.check_model(traits)
+        found = self._find_corpus(entry)
+        job = ReadItems(
+            evaluator=entry.kind,
+            content=found.content,
+            reading=entry.reading,
+            **found.job_fields(),
+            **component_fields([evaluator], plugins),
+        )
+        return EvaluatedSet(entry.name, entry.kind, self.graph.add(job, entry.name), entry.metrics)
 
     def labelled(self, entry: DownstreamEntry, steps: dict[str, str]) -> str:
         if entry.path is None:

@@ -74,7 +74,7 @@ def plan_points(points: list[Point], inputs: Inputs, plugins: list[str], title: 
     judges = list(dict.fromkeys(name for point in points for name in point.evaluate.values()))
     score_jobs = ScoreJobs(graph)
     for point in points:
-        point.add_stream(judges, score_jobs)
+        point.add_stream(judges, score_jobs, plugins)
     inputs.keep_apart(judges, {name for point in points for name in point.steps.values()})
 
     chains: dict[tuple[str, str, int], Chain] = {}

@@ -6,6 +6,7 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.experiment.inputs import Inputs
 from lpt_fairseq.experiment.schema import choice_problem
 from lpt_fairseq.experiment.scoring import Measuring, ScoreJobs
+from lpt_fairseq.experiment.sections import Corpus
 from lpt_fairseq.experiment.settings import DownstreamEntry, Experiment, MethodEntry
 from lpt_fairseq.experiment.step import StepSpec, plan_step, with_fitted_head
 from lpt_fairseq.methods.registry import ADAPTATIONS
@@ -26,12 +27,15 @@ class Point:
         self._check_names_are_new()
         self._check_protect_is_used()
         self.evaluate = dict(self.start.evaluate)
-        for corpus in experiment.evaluate:
-            self.evaluate[corpus.name] = inputs.corpus(corpus, self.start.tokenizer)
+        for entry in experiment.evaluate:
+            if entry.is_corpus:
+                self.evaluate[entry.name] = inputs.corpus(entry, self.start.tokenizer)
+            else:
+                self.evaluate.pop(entry.name, None)  # it replaces an inherited corpus
 
     def _check_names_are_new(self) -> None:
         """An `evaluate` corpus may replace an inherited one. No other name may be used again."""
-        reused = [corpus for corpus in self.experiment.evaluate if corpus.name in self.steps]
+        reused: list[Corpus] = [corpus for corpus in self.experiment.evaluate if corpus.name in self.steps]
         reused += [step for step in self.experiment.stream if step.name in self.steps | self.start.evaluate]
         if reused:
             user = "an earlier step" if self.past else "the run in continue_from"
@@ -44,7 +48,7 @@ class Point:
                 "protect has no effect on these methods. Add laplace to them, or set protect=null."
             )
 
-    def add_stream(self, judges: list[str], score_jobs: ScoreJobs) -> None:
+    def add_stream(self, judges: list[str], score_jobs: ScoreJobs, plugins: list[str]) -> None:
         """`judges` are the `evaluate` corpora of all points, since those share their steps."""
         experiment, inputs = self.experiment, self.inputs
         for step in experiment.stream:
@@ -59,8 +63,12 @@ class Point:
         downstream = [
             self._limited_to_its_steps(entry, labelled[entry.name]) for entry in experiment.downstream
         ]
+        sets = []
+        for evaluated in experiment.evaluate:
+            if not evaluated.is_corpus:
+                sets.append(inputs.evaluated_set(evaluated, self.start.traits, plugins))
         self.measuring = Measuring(
-            score_jobs, self.steps, self.evaluate, labelled, downstream, experiment.thin_matrix
+            score_jobs, self.steps, self.evaluate, sets, labelled, downstream, experiment.thin_matrix
         )
 
     def _limited_to_its_steps(self, entry: DownstreamEntry, labelled: str) -> DownstreamEntry:
@@ -123,4 +131,5 @@ class Point:
             objective=self.start.traits.objective,
             output=self.start.traits.output,
             thin_matrix=self.experiment.thin_matrix,
+            sets=self.measuring.sets,
         )

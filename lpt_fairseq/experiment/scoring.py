@@ -1,4 +1,4 @@
-"""Planning what is measured of each model: its losses, and its fine-tuning on downstream sets."""
+"""Planning what is measured of each model: its losses, its evaluators' metrics, and its fine-tuning."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,13 +7,14 @@ from dataclasses import dataclass, field, replace
 from lpt_fairseq.experiment.graph import Graph
 from lpt_fairseq.experiment.settings import DownstreamEntry
 from lpt_fairseq.jobs.base import JobSet
+from lpt_fairseq.jobs.evaluate import Evaluate, ReadItems
 from lpt_fairseq.jobs.fairseq_options import split_off_bookkeeping
 from lpt_fairseq.jobs.finetune import Finetune
 from lpt_fairseq.jobs.folder import VALIDATION, JobFolder
 from lpt_fairseq.jobs.runs_model import model_fields
 from lpt_fairseq.jobs.score import Score
 from lpt_fairseq.runs.plan import Chain, PlannedResult, State
-from lpt_fairseq.runs.records import BASE
+from lpt_fairseq.runs.records import BASE, EvaluatedSet
 
 Subject = tuple[str, int, str | None]  # what is scored: a model, at a length, against an original
 
@@ -59,6 +60,7 @@ class Measuring:
     score_jobs: ScoreJobs
     steps: dict[str, str]
     evaluate: dict[str, str]
+    sets: list[EvaluatedSet]
     labelled: dict[str, str]
     downstream: list[DownstreamEntry]
     thin_matrix: bool
@@ -81,6 +83,7 @@ class Measuring:
         trained = [_Model(stage.model, chain.method, stage.step, chain.seed) for stage in chain.stages]
         for model in (start, *trained):
             yield from self._losses(model, chain.start, chain.variant)
+            yield from self._evaluations(model, chain.start, chain.variant)
         for entry in self.downstream:
             # A task-specific model stands for the step that the test set comes from.
             after = entry.after if chain.role == "continual" else [entry.step]
@@ -119,6 +122,20 @@ class Measuring:
             place = steps.index(after)
             steps = steps[place : place + 2]
         return [*steps, *self.evaluate]
+
+    def _evaluations(self, model: _Model, start: State, variant: str) -> Iterator[PlannedResult]:
+        for evaluated in self.sets:
+            reader = self.graph.job_set.get(evaluated.data, ReadItems)
+            job = Evaluate(
+                model=model.job,
+                data=evaluated.data,
+                **reader.evaluator_fields(),
+                **model_fields(start.traits),
+            )
+            if self.graph.folder_if_finished(job) or not self.graph.has_lost_weights(model.job):
+                name = self.graph.add(job, *model.label, "on", evaluated.name)
+                where = (model.method, variant, model.after, evaluated.kind, evaluated.name)
+                yield PlannedResult(name, *where, model.seed, data=evaluated.data)
 
     def _finetunings(
         self, entry: DownstreamEntry, model: _Model, start: State, variant: str

@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, PlainValidator, field_validator, model_validator
 
 from lpt_fairseq.corpora.options import CorpusOptions
-from lpt_fairseq.errors import Problems
+from lpt_fairseq.errors import Problems, blaming
+from lpt_fairseq.evaluation.evaluator import READING_KEYS, evaluator_of
+from lpt_fairseq.evaluation.metrics import LOSS, Metric
 from lpt_fairseq.experiment.defaults import Defaults
 from lpt_fairseq.experiment.downstream import DownstreamSection, FinetuneOptions
 from lpt_fairseq.experiment.options import Options, read_options
@@ -83,7 +85,7 @@ class ContinueFrom(Section):
 
 
 class Corpus(Section, CorpusOptions):
-    """An entry of `evaluate`, and all that an entry of `stream` shares with one."""
+    """What the entries of `stream` and `evaluate` share."""
 
     name: Name
     files: ListOf[Text] = []
@@ -108,6 +110,38 @@ class Corpus(Section, CorpusOptions):
         elif self.data_bin:
             for key in self.reading.keys() - {"examples"}:
                 problems.messages.append(f"{HERE}.{key} is for `files`. A data_bin is read as it is.")
+        refuse(*problems.messages)
+        return self
+
+
+class EvaluateEntry(Corpus):
+    """A corpus whose loss is scored, or the set of another evaluator."""
+
+    kind: Text = LOSS.name
+    limits: dict[str, Number] = {}  # by metric, in place of the evaluator's
+
+    @property
+    def is_corpus(self) -> bool:
+        return self.kind == LOSS.name
+
+    @property
+    def metrics(self) -> list[Metric]:
+        declared = evaluator_of(self.kind).metrics
+        return [replace(metric, limit=self.limits.get(metric.name, metric.limit)) for metric in declared]
+
+    @model_validator(mode="after")
+    def _check_kind(self) -> "EvaluateEntry":
+        if self.is_corpus:
+            if self.limits:
+                refuse(f"{HERE}.limits is for other kinds. The limit of a loss is gate.max_forgetting.")
+            return self
+        problems = Problems()
+        for key in self.given([*self.reading, "data_bin"]):
+            if key not in READING_KEYS:
+                problems.messages.append(f"{HERE}.{key} is for the kind loss. Leave it out.")
+        with problems.noting(), blaming(HERE):
+            names = [metric.name for metric in self.metrics]
+            refuse(*(choice_problem(name, names, f"A metric in {HERE}.limits") for name in self.limits))
         refuse(*problems.messages)
         return self
 
@@ -250,7 +284,7 @@ class ExperimentFile(Section):
     model: Annotated[str | Scratch, PlainValidator(_name_or_scratch)] | None = None
     continue_from: ContinueFrom | None = None
     stream: ListOf[StreamStep] = Field([], validate_default=True)
-    evaluate: ListOf[Corpus] = []
+    evaluate: ListOf[EvaluateEntry] = []
     protect: Annotated[str | ProtectedText, PlainValidator(_text_or_generate)] | None = None
     methods: ListOf[MethodSection] = []
     train: TrainOptions = {}

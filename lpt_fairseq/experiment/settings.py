@@ -12,7 +12,7 @@ from lpt_fairseq.experiment.resources import Local, Resources
 from lpt_fairseq.experiment.schema import Amount, choice_problem, validated
 from lpt_fairseq.experiment.sections import (
     ContinueFrom,
-    Corpus,
+    EvaluateEntry,
     MethodSection,
     NewHead,
     ProtectedText,
@@ -69,7 +69,7 @@ class DownstreamEntry:
 class Experiment:
     start: str | Scratch | ContinueFrom
     stream: list[StreamStep]
-    evaluate: list[Corpus]
+    evaluate: list[EvaluateEntry]
     protect: str | ProtectedText | None
     methods: list[MethodEntry]
     train: Options

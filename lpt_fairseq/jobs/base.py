@@ -234,6 +234,10 @@ class Job:
         """By metric. `data` says on which of its corpora, if it has several."""
         return result["scores"]
 
+    def values_file(self, folder: JobFolder, data: str, metric: str) -> Path | None:
+        """Where it keeps a metric's value for each item of a set, if it does."""
+        return None
+
     def news(self, result: Outcome) -> list[str]:
         """What to tell the user when it is done."""
         return []

@@ -1,4 +1,4 @@
-"""What a job records of its terms, adaptations or memory policy, so that a change to one changes its key."""
+"""What a job records of the components that it uses, so that a change to one changes its key."""
 
 import os
 import sys
@@ -21,12 +21,13 @@ class UsesComponents(Job):
 
     def load_plugins(self) -> None:
         """For a job at work."""
+        from lpt_fairseq.evaluation.evaluator import EVALUATORS
         from lpt_fairseq.methods.registry import all_components
         from lpt_fairseq.methods.user_code import load_plugins
 
         sys.path += [root for root in self.import_roots if root not in sys.path]
         load_plugins(self.plugins)
-        found = {each.registered_as: each.source_digest for each in all_components()}
+        found = {each.registered_as: each.source_digest for each in [*all_components(), *EVALUATORS.values()]}
         for name, source_digest in self.source_digests.items():
             if found.get(name) != source_digest:
                 raise LptError(

@@ -17,7 +17,7 @@ class Finetune(FairseqJob):
     section_name = "finetune"
     phase = Phase.FINE_TUNING
     slurm_group = "finetune"
-    modules = (*FairseqJob.modules, "lpt_fairseq.tasks.downstream.finetune")
+    modules = (*FairseqJob.modules, "lpt_fairseq.evaluation.finetuning")
 
     task_kind: str = setting()
     metric: str = setting()
@@ -32,10 +32,8 @@ class Finetune(FairseqJob):
         chosen = {"task": f"lifelong_{self.task_kind}", "criterion": "lifelong_downstream", "arch": self.arch}
         return replace(self, options=without_no_ops(self.options, "finetune", **chosen))
 
-    def _arguments(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, Any]:
         return {
-            "data": folder_here(self.data).data,
-            "checkpoint": folder_here(self.model).weights,
             "out": folder_here(self.name).path,
             "kind": self.task_kind,
             "metric": self.metric,
@@ -44,22 +42,29 @@ class Finetune(FairseqJob):
             "options": self.options | self.bookkeeping_flags(),
         }
 
+    def _argv(self) -> list[str]:
+        return finetune_argv(folder_here(self.data).data, folder_here(self.model).weights, **self._settings())
+
     def command(self, jobs: JobSet, ranks: int) -> list[str]:
-        return finetune_argv(**self._arguments())
+        return self._argv()
 
     def kept_bytes(self, jobs: JobSet) -> int:
         return jobs.model_bytes(self) if self.keep_weights else 0
 
     def work(self, folder: JobFolder) -> Outcome:
-        from lpt_fairseq.tasks.downstream.finetune import finetune
+        from lpt_fairseq.evaluation.finetuning import FineTuning
+        from lpt_fairseq.evaluation.model import ScoredModel
 
-        folder.write_command(finetune_argv(**self._arguments()))
+        folder.write_command(self._argv())
         journal = Journal(folder.journal)  # an interrupted job starts again
-        chosen = finetune(**self._arguments(), keep_weights=self.keep_weights, listener=journal.add)
+        evaluator = FineTuning(**self._settings(), keep_weights=self.keep_weights, listener=journal.add)
+        measured = evaluator.measure(
+            ScoredModel(folder_here(self.model).weights), folder_here(self.data).data
+        )
         return {
-            "scores": chosen["test"],
-            "dev": chosen["dev"],
-            "epoch": chosen["epoch"],
+            "scores": {metric: values.mean for metric, values in measured.items()},
+            "dev": evaluator.chosen["dev"],
+            "epoch": evaluator.chosen["epoch"],
             "tokens": journal.tokens,
         }
 

@@ -46,6 +46,7 @@ class JobFolder:
         self.stream = self.path / "stream"
         self.memory = self.path / "memory"
         self.data = self.path / "data"
+        self.items = self.path / "items.json"
 
     @classmethod
     def at(cls, path: Path) -> "JobFolder":

@@ -6,6 +6,7 @@ from typing import Any
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.jobs.base import Job
+from lpt_fairseq.jobs.evaluate import Evaluate, ReadItems
 from lpt_fairseq.jobs.finetune import Finetune
 from lpt_fairseq.jobs.folder import JobFolder
 from lpt_fairseq.jobs.inherit import Inherit
@@ -19,8 +20,8 @@ from lpt_fairseq.jobs.train import Train
 
 _CLASSES: list[type[Job]] = [
     *(ImportModel, MakeTokenizer, NewModel, Inherit),
-    *(Prepare, ReadLabelledSet, MakeHashtagSet, WriteMemory),
-    *(Protect, Train, Score, Finetune),
+    *(Prepare, ReadItems, ReadLabelledSet, MakeHashtagSet, WriteMemory),
+    *(Protect, Train, Score, Evaluate, Finetune),
 ]
 KINDS = {each.kind: each for each in _CLASSES}
 

@@ -87,10 +87,10 @@ class WriteMemory(UsesComponents):
         self.load_plugins()
         step = training_step(self.data, self.data_bin)
         if self.model:
-            from lpt_fairseq.evaluation.scorer import Scorer
+            from lpt_fairseq.evaluation.model import ScoredModel
 
-            scorer = Scorer(folder_here(self.model).weights, self.length)
-            model, objective = scorer.model, scorer.turn_to(step)
+            trained = ScoredModel(folder_here(self.model).weights, self.length)
+            model, objective = trained.backbone, trained.turn_to(step)
         else:
             model, objective = None, MaskedLM(Vocabulary.read(step.dictionary))
         written = update_memory(

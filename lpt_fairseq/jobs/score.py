@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lpt_fairseq.data.stream import open_step
-from lpt_fairseq.evaluation.metrics import CLM_LOSS, MLM_LOSS, OUTPUT_DRIFT, PERPLEXITY
+from lpt_fairseq.evaluation.metrics import CLM, MLM, OUTPUT_DRIFT, PERPLEXITY, loss_metric
 from lpt_fairseq.jobs.base import Phase, id_of, input_job, setting
 from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here
 from lpt_fairseq.jobs.runs_model import RunsModel
@@ -16,7 +16,7 @@ class Score(RunsModel):
     kind = "score"
     phase = Phase.PRETRAINING
     slurm_group = "score"
-    modules = ("lpt_fairseq.evaluation.scorer",)
+    modules = ("lpt_fairseq.evaluation.loss", "lpt_fairseq.evaluation.drift")
     failure_is_tolerated = True
 
     length: int = setting()
@@ -35,27 +35,30 @@ class Score(RunsModel):
     def scores(self, result: Outcome, data: str | None) -> dict[str, float]:
         return result["by_corpus"][data]
 
-    def work(self, folder: JobFolder) -> Outcome:
-        from lpt_fairseq.evaluation.scorer import Scorer
+    @property
+    def _loss_name(self) -> str:
+        return loss_metric(CLM if self.is_decoder else MLM)
 
-        scorer = Scorer(folder_here(self.model).weights, self.length)
-        original = Scorer(folder_here(self.original).weights, self.length) if self.original else None
-        by_set = {}
+    def values_file(self, folder: JobFolder, data: str, metric: str) -> Path:
+        """Only the loss has one."""
+        name = "losses" if metric == self._loss_name else metric
+        return folder.path / f"{name}-{id_of(data)}.npy"
+
+    def work(self, folder: JobFolder) -> Outcome:
+        from lpt_fairseq.evaluation.drift import OutputDrift
+        from lpt_fairseq.evaluation.loss import document_losses
+        from lpt_fairseq.evaluation.model import ScoredModel
+
+        model = ScoredModel(folder_here(self.model).weights, self.length)
+        drift = OutputDrift(ScoredModel(folder_here(self.original).weights)) if self.original else None
+        by_corpus = {}
         for data in self.scored_on:
             step = open_step(folder_here(data).stream)
-            losses = scorer.losses(step)
-            losses.save(losses_file(folder, data))
-            by_set[data] = self._metrics(losses.mean)
-            if original:
-                by_set[data][OUTPUT_DRIFT] = scorer.output_drift(original, step)
-        return {"by_corpus": by_set}
-
-    def _metrics(self, loss: float) -> dict[str, float]:
-        if self.is_decoder:
-            return {CLM_LOSS: loss, PERPLEXITY: math.exp(min(loss, 700))}  # beyond that it overflows
-        return {MLM_LOSS: loss}
-
-
-def losses_file(folder: JobFolder, data: str) -> Path:
-    """Each document's loss on one set."""
-    return folder.path / f"losses-{id_of(data)}.npy"
+            losses = document_losses(model, step)
+            losses.save(self.values_file(folder, data, self._loss_name))
+            scores = by_corpus[data] = {self._loss_name: losses.mean}
+            if self.is_decoder:
+                scores[PERPLEXITY.name] = math.exp(min(losses.mean, 700))  # beyond that it overflows
+            if drift:
+                scores[OUTPUT_DRIFT.name] = drift.measure(model, step)[OUTPUT_DRIFT.name].mean
+        return {"by_corpus": by_corpus}

@@ -25,7 +25,7 @@ class Component:
     registered_as: ClassVar[str] = ""  # unique among all kinds of component
     source_digest: ClassVar[str] = ""  # of the file that defines a user's component
 
-    def __init__(self, cfg: Any) -> None:
+    def __init__(self, cfg: Any = None) -> None:
         self.cfg = cfg  # the values of the options, as attributes
 
     @classmethod

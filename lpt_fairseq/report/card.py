@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from lpt_fairseq.evaluation.metrics import LOSS
 from lpt_fairseq.jobs.train import Train
 from lpt_fairseq.report.markdown import escape
 from lpt_fairseq.runs.copies import kept_text
@@ -43,6 +44,11 @@ def history(
         for name, data in corpora.items()
     )
     blocks.append(_table(["Corpus", "The starting model", "This model"], rows))
+
+    if evidence.variant.sets:
+        blocks += ["## Other measures", "With 95% intervals over each set's items."]
+        heading = ["Set", "Metric", "The starting model", "This model"]
+        blocks.append(_table(heading, _other_measures(evidence, [chain.start.model, last.model])))
 
     blocks.append(f"## The gate at {escape(last.step)}")
     checks = Gate(evidence, chain).verdict(last).checks
@@ -88,11 +94,24 @@ def _outcome(verdict: Verdict) -> str:
     return f"passed, with {unjudged} of {len(verdict.checks)} checks not made" if unjudged else "passed"
 
 
+def _other_measures(evidence: Evidence, models: list[str]) -> Iterator[Row]:
+    for evaluated in evidence.variant.sets:
+        for metric in evaluated.metrics:
+            figures = [
+                _figure(evidence, model, evaluated.data, metric.name, metric.digits) for model in models
+            ]
+            yield [evaluated.name, f"{metric.name}, in {metric.unit}; {metric.direction}", *figures]
+
+
 def _loss(evidence: Evidence, model: str, data: str) -> str:
-    losses, mean = evidence.losses(model, data), evidence.mean_loss(model, data)
-    if losses is not None:
-        return f"{losses.interval():.3f}"
-    return "not scored" if mean is None else f"{mean:.3f}"
+    return _figure(evidence, model, data, evidence.loss, LOSS.digits)
+
+
+def _figure(evidence: Evidence, model: str, data: str, metric: str, digits: int) -> str:
+    values, mean = evidence.values(model, data, metric), evidence.mean(model, data, metric)
+    if values is not None:
+        return f"{values.interval():.{digits}f}"
+    return "not scored" if mean is None else f"{mean:.{digits}f}"
 
 
 def _table(heading: Row, rows: Iterable[Row]) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from lpt_fairseq.report.cost_table import cost_table
 from lpt_fairseq.report.downstream_tables import adaptation_table, retention_table, temporal_table
+from lpt_fairseq.report.evaluator_tables import evaluator_table
 from lpt_fairseq.report.loss_tables import (
     drift_table,
     evaluate_table,
@@ -51,6 +52,7 @@ def _section(scores: Scores, records: Records) -> Section:
     tables = [
         loss_table(scores),
         evaluate_table(scores),
+        *(evaluator_table(scores, evaluated) for evaluated in scores.variant.sets),
         perplexity_table(scores),
         drift_table(scores),
         transfer_table(scores),

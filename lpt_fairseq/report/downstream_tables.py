@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+from lpt_fairseq.evaluation.metrics import TEST_SCORE
 from lpt_fairseq.report.headings import Headings
 from lpt_fairseq.report.scores import Scores
-from lpt_fairseq.report.table import NOT_DONE, Cell, Column, Entry, Table, comparison_column, format_number
+from lpt_fairseq.report.table import (
+    NOT_DONE,
+    Cell,
+    Column,
+    Entry,
+    Table,
+    comparison_column,
+    format_number,
+    metric_column,
+)
 from lpt_fairseq.runs.records import Downstream, MethodRole
 
-DIGITS = 1
+DIGITS = TEST_SCORE.digits
 SMALL_TEST_SET = 500
 SMALL_MARK, NOTE_MARK = "†", "‡"
 METRIC_NAMES = {
@@ -129,7 +139,7 @@ def _score_column(scores: Scores, task: Downstream, after: str, label: str, *, f
         heading += SMALL_MARK
     if task.note:
         heading += NOTE_MARK
-    return comparison_column(heading, label, entries, digits=DIGITS, higher_is_better=True)
+    return metric_column(heading, label, entries, TEST_SCORE)
 
 
 def _score_entry(

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from functools import partial
 
-from lpt_fairseq.evaluation.metrics import CLM, OUTPUT_DRIFT, PERPLEXITY
+from lpt_fairseq.evaluation.metrics import CLM, LOSS, OUTPUT_DRIFT, PERPLEXITY, Metric
 from lpt_fairseq.report import measures
 from lpt_fairseq.report.headings import Headings
 from lpt_fairseq.report.scores import Scores
-from lpt_fairseq.report.table import Cell, Column, Entry, Table, comparison_column
+from lpt_fairseq.report.table import Cell, Column, Entry, Table, comparison_column, metric_column
 from lpt_fairseq.runs.records import BASE, MethodRole
 
-DIGITS = 3
 THIN_MATRIX = (
     "The matrix is thin: the models between the first and the last need be scored only on their own step and "
     "the next. So there is no backward transfer, and lines are dotted across gaps."
@@ -74,7 +73,7 @@ def evaluate_table(scores: Scores) -> Table | None:
 def perplexity_table(scores: Scores) -> Table | None:
     if scores.variant.objective != CLM:
         return None
-    columns = _last_model_columns(scores, scores.methods, PERPLEXITY, digits=1)
+    columns = _last_model_columns(scores, scores.methods, PERPLEXITY)
     caption = "Of each method's last model, on each validation set; lower is better."
     return Table("Perplexity", caption, [method.name for method in scores.methods], columns)
 
@@ -92,16 +91,16 @@ def drift_table(scores: Scores) -> Table | None:
         f"Drift of the {scores.variant.output}",
         "The last model's distance from the published one, as a share of the output's size; 0 is no change.",
         [method.name for method in methods],
-        _last_model_columns(scores, methods, OUTPUT_DRIFT, DIGITS),
+        _last_model_columns(scores, methods, OUTPUT_DRIFT),
         notes,
     )
 
 
-def _last_model_columns(scores: Scores, methods: list[MethodRole], metric: str, digits: int) -> list[Column]:
+def _last_model_columns(scores: Scores, methods: list[MethodRole], metric: Metric) -> list[Column]:
     columns = []
     for corpus in [*scores.steps, *scores.variant.evaluate]:
-        entries = [_loss_entry(scores, method, scores.steps[-1], corpus, metric) for method in methods]
-        columns.append(comparison_column("", corpus, entries, digits=digits, higher_is_better=False))
+        entries = [_loss_entry(scores, method, scores.steps[-1], corpus, metric.name) for method in methods]
+        columns.append(metric_column("", corpus, entries, metric))
     return columns
 
 
@@ -183,11 +182,11 @@ def _forgetting_column(scores: Scores) -> Column:
 
 def _transfer_column(scores: Scores, label: str, measure: measures.Measure, steps: list[str]) -> Column:
     entries = [_measure_entry(scores, method, measure, steps) for method in scores.continual]
-    return comparison_column("transfer", label, entries, digits=DIGITS, higher_is_better=True)
+    return comparison_column("transfer", label, entries, digits=LOSS.digits, higher_is_better=True)
 
 
 def _loss_column(group: str, label: str, entries: list[Entry | Cell]) -> Column:
-    return comparison_column(group, label, entries, digits=DIGITS, higher_is_better=False)
+    return metric_column(group, label, entries, LOSS)
 
 
 def _loss_entry(

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock
+from pydantic import TypeAdapter
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import read_json, replacing, spreadsheet_cell, write_json
@@ -22,6 +23,7 @@ from lpt_fairseq.runs.records import (
     Cost,
     CurvePoint,
     Downstream,
+    EvaluatedSet,
     MethodRole,
     Missing,
     Records,
@@ -75,6 +77,7 @@ def _read_variant(stored: dict[str, Any]) -> Variant:
     values = dict(stored)
     values["methods"] = [MethodRole(**method) for method in stored["methods"]]
     values["downstream"] = [Downstream(**task) for task in stored["downstream"]]
+    values["sets"] = TypeAdapter(list[EvaluatedSet]).validate_python(stored.get("sets", []))
     return Variant(**values)
 
 

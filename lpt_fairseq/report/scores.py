@@ -11,7 +11,7 @@ from statistics import fmean
 from lpt_fairseq.evaluation.metrics import CLM, loss_metric
 from lpt_fairseq.report.estimate import Estimate, Seeds
 from lpt_fairseq.report.measures import Measure, forgetting
-from lpt_fairseq.runs.records import BASE, Downstream, MethodRole, Result, Variant
+from lpt_fairseq.runs.records import BASE, Downstream, EvaluatedSet, MethodRole, Result, Variant
 
 ScoreKey = tuple[str, str, str]  # kind, data set, metric
 
@@ -76,6 +76,11 @@ class Scores:
     def loss(self, method: MethodRole, after: str, corpus: str, metric: str | None = None) -> Estimate | None:
         """On a validation set: the language-model loss, or another `metric`."""
         return Estimate.over(self._values_by_seeds(method, after, self._key(corpus, metric)))
+
+    def evaluated(
+        self, method: MethodRole, after: str, evaluated: EvaluatedSet, metric: str
+    ) -> Estimate | None:
+        return Estimate.over(self._values_by_seeds(method, after, (evaluated.kind, evaluated.name, metric)))
 
     def downstream(self, method: MethodRole, after: str, task: Downstream) -> Estimate | None:
         return Estimate.over(self._values_by_seeds(method, after, (task.kind, task.name, task.metric)))

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from lpt_fairseq.evaluation.metrics import Metric
 from lpt_fairseq.report.estimate import SIGNIFICANCE, Estimate
 
 NOT_DONE = "?"
@@ -100,6 +101,12 @@ def comparison_column(
     best = _best(competitors, higher_is_better)
     cells = [_to_cell(entry, best, digits) for entry in entries]
     return Column(group, label, cells, frozenset(seed_counts))
+
+
+def metric_column(group: str, label: str, entries: list[Entry | Cell], metric: Metric) -> Column:
+    return comparison_column(
+        group, label, entries, digits=metric.digits, higher_is_better=metric.higher_is_better
+    )
 
 
 def _best(estimates: list[Estimate], higher_is_better: bool) -> Estimate | None:

@@ -91,4 +91,6 @@ def kept_text(run: Path) -> dict[str, str]:
     in_words = {name: ", ".join(sorted(parts)) or "nothing" for name, parts in kept.items()}
     if any(JobFolder(run, job.name).data.exists() for job in jobs):
         in_words["downstream tasks"] = "their labelled sets and predictions"
+    if any(JobFolder(run, job.name).items.exists() for job in jobs):
+        in_words["evaluators"] = "the items of their sets"
     return in_words

@@ -6,53 +6,69 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lpt_fairseq.data.stream import open_step
-from lpt_fairseq.evaluation.intervals import DocumentLosses
-from lpt_fairseq.evaluation.metrics import OBJECTIVES, OUTPUT_DRIFT, loss_metric
+from lpt_fairseq.evaluation.intervals import Values
+from lpt_fairseq.evaluation.metrics import loss_metric
 from lpt_fairseq.jobs.base import JobSet
 from lpt_fairseq.jobs.folder import VALIDATION, Outcome
-from lpt_fairseq.jobs.score import Score, losses_file
+from lpt_fairseq.jobs.score import Score
 from lpt_fairseq.runs.history import History
 from lpt_fairseq.runs.plan import Plan, PlannedResult
 from lpt_fairseq.runs.verdict import Verdict
 
 if TYPE_CHECKING:
-    from lpt_fairseq.evaluation.scorer import Scorer
+    from lpt_fairseq.evaluation.model import ScoredModel
 
 
 class Evidence:
-    """At one point of the sweep. Models and corpora are given by the names of their jobs."""
+    """At one point of the sweep. Models, corpora and other sets are given by the names of their jobs."""
 
     def __init__(self, run: Path, plan: Plan, variant: str, may_compute: bool) -> None:
         self.plan, self.jobs = plan, JobSet(run, plan.jobs)
         self.variant = next(each for each in plan.variants if each.name == variant)
+        self.loss = loss_metric(self.variant.objective)  # the metric's name
         self.may_compute = may_compute
         self._accepted = {attempt.job: attempt.verdict for attempt in History.load(run).accepted}
-        self._validated: dict[tuple[str | None, str], PlannedResult] = {}  # by model and corpus
+        self._scored: dict[tuple[str | None, str], PlannedResult] = {}  # by model and set
         self._finetuned: dict[tuple[str | None, str], list[PlannedResult]] = defaultdict(list)
         for planned in plan.scores:
             if planned.variant != variant:
                 continue
             job = plan.jobs[planned.job]
-            if planned.kind in OBJECTIVES:
-                self._validated[job.starting_model, str(planned.data)] = planned
+            if planned.data is not None:
+                self._scored[job.starting_model, planned.data] = planned
             else:
                 self._finetuned[job.starting_model, planned.dataset].append(planned)
         self._result = cache(self._read_result)
-        self._scorer = lru_cache(maxsize=2)(self._open_scorer)
+        self._opened = lru_cache(maxsize=2)(self._open)
 
-    def mean_loss(self, model: str, data: str) -> float | None:
-        scores = self._scores(model, data)
-        return scores[loss_metric(self._validated[model, data].kind)] if scores else None
-
-    def output_drift(self, model: str, data: str) -> float | None:
-        return self._scores(model, data).get(OUTPUT_DRIFT)
-
-    def _scores(self, model: str, data: str) -> dict[str, float]:
-        planned = self._validated.get((model, data))
+    def mean(self, model: str, data: str, metric: str) -> float | None:
+        planned = self._scored.get((model, data))
         result = self._result(planned.job) if planned else None
         if planned is None or result is None:
-            return {}
-        return self.plan.scores_of(planned, result)
+            return None
+        return self.plan.scores_of(planned, result).get(metric)
+
+    def values(self, model: str, data: str, metric: str) -> Values | None:
+        """For each item, as the run has stored them."""
+        planned = self._scored.get((model, data))
+        if planned is None or self._result(planned.job) is None:
+            return None
+        stored = self.plan.jobs[planned.job].values_file(self.jobs.folder(planned.job), data, metric)
+        return Values.load(stored) if stored and stored.exists() else None
+
+    def mean_loss(self, model: str, data: str) -> float | None:
+        return self.mean(model, data, self.loss)
+
+    def losses(self, model: str, data: str) -> Values | None:
+        """Stored, or else computed if that is allowed."""
+        stored = self.values(model, data, self.loss)
+        if stored or not self.may_compute or self.is_deleted(data):
+            return stored
+        if not self.jobs.folder(model).weights.exists():
+            return None
+        from lpt_fairseq.evaluation.loss import document_losses
+
+        return document_losses(self._opened(model), open_step(self.jobs.folder(data).stream))
 
     def is_unchanged(self, model: str) -> bool:
         return (self._result(model) or {}).get("unchanged", False)
@@ -64,16 +80,6 @@ class Evidence:
 
     def acceptance_of(self, model: str) -> Verdict | None:
         return self._accepted.get(model)
-
-    def losses(self, model: str, data: str) -> DocumentLosses | None:
-        planned = self._validated.get((model, data))
-        if planned and self._result(planned.job):
-            stored = losses_file(self.jobs.folder(planned.job), data)
-            if stored.exists():
-                return DocumentLosses.load(stored)
-        if self.may_compute and self.jobs.folder(model).weights.exists() and not self.is_deleted(data):
-            return self._scorer(model).losses(open_step(self.jobs.folder(data).stream))
-        return None
 
     def is_deleted(self, data: str) -> bool:
         return VALIDATION in self.jobs.folder(data).forgotten
@@ -91,8 +97,10 @@ class Evidence:
         folder = self.jobs.folder(job)
         return folder.result() if folder.done else None
 
-    def _open_scorer(self, model: str) -> "Scorer":
-        from lpt_fairseq.evaluation.scorer import Scorer
+    def _open(self, model: str) -> "ScoredModel":
+        from lpt_fairseq.evaluation.model import ScoredModel
 
-        any_score = next(iter(self._validated.values()))
-        return Scorer(self.jobs.folder(model).weights, self.jobs.get(any_score.job, Score).length)
+        any_loss = next(
+            planned for planned in self._scored.values() if planned.kind == self.variant.objective
+        )
+        return ScoredModel(self.jobs.folder(model).weights, self.jobs.get(any_loss.job, Score).length)

@@ -10,19 +10,17 @@ from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
 from lpt_fairseq.corpora.split import FEWEST_DOCUMENTS
-from lpt_fairseq.evaluation.intervals import Interval
+from lpt_fairseq.evaluation.intervals import Interval, Values
+from lpt_fairseq.evaluation.metrics import LOSS, OUTPUT_DRIFT, TEST_SCORE, Metric
 from lpt_fairseq.runs.evidence import Evidence
 from lpt_fairseq.runs.plan import Chain, Stage
-from lpt_fairseq.runs.records import Downstream
+from lpt_fairseq.runs.records import Downstream, EvaluatedSet
 from lpt_fairseq.runs.verdict import Check, Kind, Verdict
 
-# The limits that `gate` doesn't set. docs/gate.md has the evidence.
+# The limits that `gate` doesn't set, besides each metric's own. docs/gate.md has the evidence.
 MIN_GAIN = 0.001
 MAX_GAIN_SHARE = 0.5  # of the loss before the step
 MAX_FORGETTING = 0.2  # of an earlier step, from its best
-MAX_FORGETTING_OF_UNTRAINED = 0.3  # of an `evaluate` corpus, from the start
-MAX_OUTPUT_DRIFT = 0.2
-MAX_DROP = 5.0
 RUINOUS_GAIN = -0.1
 REPEATS = "the text may repeat itself. If it is sound, raise gate.max_gain"
 
@@ -66,10 +64,14 @@ class Gate:
         for name, data in steps.items():
             yield self._forgetting(name, data, self._best_on(data, stage), stage, MAX_FORGETTING)
         for name, data in evaluate.items():
-            yield self._forgetting(name, data, self.chain.start.model, stage, MAX_FORGETTING_OF_UNTRAINED)
+            yield self._forgetting(name, data, self.chain.start.model, stage, _limit(LOSS))
         yield from self._drifts({stage.step: stage.data} | steps | evaluate, stage)
         for task in self.evidence.variant.downstream:
             yield self._drop(task, stage)
+        for evaluated in self.evidence.variant.sets:
+            for metric in evaluated.metrics:
+                if metric.limit is not None:
+                    yield replace(self._worsening(evaluated, metric, stage), metric=metric)
 
     # Its own text
 
@@ -112,15 +114,15 @@ class Gate:
 
     def _drifts(self, corpora: dict[str, str], stage: Stage) -> Iterator[Check]:
         """Of what an embedder or a classifier is used for."""
-        limit = stage.gate.get("max_output_drift", MAX_OUTPUT_DRIFT)
+        limit = stage.gate.get("max_output_drift", _limit(OUTPUT_DRIFT))
         for name, data in corpora.items():
-            drift = self.evidence.output_drift(stage.model, data)
+            drift = self.evidence.mean(stage.model, data, OUTPUT_DRIFT.name)
             if drift is not None:
                 yield replace(_judged("drift", name, Interval(drift), limit), against="the published model")
 
     def _drop(self, task: Downstream, stage: Stage) -> Check:
         """From the best of the earlier models that were fine-tuned on the task."""
-        limit = stage.gate.get("max_drop", MAX_DROP)
+        limit = stage.gate.get("max_drop", _limit(TEST_SCORE))
         new = self.evidence.downstream(stage.model, task.name, task.metric)
         if not new:
             note = "can't be judged, since this model isn't fine-tuned on it"
@@ -137,6 +139,17 @@ class Gate:
         best = max(drops, key=lambda model: drops[model].mean)
         return replace(_judged("drop", task.name, drops[best], limit), against=best)
 
+    def _worsening(self, evaluated: EvaluatedSet, metric: Metric, stage: Stage) -> Check:
+        """Of an evaluator's metric, from the starting model."""
+        name, limit, models = evaluated.name, _limit(metric), (self.chain.start.model, stage.model)
+        old_mean, new_mean = (self.evidence.mean(model, evaluated.data, metric.name) for model in models)
+        if old_mean is None or new_mean is None:
+            return Check("drop", name, limit, not self.evidence.may_compute, note="has not been scored")
+        old, new = (self.evidence.values(model, evaluated.data, metric.name) for model in models)
+        if old is None or new is None:  # their files are lost
+            old, new = Values.of([old_mean]), Values.of([new_mean])
+        return replace(_judged("drop", name, metric.worsening(old, new), limit), against="the starting model")
+
     def _change(self, kind: Kind, name: str, data: str, before: str, after: str, limit: float) -> Check:
         """Of the loss on one corpus: its fall for a gain, and its rise for forgetting."""
         is_fall = kind in ("gain", "memorising")
@@ -150,7 +163,7 @@ class Gate:
 
         old, new = (self.evidence.losses(model, data) for model in (before, after))
         if old is not None and new is not None:
-            rise = (new - old).interval()
+            rise = LOSS.worsening(old, new)
             return _judged(kind, name, -rise if is_fall else rise, limit)
         if by_means is not None:
             return replace(by_means, note="only the mean was kept")
@@ -161,6 +174,10 @@ class Gate:
                 kind, name, limit, False, note="can't be judged, since a model and its score are gone"
             )
         return Check(kind, name, limit, note="has not been scored")
+
+
+def _limit(metric: Metric) -> float:
+    return math.inf if metric.limit is None else metric.limit
 
 
 def _drop_over(pairs: list[tuple[float, float]], test_size: int) -> Interval:

@@ -126,7 +126,7 @@ class PlannedResult:
     dataset: str
     pretrain_seed: int | None = None
     finetune_seed: int | None = None
-    data: str | None = None  # which of the job's validation sets it is
+    data: str | None = None  # which of the job's sets it is; None for a fine-tuning
 
 
 @dataclass(frozen=True)
@@ -200,6 +200,7 @@ class Plan:
         )
 
         wanted = [*plan.trained_jobs(), *chains[0].evaluate.values(), *self.labelled[variant.name].values()]
+        wanted += [evaluated.data for evaluated in variant.sets]
         measuring = {score.job for score in scores}  # such a job may have scored a dropped step too
         names = {*self.jobs_behind(wanted), *measuring}
         return replace(plan, jobs={name: job for name, job in self.jobs.items() if name in names})

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from lpt_fairseq.evaluation.metrics import MLM
+from lpt_fairseq.evaluation.metrics import MLM, Metric
 
 BASE = "base"  # `after`, for the model that the run started from
 
@@ -17,7 +17,7 @@ class Result:
     method: str
     variant: str  # the sweep point, less the pretraining seed; "" without a sweep
     after: str  # the step last trained on, or BASE
-    kind: str  # one of OBJECTIVES, or the downstream kind
+    kind: str  # one of OBJECTIVES, an evaluator's name, or the downstream kind
     dataset: str
     metric: str
     pretrain_seed: int | None
@@ -73,6 +73,16 @@ class Downstream:
 
 
 @dataclass(frozen=True)
+class EvaluatedSet:
+    """An `evaluate` entry that has a `kind`. The gate and the report know no more of its evaluator."""
+
+    name: str
+    kind: str
+    data: str  # the job that reads it
+    metrics: list[Metric]
+
+
+@dataclass(frozen=True)
 class Variant:
     """What is planned at one sweep point. A sweep may change any of it."""
 
@@ -86,6 +96,7 @@ class Variant:
     objective: str = MLM
     output: str = ""  # "embeddings" or "scores", for a model that came without an LM head
     thin_matrix: bool = False  # the models between the first and the last are scored on two steps each
+    sets: list[EvaluatedSet] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -157,7 +157,7 @@ def _finetuned(plan: Plan, model: str, step: str, dataset: str, seed: int | None
     scores = [
         score
         for score in plan.scores
-        if score.kind not in OBJECTIVES and plan.jobs[score.job].starting_model == model
+        if score.finetune_seed is not None and plan.jobs[score.job].starting_model == model
     ]
     for score in scores:
         if score.dataset == dataset and seed in (None, score.finetune_seed):

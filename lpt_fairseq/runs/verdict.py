@@ -4,9 +4,10 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from lpt_fairseq.evaluation.intervals import Interval
+from lpt_fairseq.evaluation.metrics import LOSS, OUTPUT_DRIFT, TEST_SCORE, Metric
 
 Kind = Literal["gain", "memorising", "forgetting", "drift", "drop"]
-_UNITS = {"drop": "points", "drift": "of the output's size"}
+_METRICS = {"drop": TEST_SCORE, "drift": OUTPUT_DRIFT}  # by kind; the others are of the loss
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Check:
     """A change from an earlier model, with its 95% interval. `mean` is None if it could not be measured."""
 
     kind: Kind
-    name: str  # of the corpus or the downstream set
+    name: str  # of the corpus or the set
     limit: float  # the least gain, or the most of the others
     passed: bool = True
     mean: float | None = None
@@ -23,20 +24,29 @@ class Check:
     note: str = ""
     model: str = ""  # which of the run's, if several are judged
     against: str = ""  # the earlier model, in words; for a gain, always the previous one
+    metric: Metric | None = None  # for a set that has a `kind`
 
     @property
     def finding(self) -> str:
         subject = f"{self.kind} on {self.name}"
+        if self.metric:
+            subject += f" ({self.metric.name})"
         if self.mean is None:
             return f"{subject}: {self.note}"
-        digits = 1 if self.kind == "drop" else 3
-        unit = _UNITS.get(self.kind, "nats")
+        metric = self.metric or _METRICS.get(self.kind, LOSS)
+        unit = metric.unit
         if self.against:
             unit += f" from {self.against}"
-        change = format(Interval(self.mean, self.low, self.high), f"+.{digits}f")
+        change = format(Interval(self.mean, self.low, self.high), f"+.{metric.digits}f")
         bound = "at least" if self.kind == "gain" else "at most"
         note = f"; {self.note}" if self.note else ""
         return f"{subject}: {change} {unit}, {bound} {self.limit:g}{note}"
+
+    def as_json(self) -> dict[str, Any]:
+        record = asdict(self) | {"metric": self.metric and self.metric.name}
+        if self.metric is None:
+            del record["metric"]
+        return record
 
     def __str__(self) -> str:
         outcome = "pass" if self.passed else "FAIL"
@@ -66,7 +76,7 @@ class Verdict:
         return [*self.failures, *self.checks][0].finding
 
     def as_json(self) -> dict[str, Any]:
-        checks = [asdict(check) for check in self.checks]
+        checks = [check.as_json() for check in self.checks]
         return {"step": self.step, "passed": self.passed, "checks": checks, "notes": list(self.notes)}
 
     def __repr__(self) -> str:

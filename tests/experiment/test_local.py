@@ -21,7 +21,7 @@ from lpt_fairseq.data.memory import Memory
 from lpt_fairseq.data.shards import shard_files
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.evaluation.scorer import validation_loss
+from lpt_fairseq.evaluation.loss import validation_loss
 from lpt_fairseq.execution.children import cause_of
 from lpt_fairseq.execution.launch import run_experiment
 from lpt_fairseq.execution.progress import Follower

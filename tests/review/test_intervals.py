@@ -5,12 +5,12 @@ import pytest
 import scipy.stats
 
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.evaluation.intervals import DocumentLosses, Interval
+from lpt_fairseq.evaluation.intervals import Interval, Values
 
 
 def test_documents_of_one_length_give_students_interval():
     nats = np.random.default_rng(0).normal(30, 4, 12)
-    found = DocumentLosses(nats, np.full(12, 10)).interval()
+    found = Values(nats, np.full(12, 10)).interval()
     expected = scipy.stats.ttest_1samp(nats / 10, 0).confidence_interval(0.95)
     assert (found.low, found.high) == pytest.approx(expected)
 
@@ -22,15 +22,15 @@ def test_about_95_of_100_intervals_cover_the_whole_corpus(documents):
     nats = targets * (rng.normal(4, 0.5, len(targets)) - 0.2 * np.log(targets))  # long ones are easier
     truth = nats.sum() / targets.sum()
     samples = rng.integers(len(targets), size=(1000, documents))
-    intervals = [DocumentLosses(nats[sample], targets[sample]).interval() for sample in samples]
+    intervals = [Values(nats[sample], targets[sample]).interval() for sample in samples]
     assert 0.925 < np.mean([each.low < truth < each.high for each in intervals]) < 0.975
 
 
 def test_one_document_has_no_interval_and_those_without_targets_dont_count():
-    assert DocumentLosses(np.array([6.0, 0]), np.array([3, 0])).interval() == Interval(2)
+    assert Values(np.array([6.0, 0]), np.array([3, 0])).interval() == Interval(2)
 
 
 def test_a_damaged_file_is_named(tmp_path):
     (tmp_path / "losses.npy").write_bytes(b"\x93NUM")
     with pytest.raises(LptError, match="is damaged"):
-        DocumentLosses.load(tmp_path / "losses.npy")
+        Values.load(tmp_path / "losses.npy")

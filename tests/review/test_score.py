@@ -18,7 +18,7 @@ from lpt_fairseq.corpora.prepare import prepare_step
 from lpt_fairseq.corpora.show import decoded
 from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.data.loading import ValidationSet
-from lpt_fairseq.evaluation.scorer import Scorer
+from lpt_fairseq.evaluation.model import ScoredModel
 from lpt_fairseq.models.convert.importing import import_model
 from tests.experiment.conftest import reference  # noqa: F401 - a fixture
 from tests.experiment.workshop import losses
@@ -58,7 +58,7 @@ def test_each_target_of_a_packed_example_goes_to_its_own_document(tmp_path, kind
     own_tokens = tokens[sizes.cumsum() - 2]
     assert len(set(own_tokens)) == len(list(decoded(step))) == 8
 
-    valid = ValidationSet(step, Scorer(tmp_path / "model/model.pt", 9).turn_to(step), 9)
+    valid = ValidationSet(step, ScoredModel(tmp_path / "model/model.pt", 9).turn_to(step), 9)
     (numbers,) = valid.batches(100)
     batch = valid.batch(numbers)
     targets, documents = (

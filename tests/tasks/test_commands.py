@@ -14,7 +14,7 @@ import torch
 
 from lpt_fairseq.data.memory import Memory, write_memory
 from lpt_fairseq.data.stream import open_step
-from lpt_fairseq.evaluation.scorer import validation_loss
+from lpt_fairseq.evaluation.loss import validation_loss
 from tests.toy import NO_DROPOUT, documents, program, run, same_weights, weights
 
 USER_DIR = Path(__file__).parents[2] / "user_dir"
