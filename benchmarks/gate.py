@@ -132,7 +132,7 @@ def tweets(study: Study) -> None:
 
 
 def decoder(study: Study) -> None:
-    run, settings = study.folder / "decoder", [f"model={DECODER}", *SMALL, *study.guide]
+    run, settings = study.folder / "decoder", [f"model={DECODER}", "train.laplace_examples=32", *study.guide]
     for field, number in enumerate((40, 30, 20, 20)):
         study.sound(run, f"decoder, {number} abstracts", study.abstracts(field, number), *settings)
     study.damaged(run, "decoder, a rate of 5e-4", study.abstracts(0, 30), "train.lr=5e-4")

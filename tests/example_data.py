@@ -60,11 +60,9 @@ def write_downstream(folder):
         )
 
 
-def write_example_data(folder, compressed=True):
-    """Compressed bytes differ between Python releases. A test that pins their digests leaves them plain."""
+def write_example_data(folder):
     write_corpora(folder)
     write_downstream(folder / "downstream")
-    if compressed:
-        for pattern, compress in (("*.gz", gzip.compress), ("*.bz2", bz2.compress)):
-            for path in folder.rglob(pattern):
-                path.write_bytes(compress(path.read_bytes()))
+    for pattern, compress in (("*.gz", gzip.compress), ("*.bz2", bz2.compress)):
+        for path in folder.rglob(pattern):
+            path.write_bytes(compress(path.read_bytes()))
