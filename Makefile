@@ -5,13 +5,18 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint install gpu-check
+.PHONY: demo test pytest lint install gpu-check
 
 demo: install
 	$(BIN)/lpt demo
 
-test: lint
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+test: $(VENV)/.test-tools
+	$(MAKE) --jobs 2 lint pytest
+
+# Many containers switch Python's bytecode off, and each process that a test starts would compile the package.
+# xdist's own order would leave the files with a few long tests for last, while the other workers stand idle.
+pytest: $(VENV)/.test-tools
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # For its options: make gpu-check ARGS=--help
 gpu-check: $(VENV)/.test-tools

@@ -1,9 +1,6 @@
 import gc
 import os
-from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -79,8 +76,10 @@ def without_earlier_plugins():
 def warm():
     """Spares each run the seconds in which its worker imports torch: all jobs are forked from one process.
 
-    They don't see changes to the environment. The report's plots are built, but their files are empty.
+    The report's plots are built, but their files are empty.
     """
+    from tests.warm import warm_runs
+
     with warm_runs():
         yield
 
@@ -88,53 +87,7 @@ def warm():
 @pytest.fixture(scope="module")
 def warm_module():
     """The same for a whole file, and so for its shared fixtures."""
+    from tests.warm import warm_runs
+
     with warm_runs():
         yield
-
-
-@contextmanager
-def warm_runs():
-    from matplotlib.figure import Figure
-
-    from lpt_fairseq.execution import launch
-
-    with_workers = launch._work_here
-
-    def work(*arguments):
-        *_, planned = arguments
-        (with_workers if planned.local.ranks > 1 else work_in_turn)(*arguments)
-
-    with pytest.MonkeyPatch.context() as patches:
-        patches.setattr(launch, "_work_here", work)
-        patches.setattr(Figure, "savefig", lambda _, path, **options: Path(path).touch())
-        yield
-
-
-# What some job would import, in seconds, each time that it runs.
-PRELOADED = (
-    "lpt_fairseq.plugin",
-    "lpt_fairseq.tasks.training",
-    "lpt_fairseq.tasks.downstream.finetune",
-    "lpt_fairseq.evaluation.loss",
-    "lpt_fairseq.evaluation.drift",
-    "lpt_fairseq.jobs.kinds",
-    "lpt_fairseq.models.convert.importing",
-    "transformers.modeling_utils",
-    "transformers.models.bert.modeling_bert",
-    "transformers.models.gpt2.modeling_gpt2",
-    "peft",
-)
-
-
-def work_in_turn(console, run, plan, jobs, planned):
-    from lpt_fairseq.execution import children
-    from lpt_fairseq.jobs.folder import JobFolder
-
-    children.warm_up([SimpleNamespace(slow_imports=PRELOADED)], threads=None)
-    for job in jobs:
-        try:
-            children.attempt(run.absolute(), job, [{}], planned.device)
-        except children.JobFailed as failure:
-            JobFolder(run, job.name).fail(str(failure))
-        else:
-            console.print(*job.news(JobFolder(run, job.name).result()), sep="\n")

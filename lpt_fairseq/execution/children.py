@@ -76,7 +76,8 @@ def warm_up(jobs: Iterable[Job], threads: int | None) -> None:
 
 
 def _modules_to_preload(jobs: Iterable[Job]) -> list[str]:
-    modules = ["lpt_fairseq.execution.fork_server", __name__]
+    # Every child imports the worker's main script, which is submitit's.
+    modules = ["lpt_fairseq.execution.fork_server", "submitit.core.submission", __name__]
     for job in jobs:
         modules.append(type(job).__module__)
         if job.slow_imports:

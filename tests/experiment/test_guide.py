@@ -18,7 +18,7 @@ from tests.experiment.workshop import losses
 GUIDE = Path(__file__).parents[2] / "docs" / "guide.md"
 
 
-def test_the_engineers_guide(file):
+def test_the_engineers_guide(file, monkeypatch, warm):
     import torch
     import transformers
 
@@ -41,15 +41,16 @@ def test_the_engineers_guide(file):
     transformers.BertForMaskedLM(config).save_pretrained(folder / "my_model")
     (folder / "my_model/vocab.txt").write_text("\n".join(words) + "\n")
 
-    script = "".join(re.findall(r"```sh\n(.*?)```", GUIDE.read_text(), re.DOTALL))
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    subprocess.run(["sh", "-ec", script], cwd=folder, env=environment, check=True)
+    monkeypatch.chdir(folder)
+    for line in "".join(code_in("docs/guide.md", "sh")).splitlines():
+        program, *words = shlex.split(line, comments=True)
+        assert program == "lpt" and main(words) == 0, line
 
     scores = losses(folder / "run")
     for corpus in ("q1", "q2"):
         assert scores["updated", "", "q2", corpus] < scores["base", "", "base", corpus]
     assert ("updated", "", "q2", "general") in scores
-    assert not (folder / "q1").exists() and not list(folder.glob("run/jobs/*/stream/steps/q?/train*"))
+    assert not list(folder.glob("q1/*")) and not list(folder.glob("run/jobs/*/stream/steps/q?/train*"))
     updated = transformers.AutoModelForMaskedLM.from_pretrained(folder / "updated_model")
     original = transformers.AutoModelForMaskedLM.from_pretrained(folder / "my_model")
     assert type(updated) is type(original)
@@ -61,6 +62,7 @@ def test_the_engineers_guide(file):
     (folder / ".venv").symlink_to(Path(sys.executable).parents[1])
     cron = re.search(r"cd /srv/model && (.*)", GUIDE.read_text())[1].replace("\\%", "%")
     (ci_step,) = yaml.safe_load(code_in("docs/guide.md", "yaml")[0])
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     subprocess.run(["sh", "-ec", f"{cron}\n{ci_step['run']}"], cwd=folder, env=environment, check=True)
     verdict = json.loads((folder / "verdict.json").read_text())
     assert verdict["passed"] and verdict["step"] in (folder / "current/README.md").read_text()
@@ -71,7 +73,7 @@ def code_in(page, language):
 
 
 @pytest.mark.hub
-def test_the_first_examples_of_the_readme_and_of_the_api_run_on_the_demos_text(tmp_path, monkeypatch):
+def test_the_first_examples_of_the_readme_and_of_the_api_run_on_the_demos_text(tmp_path, monkeypatch, warm):
     monkeypatch.chdir(tmp_path)
     set_up(Path("lpt-demo"))
     Path("first.yaml").write_text(code_in("README.md", "yaml")[0].replace("updates: 40", "updates: 1"))

@@ -116,7 +116,7 @@ def test_models_are_found_by_method_and_step(reference):
         find_checkpoint(reference, "nave")
 
 
-def test_a_moved_run_does_nothing_again_and_prints_its_table(moved, reference, capsys):
+def test_a_moved_run_does_nothing_again_and_prints_its_table(moved, reference, capsys, warm):
     before = markers(moved)
     delete_old_text(moved)
     again(moved, *REFERENCE)
@@ -128,7 +128,7 @@ def test_a_moved_run_does_nothing_again_and_prints_its_table(moved, reference, c
         again(moved, "model.vocab_size=50")
 
 
-def test_a_new_step_needs_no_old_text_and_continue_from_gives_the_same(moved, tmp_path, capsys):
+def test_a_new_step_needs_no_old_text_and_continue_from_gives_the_same(moved, tmp_path, warm):
     new_step = "{name: new, files: [c.txt], updates: 6}"
     common = "methods=[logit_kd_first]", "evaluate=[{name: general, files: [d.txt]}]"
     before = markers(moved)
@@ -156,7 +156,7 @@ def test_a_new_step_needs_no_old_text_and_continue_from_gives_the_same(moved, tm
     assert losses(tmp_path / "next") == rest
 
 
-def test_hashtag_sets_are_made_from_the_steps_and_fine_tuned_on(moved):
+def test_hashtag_sets_are_made_from_the_steps_and_fine_tuned_on(moved, warm):
     rng = random.Random(0)
     for year in (2014, 2020):
         tags = rng.choices("cd", k=300)
@@ -189,12 +189,13 @@ def write_data_bin(folder, step):
             shutil.copy(source, copy)
 
 
-def test_a_data_bin_trains_in_place_and_its_validation_set_outlives_it(reference, file):
+def test_a_data_bin_trains_in_place_and_its_validation_set_outlives_it(reference, file, warm):
     step, run = open_step(folder_of(reference, "prepare a").stream), file.parent / "run"
     write_data_bin(file.parent / "bin", step)
     model = f"model={folder_of(reference, 'new_model').model}"
     again(run, model, "stream=[{name: a, data_bin: bin}]", "methods=[er]", "train.batch_size=32")
-    assert folder_of(run, "train er a").result()["updates"] == -(-step.train[0].tokens // (14 * 32))  # a pass
+    one_pass = -(-step.train[0].tokens // (14 * 32))
+    assert folder_of(run, "train er a").result()["updates"] == 3 * one_pass  # as on any small corpus
     assert losses(run)["base", "", "base", "a"] == losses(reference)["base", EVERY_2, "base", "a"]
     assert len(Memory.read(folder_of(run, "memory a").memory)) == 8
     shutil.rmtree(file.parent / "bin")
@@ -230,7 +231,8 @@ def test_a_failure_stops_its_dependants_only_and_status_gives_the_cause(moved, c
     shown = capsys.readouterr()
     assert "train [red]wild a: The loss or its gradient is NaN" in shown.err
     assert "Warning: train idle b changed no weight" in shown.out
-    assert "Warning: the stream trains on" in shown.out
+    seen = open_step(folder_of(moved, "prepare seen").stream)
+    assert (seen.valid.documents, seen.info["skipped"]) == (20, {"trained on by a step": 100})
     assert (folder_of(moved, "train idle b").checkpoints / "checkpoint_last.pt").exists()
     assert folder_of(moved, "train idle a").log.read_text().count("starting on") == 1
     assert {key[0] for key in losses(moved)} == {"base", "idle"}

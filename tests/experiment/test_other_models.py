@@ -120,8 +120,8 @@ def test_planning_knows_which_berts_our_encoder_holds(file, tied, arch):
 def test_a_models_own_dropout_is_no_other_job_and_another_rate_is(file):
     save_published(file.parent / "own", "modernbert")
     plain, dropping = plan_of(file, "model=own"), plan_of(file, "model=own", "train.dropout=0.1")
-    assert jobs_of(plain, "train")[0].without_defaults() != jobs_of(dropping, "train")[0].without_defaults()
-    assert jobs_of(dropping, "train")[0].normalised().options["dropout"] == 0.1
+    assert jobs_of(plain, "train")[0].name != jobs_of(dropping, "train")[0].name
+    assert jobs_of(dropping, "train")[0].options["dropout"] == 0.1
 
 
 @pytest.mark.parametrize("kind", ["bert", "gpt2"])

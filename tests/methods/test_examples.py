@@ -16,7 +16,8 @@ from lpt_fairseq.data.memory import Memory, StepExamples
 from lpt_fairseq.files import file_digest
 from tests.example_data import EXAMPLES
 from tests.experiment.workshop import folder_of, jobs_of, losses, plan_of, write_experiment
-from tests.toy import NO_DROPOUT, VOCABULARY, program, run, same_weights, stock_model, weights
+from tests.toy import NO_DROPOUT, VOCABULARY, same_weights, stock_model, weights
+from tests.warm import run_fairseq
 
 FILES = ["middle_layer_kd.py", "freeze_lower_layers.py", "hardest_examples.py"]
 # Kills its own process, once, at a hook of the update or of the choice that the variable names.
@@ -100,15 +101,14 @@ def test_all_three_survive_kills_under_bare_fairseq_train(toy, file):
     (folder / "update3").touch()
     (folder / "choosing").touch()
     argv = toy.argv(folder / "killed", *options, "--write-memory", folder / "killed/memory")
-    attempts = [run(program("fairseq-train"), *argv, KILL_MARKS=str(folder)) for _ in range(3)]
-    assert [each.returncode for each in attempts] == [-signal.SIGKILL, -signal.SIGKILL, 0], attempts[
-        -1
-    ].stderr
+    attempts = [run_fairseq("train", *argv, KILL_MARKS=str(folder)) for _ in range(3)]
+    statuses = [attempt.returncode for attempt in attempts]
+    assert statuses == [-signal.SIGKILL, -signal.SIGKILL, 0], attempts[-1].stdout
     assert same_weights(folder / "killed/checkpoint_last.pt", whole)
     assert file_digest(folder / "killed/memory/step0.bin") == file_digest(folder / "whole/memory/step0.bin")
 
 
-def test_all_three_run_from_an_experiment_file_and_survive_kills(file, monkeypatch):
+def test_all_three_run_from_an_experiment_file_and_survive_kills(file, monkeypatch, warm):
     methods = [
         {"method": name, "adaptations": "killer"} for name in ("middle_layer_kd", "frozen", "er_hardest")
     ]

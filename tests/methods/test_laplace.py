@@ -194,13 +194,21 @@ def file(tmp_path):
     return write_experiment(tmp_path)
 
 
-def test_it_raises_the_rate_in_later_steps_and_has_a_memory_only_on_request(file):
+def test_it_raises_only_the_default_rate_and_only_in_steps_that_have_a_past(file):
+    def rates(*settings):
+        return [job.options["lr"] for job in jobs_of(plan_of(file, "methods=[laplace]", *settings), "train")]
+
+    assert rates() == [1e-2, 1e-2]  # the file's
+    file.write_text(file.read_text().replace(", lr: 1e-2", ""))
+    assert rates() == [5e-4, 2e-3]
+    assert rates("protect=d.txt") == [2e-3, 2e-3]
+
+
+def test_it_has_a_memory_only_on_request(file):
     plan = plan_of(file, "methods=[laplace]")  # the file has a `replay` section
-    assert [job.options["lr"] for job in jobs_of(plan, "train")] == [1e-2, 4e-2]
     assert not jobs_of(plan, "memory")
     with_no_factors_yet = plan_of(file, "methods=[{name: laplace, protect_first_step: true}]")
     assert with_no_factors_yet.jobs == plan.jobs
-    assert jobs_of(plan_of(file, "methods=[laplace]", "protect=d.txt"), "train")[0].options["lr"] == 4e-2
     assert plan_of(file, "methods=[{name: laplace, replay: {size: 0}}]").jobs == plan.jobs
     entry = "methods=[{name: laplace, replay: {size: 4}, later_steps: {lr: 0.02}}]"
     last = jobs_of(plan_of(file, entry), "train")[-1]

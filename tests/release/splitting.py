@@ -9,7 +9,7 @@ from lpt_fairseq.execution import children, launch
 from lpt_fairseq.files import working_in
 from lpt_fairseq.jobs.folder import folder_here
 from lpt_fairseq.jobs.prepare import Prepare
-from tests.conftest import work_in_turn
+from tests.warm import work_in_turn
 
 
 @contextmanager

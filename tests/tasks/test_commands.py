@@ -6,6 +6,7 @@ import os
 import re
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,9 @@ import torch
 from lpt_fairseq.data.memory import Memory, write_memory
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.evaluation.loss import validation_loss
+from lpt_fairseq.execution.children import rank_environments
 from tests.toy import NO_DROPOUT, documents, program, run, same_weights, weights
+from tests.warm import run_fairseq, warm_up
 
 USER_DIR = Path(__file__).parents[2] / "user_dir"
 
@@ -24,14 +27,12 @@ def test_fairseq_preprocess_train_and_validate_work_together(toy, tmp_path):
     text, rng = tmp_path / "text", np.random.default_rng(0)
     text.write_text("".join(" ".join(f"w{i}" for i in words) + "\n\n" for words in documents(rng, 30)))
     inputs = ("--srcdict", toy.model.parent / "dict.txt", "--trainpref", text, "--validpref", text)
-    assert (
-        run(program("fairseq-preprocess"), "--only-source", *inputs, "--destdir", tmp_path / "bin").returncode
-        == 0
-    )
+    prepared = run_fairseq("preprocess", "--only-source", *inputs, "--destdir", tmp_path / "bin")
+    assert prepared.returncode == 0, prepared.stdout
     data = f"{tmp_path / 'bin'}:{tmp_path / 'bin'}"
     argv = [w for w in toy.argv(tmp_path, "--user-dir", USER_DIR, data=data) if w != "--disable-validation"]
-    trained = run(program("fairseq-train"), *argv, "--tensorboard-logdir", tmp_path / "board")
-    assert trained.returncode == 0, trained.stderr
+    trained = run_fairseq("train", *argv, "--tensorboard-logdir", tmp_path / "board")
+    assert trained.returncode == 0, trained.stdout
     assert list(tmp_path.glob("board/train_inner/events*"))
     logged = json.loads(re.findall(r"\| valid \| (\{.*)", trained.stdout)[-1])["valid_loss"]
     expected = validation_loss(tmp_path / "checkpoint_last.pt", open_step(data), 16)
@@ -40,8 +41,11 @@ def test_fairseq_preprocess_train_and_validate_work_together(toy, tmp_path):
     for checkpoint in (tmp_path / "checkpoint_best.pt", toy.model):
         options = ("--user-dir", USER_DIR, "--task", "lifelong_mlm", "--time-step", "b", "--path", checkpoint)
         options += ("--tokens-per-sample", 16, "--batch-size", 5, "--log-format", "json", "--cpu")
-        validated = run(program("fairseq-validate"), toy.stream, *options)
-        assert validated.returncode == 0, validated.stderr
+        if checkpoint == toy.model:  # once from a cold start, in which --user-dir has to do its work
+            validated = run(program("fairseq-validate"), toy.stream, *options)
+        else:
+            validated = run_fairseq("validate", toy.stream, *options)
+        assert validated.returncode == 0, validated
         logged = json.loads(re.findall(r"\| valid \| (\{.*)", validated.stdout)[-1])["valid_loss"]
         assert float(logged) * math.log(2) == pytest.approx(
             validation_loss(checkpoint, toy.step("b"), 16), abs=1e-3
@@ -81,13 +85,17 @@ def test_an_error_has_no_traceback(toy, tmp_path):
 
 
 def on_two_ranks(argv):
+    """With torchrun's variables. The tests of fine-tuning start torchrun itself."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    launcher = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--no-python")
-    done = run(
-        *launcher, "--master-addr", "127.0.0.1", "--master-port", port, program("fairseq-train"), *argv
-    )
-    assert done.returncode == 0, done.stderr
+    warm_up()
+    with ThreadPoolExecutor(2) as pool:
+        ranks = [
+            pool.submit(run_fairseq, "train", *argv, **environment)
+            for environment in rank_environments(2, "127.0.0.1", port)
+        ]
+    for rank in ranks:
+        assert rank.result().returncode == 0, rank.result().stdout
 
 
 def test_two_ranks_give_one_ranks_weights_and_resume(toy, tmp_path):

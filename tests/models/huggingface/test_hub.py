@@ -76,7 +76,7 @@ def our_output(folder, loader):
 
 @pytest.mark.hub
 @pytest.mark.parametrize("name", MODELS)
-def test_a_published_model_goes_in_trains_and_comes_out(tmp_path, name):
+def test_a_published_model_goes_in_trains_and_comes_out(tmp_path, name, warm):
     loader, corpus = MODELS[name], tmp_path / "a.txt"
     corpus.write_text("".join(f"{number} {text}\n" for number in range(20) for text in TEXTS))
     experiment = {
