@@ -24,7 +24,7 @@ from lpt_fairseq.corpora.source import Source
 ENCODER = "google/bert_uncased_L-2_H-128_A-2"
 DECODER = "EleutherAI/pythia-14m"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
-SMALL = ["train.batch_size=8", "train.tokens_per_sample=64", "train.laplace_examples=64"]
+FEW_EXAMPLES = "train.laplace_examples=32"  # measuring all 256 would take longer than these steps
 HARM = 0.5  # nats
 
 
@@ -132,7 +132,7 @@ def tweets(study: Study) -> None:
 
 
 def decoder(study: Study) -> None:
-    run, settings = study.folder / "decoder", [f"model={DECODER}", "train.laplace_examples=32", *study.guide]
+    run, settings = study.folder / "decoder", [f"model={DECODER}", FEW_EXAMPLES, *study.guide]
     for field, number in enumerate((40, 30, 20, 20)):
         study.sound(run, f"decoder, {number} abstracts", study.abstracts(field, number), *settings)
     study.damaged(run, "decoder, a rate of 5e-4", study.abstracts(0, 30), "train.lr=5e-4")
@@ -140,8 +140,8 @@ def decoder(study: Study) -> None:
 
 
 def embedder(study: Study) -> None:
-    run, settings = study.folder / "embedder", [f"model={EMBEDDER}", *SMALL, "new_head.updates=60"]
-    for field, number in enumerate((30, 20, 20, 20)):
+    run, settings = study.folder / "embedder", [f"model={EMBEDDER}", FEW_EXAMPLES, "new_head.updates=30"]
+    for field, number in enumerate((60, 30, 20, 20)):
         study.sound(run, f"embedder, {number} abstracts", study.abstracts(field, number), *settings)
     unheld = ["method=naive", "loss_terms.output_kd=0"]
     study.damaged(run, "embedder, unheld", study.abstracts(0, 30), *unheld)
