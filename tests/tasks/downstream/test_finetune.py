@@ -22,7 +22,6 @@ from lpt_fairseq.files import USER_DIR
 from lpt_fairseq.models.checkpoint import read_checkpoint, write_model_folder
 from lpt_fairseq.models.convert.importing import import_model
 from lpt_fairseq.models.roberta.model import LifelongRoberta
-from lpt_fairseq.tasks.downstream import task
 from lpt_fairseq.tasks.downstream.command import finetune_argv
 from lpt_fairseq.tasks.downstream.finetune import finetune
 from lpt_fairseq.tasks.downstream.predict import Predictor
@@ -105,7 +104,9 @@ def test_the_best_dev_epoch_is_scored_and_only_its_predictions_are_kept(sets, mo
         data, model, tmp_path / "short", kind="classification", options=OPTIONS | {"max_epoch": 1}
     )
     dev_scores = iter([60.0, 50.0, 40.0, 99.0])
-    monkeypatch.setattr(task, "score", lambda *_: {"macro_f1": next(dev_scores)})
+    monkeypatch.setattr(
+        "lpt_fairseq.corpora.labelled.metrics.score", lambda *_: {"macro_f1": next(dev_scores)}
+    )
     (tmp_path / "long" / "checkpoints").mkdir(parents=True)
     (tmp_path / "long" / "checkpoints" / "checkpoint_last.pt").write_text("left by a killed job")
     long = finetune(data, model, tmp_path / "long", kind="classification", options=OPTIONS | {"patience": 2})
