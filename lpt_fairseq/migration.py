@@ -63,6 +63,7 @@ _METHODS: dict[str, Record] = {
 _DEFAULTS = {
     "train": _TRAIN,
     "later_rate_scales_any_rate": True,
+    "later_rate_for_outputs": True,
     "most_passes": 1,
     "warm_up_share": 0,
     "replay": {"size": 100_000, "every": 10},

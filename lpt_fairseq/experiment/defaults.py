@@ -41,6 +41,7 @@ class Defaults:
     rate_times_width: dict[str, float] = _table(mlm=0.064, clm=0.0064)  # 5e-4 for BERT-tiny
     narrowest_width: int = 128
     later_rate_scales_any_rate: bool = False  # or else a method's `later_rate` scales only this default
+    later_rate_for_outputs: bool = False  # an embedder's or a classifier's output drifts at that higher rate
 
     # A step's length: one pass, or more over a corpus that is too small to learn from in one.
     few_updates: int = 100

@@ -148,6 +148,8 @@ def _train(state: State, spec: StepSpec, inputs: Inputs) -> tuple[str, Choices]:
     is_later_step = _is_later_step(state, spec)
     choices = given_options(entry, corpus, is_later_step)
     is_held = is_later_step and set(_protecting(spec)) <= set(state.adaptations)
+    if state.traits.output and not spec.defaults.later_rate_for_outputs:
+        is_held = False  # the curvature is that of the language-model loss
     model = RatedModel(state.traits.objective, partial(inputs.width, state), is_held)
     choices["lr"] = learning_rate(choices.get("lr"), entry, corpus, spec.defaults, model)
     length = length_of(corpus, choices, spec.defaults, spec.examples)

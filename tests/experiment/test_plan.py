@@ -20,6 +20,7 @@ from lpt_fairseq.jobs.train import Train
 from lpt_fairseq.methods.table import METHODS
 from lpt_fairseq.runs.history import load_plan
 from tests.experiment.workshop import THREE_STEPS, TOPICS, jobs_of, plan_of
+from tests.published import save_embedder
 
 ALL_METHODS = f"methods=[{', '.join(METHODS)}]"
 
@@ -151,6 +152,11 @@ def test_a_rate_that_is_set_is_the_rate_and_the_default_follows_the_model(file):
     assert rates(file, "methods.laplace.later_steps.lr=3e-3", "stream.a.lr=2e-3") == [2e-3, 3e-3]
     assert rates(file, "train.lr=null") == [5e-4, 2e-3]
     assert rates(file, "train.lr=null", "model.width=640") == [1e-4, 4e-4]
+
+
+def test_an_embedder_keeps_its_first_rate(file):
+    save_embedder(file.parent / "embedder")
+    assert rates(file, "train.lr=null", "model=embedder") == [5e-4, 5e-4]
 
 
 def test_a_run_keeps_the_defaults_that_it_began_with_unless_it_is_asked_for_todays(file, monkeypatch):
