@@ -245,7 +245,7 @@ class Run:
         """Delete a step's text, and say what remains. `keep` may hold "memory" and "validation"."""
         from lpt_fairseq.runs.forget import forget
 
-        return forget(self.folder, str(step), keep)
+        return forget(self.folder, str(step), keep).in_words()
 
     @_public_call()
     def undo(self, to: str | None = None) -> str:

@@ -46,9 +46,9 @@ class Request:
     settings: Settings  # those that this call sets
     cluster: str = "local"
     # What is done with a step that passes, in this order.
+    keep: Collection[str] | None = None  # what to spare when the run's copy is deleted; None leaves it
     export: Path | None = None
     consume: bool = False
-    keep: Collection[str] | None = None  # what to spare when the run's copy is deleted; None leaves it
 
 
 def read_request(
@@ -66,7 +66,10 @@ def preview(request: Request) -> Preview:
     """Show what the update would do, and write nothing."""
     history, inbox = History.load(request.run), Inbox.look_at(request.files)
     launcher = Launcher(request.run, request.cluster, dry_run=True)
-    if history.accepted_as(request.step) or not inbox.files:
+    if history.accepted_as(request.step):
+        launcher.console.print(f"The step {request.step} is accepted already. New text needs another name.")
+        return Preview(request.step)
+    if not inbox.files:
         launcher.console.print(NOTHING_NEW)
         return Preview(request.step)
     return preview_step(launcher, history, _attempt(history, replace(request, files=inbox.patterns)))
@@ -149,15 +152,16 @@ class _Update:
         return []
 
     def _conclude(self, attempt: Attempt) -> list[str]:
-        request, notes = self.request, []
-        if request.export:
-            notes.append(self._export(request.export))
-        notes += self._clear_inbox(files_read(self._corpus_of(attempt.step)))
-        keep = attempt.keep
+        request, keep = self.request, attempt.keep
         if attempt.step == request.step and request.keep is not None:
             keep = sorted(request.keep)
-        if keep is not None:
-            notes += [*forget(self.run, attempt.step, keep).splitlines(), *self._unaccepted_text()]
+        forgotten = (
+            None if keep is None else forget(self.run, attempt.step, keep)
+        )  # the card says what is kept
+        notes = [self._export(request.export)] if request.export else []
+        notes += self._clear_inbox(files_read(self._corpus_of(attempt.step)))
+        if forgotten:
+            notes += [*forgotten.in_words().splitlines(), *self._unaccepted_text()]
         if attempt is self.history.last_accepted:
             self.history.unconcluded = False
             self.history.save()
@@ -213,7 +217,7 @@ class _Update:
         held = {copy.step.name for copy in copies_in(self.run, jobs) if copy.parts}
         for step in sorted(held - {attempt.step for attempt in self.history.accepted}):
             command = shlex.join(["lpt", "forget", str(self.run), "--step", step])
-            yield f"  the text of the undone or rejected step {step}: `{command}`"
+            yield f"  text of the step {step}, which is not accepted: `{command}`"
 
 
 def _nothing_trained(step: str, notes: list[str]) -> Verdict:

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from lpt_fairseq.corpora import hashes
 from lpt_fairseq.corpora.documents import DocumentReader
 from lpt_fairseq.corpora.folders import natural
+from lpt_fairseq.corpora.formats.recognising import NOT_TEXT
 from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.corpora.split import Split
 from lpt_fairseq.corpora.spool import Spool
@@ -191,7 +192,8 @@ class _Preparation:
         problem = f"There is no document in {files[0]}{more}."
         if not skipped:
             return NothingNew(f"{problem} It is empty.")
-        return LptError(" ".join([problem, f"Skipped: {skipped}.", *spool.reading.notes]))
+        error = NothingNew if (+spool.reading.skipped).keys() == {NOT_TEXT} else LptError
+        return error(" ".join([problem, f"Skipped: {skipped}.", *spool.reading.notes]))
 
     def write(self, name: str, spool: Spool, number: int, validation_tokens: int | None = None) -> None:
         source = self.reader.source

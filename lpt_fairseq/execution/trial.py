@@ -53,6 +53,9 @@ def preview_step(launcher: Launcher, history: History, attempt: Attempt) -> Prev
     planned = plan_next_step(history, attempt)
     jobs = launcher.check(planned)
     launcher.show(planned, jobs)
+    launcher.console.print(
+        "Sizes with ~ count all of the files' bytes. The step will leave out what is not new."
+    )
     kept, temporary = overview.disk_bytes(JobSet(launcher.run, planned.plan.jobs), jobs)
     choices = planned.plan.chains[0].stages[-1].choices
     return Preview(attempt.step, choices, [job.label for job in jobs], kept + temporary)
@@ -155,6 +158,7 @@ def _check_can_be_judged(jobs: JobSet, plan: Plan) -> None:
             continue
         needed = FEWEST_TO_SPLIT if data == step.data else FEWEST_DOCUMENTS
         raise LptError(
-            f"{name} has too few new documents to judge a model by, so nothing was trained. It takes at "
-            f"least {needed} documents, or as many paragraphs of long ones. Add text, and run this again."
+            f"{name} has too few new documents to judge a model by: it would be judged on {valid.documents}. "
+            f"It takes at least {needed} documents, or as many paragraphs of long ones. Nothing was trained "
+            "or deleted. Add text, and run this again."
         )

@@ -40,7 +40,7 @@ class Defaults:
     # The rate. Adam's best one falls about in proportion to a model's width (Yang et al. 2022).
     rate_times_width: dict[str, float] = _table(mlm=0.064, clm=0.0064)  # 5e-4 for BERT-tiny
     narrowest_width: int = 128
-    later_rate_scales_any_rate: bool = False  # or else a method's `later_rate` scales only this default
+    later_rate_scales_any_rate: bool = False  # a rate that the user has set too, as stored runs may record
     later_rate_for_outputs: bool = False  # an embedder's or a classifier's output drifts at that higher rate
 
     # A step's length: one pass, or more over a corpus that is too small to learn from in one.

@@ -12,7 +12,7 @@ from lpt_fairseq.jobs.base import Job
 from lpt_fairseq.jobs.folder import TRAINING, VALIDATION, JobFolder
 from lpt_fairseq.jobs.kinds import stored_jobs
 from lpt_fairseq.runs.copies import Copy, KnownDocuments, copies_in
-from lpt_fairseq.runs.history import load_plan
+from lpt_fairseq.runs.history import is_updated, load_plan
 from lpt_fairseq.runs.locking import locked, take_over_from_slurm
 from lpt_fairseq.runs.plan import Plan
 from lpt_fairseq.runs.remains import MEMORY, remains
@@ -31,8 +31,8 @@ def parts_to_keep(keep: Collection[str]) -> set[str]:
     return parts
 
 
-def forget(run: Path, step: str, keep: Collection[str] = ()) -> str:
-    """Return what was deleted and what remains. Jobs that the experiment no longer has are covered too."""
+def forget(run: Path, step: str, keep: Collection[str] = ()) -> "Forgotten":
+    """Jobs that the experiment no longer has are covered too."""
     keep = parts_to_keep(keep)
     plan = load_plan(run)
     with locked(run):
@@ -41,10 +41,23 @@ def forget(run: Path, step: str, keep: Collection[str] = ()) -> str:
         copies = copies_in(run, jobs)
         named = [copy for copy in copies if copy.step.name == step]
         _check_is_known(run, plan, jobs, named, step)
-        doomed = named + _copies_under_other_names(plan, copies, named)
-        deleted = _Deletion(run, plan, jobs, step, keep, doomed).carry_out()
-        left = list(remains(run, plan, jobs, step, keep, doomed))
-    return "\n".join([_listing(f"Deleted of {step}:", deleted), _listing("What remains:", left)])
+        doomed = named + _copies_under_other_names(run, plan, copies, named)
+        deletion = _Deletion(run, plan, jobs, step, keep, doomed)
+        return Forgotten(deletion, deletion.carry_out())
+
+
+@dataclass(frozen=True)
+class Forgotten:
+    deletion: "_Deletion"
+    deleted: list[str]
+
+    def in_words(self) -> str:
+        """What was deleted, and what remains by now."""
+        done = self.deletion
+        left = remains(done.run, done.plan, done.jobs, done.step, done.keep, done.doomed)
+        return "\n".join(
+            [_listing(f"Deleted of {done.step}:", self.deleted), _listing("What remains:", left)]
+        )
 
 
 def _listing(heading: str, items: Iterable[str]) -> str:
@@ -59,15 +72,18 @@ def _check_is_known(run: Path, plan: Plan, jobs: list[Job], named: list[Copy], s
     raise LptError(f"{run} has no text of a step {step!r}.{nearest(step, set(known) - {step})} {cure}")
 
 
-def _copies_under_other_names(plan: Plan, copies: list[Copy], named: list[Copy]) -> list[Copy]:
+def _copies_under_other_names(run: Path, plan: Plan, copies: list[Copy], named: list[Copy]) -> list[Copy]:
     """Those that go with the step. All other overlaps are listed.
 
     Another step of the experiment goes only if it holds nothing else. A corpus that the experiment has
     dropped goes if most of it is this text. An `evaluate` corpus stays, since later steps are judged on it.
+    So does a step that `lpt update` has accepted.
     """
     as_it_ever_was = KnownDocuments(named)
     as_it_is = KnownDocuments([copy for copy in named if copy.job.name in plan.jobs] or named)
     judges = {data for chain in plan.chains for data in chain.evaluate.values()}
+    if is_updated(run):
+        judges |= {stage.data for stage in plan.chains[0].stages if stage.step != plan.on_trial}
     found = []
     for copy in copies:
         if copy in named or copy.job.name in judges:
@@ -108,7 +124,9 @@ class _Deletion:
             self._forget_hashtag_sets(sets)
             deleted.append(f"{len(sets)} hashtag sets made from it, and their predictions")
         if MEMORY not in self.keep:
-            deleted.append(f"its examples in {self._forget_in_memories(corpora)} memories")
+            memories = self._forget_in_memories(corpora)
+            if memories:
+                deleted.append(f"its examples in {memories} memories")
         for copy in self.doomed:
             self._forget_corpus(copy)
         self._remove_unusable_jobs()

@@ -18,7 +18,7 @@ from lpt_fairseq.runs.records import Downstream, EvaluatedSet
 from lpt_fairseq.runs.verdict import Check, Kind, Verdict
 
 # The limits that `gate` doesn't set, besides each metric's own. docs/gate.md has the evidence.
-MIN_GAIN = 0.001
+MIN_GAIN = 0.0001
 MAX_GAIN_SHARE = 0.5  # of the loss before the step
 MAX_FORGETTING = 0.2  # of an earlier step, from its best
 RUINOUS_GAIN = -0.1

@@ -92,6 +92,13 @@ class History:
             return last
         return None
 
+    @property
+    def just_undone(self) -> list[Attempt]:
+        """The steps that have been undone since the last one was accepted."""
+        passed = [place for place, attempt in enumerate(self.attempts) if attempt.passed]
+        latest_path = self.path_to(passed[-1] if passed else None)
+        return [self.attempts[place] for place in latest_path if place not in self.path_to(self.head)]
+
     def accepted_as(self, step: str) -> Attempt | None:
         return next((attempt for attempt in self.accepted if attempt.step == step), None)
 

@@ -21,17 +21,20 @@ def prune(run: Path, keep: int) -> str:
     with locked(run, UPDATE_LOCK), locked(run):
         take_over_from_slurm(run)
         needed = _needed(run, load_plan(run), keep)
-        freed = models = 0
+        freed, labels = 0, []
         for job in stored_jobs(run):
-            if job.phase is not Phase.PRETRAINING or job.name in needed:
-                continue
             folder = JobFolder(run, job.name)
             size = size_of(folder.model) + size_of(folder.checkpoints)
+            if job.phase is not Phase.PRETRAINING or job.name in needed or not size:
+                continue
             remove(folder.weights)  # first, so that a kill leaves no model that is only half there
             remove(folder.model)
             remove(folder.checkpoints)
-            freed, models = freed + size, models + bool(size)
-    return f"Freed {decimal(freed)}: the weights of {models} models. Every score is kept."
+            freed += size
+            labels.append(job.label)
+    if not labels:
+        return "There is nothing to free."
+    return "\n  ".join([f"Freed {decimal(freed)}. Every score is kept. Deleted the weights of:", *labels])
 
 
 def _needed(run: Path, plan: Plan, keep: int) -> set[str | None]:
@@ -42,7 +45,9 @@ def _needed(run: Path, plan: Plan, keep: int) -> set[str | None]:
         needed |= {start.model, start.original}
         for stage in accepted[-keep:]:
             needed |= {stage.model, stage.older_teacher}
-    trial = History.load(run).on_trial
+    history = History.load(run)
+    needed |= {attempt.job for attempt in history.just_undone}
+    trial = history.on_trial
     if trial and trial.verdict is None:
         needed.add(trial.job)
     for job in plan.missing(run):

@@ -49,7 +49,8 @@ def _overlaps(run: Path, text: KnownDocuments, copies: list[Copy], where: str) -
         count, _ = text.share_of(copy)
         if count:
             command = shlex.join(["lpt", "forget", str(run), "--step", copy.step.name])
-            yield f"{count:,} of its documents in {copy.step.name}{where}: `{command}`"
+            cost = ", after which no step is judged on that corpus" if VALIDATION in copy.parts else ""
+            yield f"{count:,} of its documents in {copy.step.name}{where}: `{command}`{cost}"
 
 
 def _relatives(run: Path, jobs: list[Job]) -> list[Path]:

@@ -32,7 +32,10 @@ def undo(run: Path, to: str | None) -> str:
         history.head, history.unconcluded = head, False
         history.save()
     way_back = shlex.join(["lpt", "undo", str(run), "--to", last.step if last else BASE])
-    return f"The next update and export start from {_in_words(history)}. To return: `{way_back}`"
+    return (
+        f"The next update and export start from {_in_words(history)}. An earlier export is not changed.\n"
+        f"To return: `{way_back}`"
+    )
 
 
 def _place_of(history: History, step: str) -> int | None:

@@ -78,7 +78,8 @@ def test_only_what_an_accepted_step_read_whole_is_deleted(inbox, warm, monkeypat
     said = capsys.readouterr().out.partition("Not deleted:")[2]
     left = [".hidden", "broken.jsonl", "general.txt", "grows.txt", "late.txt", "licence.csv"]
     assert names_in(inbox) == left and all(name in said for name in left)
-    assert Path("elsewhere.txt").exists() and "q1" in Path("current/README.md").read_text()
+    assert Path("elsewhere.txt").exists()
+    assert "- q1: its validation set\n" in Path("current/README.md").read_text()
 
     assert cron("q1") == 0 and names_in(inbox) == left  # the rest waits for another name
     shutil.copy(inbox / "late.txt", "again.txt")
@@ -90,6 +91,13 @@ def test_only_what_an_accepted_step_read_whole_is_deleted(inbox, warm, monkeypat
     assert cron("q3") == 0 and "nothing new" in capsys.readouterr().out
     assert not (inbox / "again.txt").exists()
     assert markers(Path("run")) == before and lpt.Run("run").status().complete
+
+
+def test_an_inbox_with_only_a_skipped_image_holds_nothing_new(inbox, warm, capsys):
+    (inbox / "shot.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(range(256)))
+    assert cron("q1") == 1
+    assert cron("q1", "skip_broken=true") == 0 and "nothing new" in capsys.readouterr().out
+    assert names_in(inbox) == ["shot.png"]
 
 
 def test_text_stays_until_the_export_is_written(inbox, warm, monkeypatch, capsys):

@@ -89,9 +89,19 @@ def test_undoing_loses_nothing_and_pruning_keeps_every_score(capsys):
     assert main(["status", "run"]) == 0 and "gain on c: " in capsys.readouterr().out
 
     run.undo()
-    run.prune(keep=1)
-    assert update("c", method="naive").passed  # the same job, whose weights were freed
-    torch.testing.assert_close(weights("run"), last, atol=0, rtol=0)
+    assert run.prune(keep=1) == "There is nothing to free."  # c can still be brought back
+    run.undo(to="c")
+
+    assert not update("d", gate={"min_gain": 9}).passed
+    assert "train updated d" in run.prune()
+    assert update("d").passed and states()[-1] == ("d", "accepted", True)  # the same job, trained again
+
+
+def test_forgetting_an_attempt_leaves_the_accepted_step_with_the_same_text():
+    assert not update("first try", "a", gate={"min_gain": 9}).passed
+    assert update("a").passed
+    assert "of its documents in a: " in lpt.Run("run").forget("first try")
+    assert [check.mean is not None for check in update("b").checks] == [True, True]
 
 
 def test_a_dry_run_gives_each_setting_with_its_reason_and_writes_nothing(capsys):

@@ -149,7 +149,7 @@ def test_a_rejected_attempt_changes_no_verdict_and_can_be_mended(file, update):
     assert "nothing new" in update("again", files="a.txt")[1]["notes"][0]
     notes = update("c", "train.lr=1e-3", "gate.min_gain=-9", "--forget")[1]["notes"]
     assert "--lr 0.001 " in folder_of(file.parent / "run", "train updated c").command.read_text()
-    assert "rejected step b" in notes[-1]
+    assert "step b, which is not accepted" in notes[-1]
 
 
 def test_a_step_that_changed_nothing_is_rejected_whatever_the_limits(update):

@@ -12,6 +12,8 @@ from lpt_fairseq.corpora.formats.record import Reading, Record, Unreadable
 from lpt_fairseq.corpora.formats.text import DAMAGE, TextFile
 from lpt_fairseq.errors import LptError, nearest
 
+NOT_TEXT = "files that are not text"  # a reason for skipping
+
 _BINARY = {"parquet": columnar.read_parquet, "arrow": columnar.read_arrow, "xlsx": excel.read_xlsx}
 _TEXT: dict[str, Callable[[TextFile], Iterator[Record]]] = {
     "lines": plain.read_lines,
@@ -54,7 +56,7 @@ def portion_records(portion: Portion, format: str | None, reading: Reading) -> I
         try:
             yield _file_records(name, raw, format, reading)
         except Unreadable as error:
-            reading.broken("files that are not text", str(error))
+            reading.broken(NOT_TEXT, str(error))
         except DAMAGE as error:
             reading.broken(
                 "cut-off files", f"{name} is cut off or damaged at line 1 ({error}). Fetch it again."
