@@ -27,7 +27,9 @@ TRAINING_METHODS = [name for name in METHODS if name != "base"]
 def loss_curves(folder, methods=TRAINING_METHODS):
     """Each method's training loss at every update of three steps, then its last loss on each corpus."""
     write_inputs(folder)
-    experiment = write_experiment(folder / "all.yaml", "abc", methods=methods)
+    higher_rate = {"name": "laplace", "later_steps": {"lr": 4e-2}}  # which the release took by itself
+    entries = [higher_rate if name == "laplace" else name for name in methods]
+    experiment = write_experiment(folder / "all.yaml", "abc", methods=entries)
     with splitting_as_released():
         lpt.run(experiment, folder / "run")
     curves = defaultdict(list)

@@ -9,7 +9,6 @@ import peft
 import pytest
 import torch
 import transformers
-from lpt_fairseq.review.adapter_base import adapter_base
 
 from lpt_fairseq.cli import main
 from lpt_fairseq.errors import LptError
@@ -23,7 +22,8 @@ from lpt_fairseq.models.convert.model_card import adapter_usage
 from lpt_fairseq.models.linear_maps import is_transposed, linear_maps
 from lpt_fairseq.models.low_rank import STATE_NAME
 from lpt_fairseq.models.opening import load_model
-from lpt_fairseq.runs.plan import Chain, Stage, Start
+from lpt_fairseq.runs.adapter_base import adapter_base
+from lpt_fairseq.runs.plan import Chain, Stage, State
 from tests.models.convert.samples import save_model
 from tests.models.huggingface.test_architectures import train_one
 from tests.published import save_embedder, save_multimodal, save_published
@@ -152,7 +152,7 @@ def test_after_a_full_step_of_a_run_the_adapter_names_that_steps_export(tmp_path
     for step, adaptations in [("q0", ["lora"]), ("q1", []), ("q2", ["lora"])]:
         jobs[step] = Mock(spec=Train, adaptations=adaptations)
         stages.append(Stage(step, "data", model=step))
-    chain = Chain("updated", "continual", "", 1, Start("import", "import"), stages, {})
+    chain = Chain("updated", "continual", "", 1, State("import", "import"), stages, {})
     assert adapter_base(tmp_path, Mock(jobs=jobs), chain, stages[0], {}).is_published
     in_run = adapter_base(tmp_path, Mock(jobs=jobs), chain, stages[2], {"seed": 1})
     assert in_run.checkpoint == JobFolder(tmp_path, "q1").weights

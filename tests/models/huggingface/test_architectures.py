@@ -93,7 +93,7 @@ def test_loss_and_gradients_are_transformers_own_and_the_model_trains_and_export
     torch.testing.assert_close(ours, {name: weight.grad for name, weight in original.named_parameters()})
 
     teacher = ("--teacher", tmp_path / "ours/model.pt", "--loss-terms", "logit_kd,rep_kd")
-    trained = train_one(toy, tmp_path / "ours", tmp_path / "trained", *teacher)
+    trained = train_one(toy, tmp_path / "ours", tmp_path / "trained", *teacher, "--max-update", 10)
     assert export_model(trained, tmp_path / "out") == type(original).__name__
     exported, report = language_model(kind).from_pretrained(tmp_path / "out", output_loading_info=True)
     assert not (report["missing_keys"] or report["unexpected_keys"])
