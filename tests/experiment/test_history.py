@@ -61,6 +61,7 @@ def test_rejections_undos_and_prunes_between_the_steps_change_no_weight(seed):
                 lpt.Run("run").prune(keep=1)
     torch.testing.assert_close(weights("run"), weights("whole"), atol=0, rtol=0)
     final = {row["dataset"]: row["value"] for row in lpt.Run("run").results() if row["after"] == "c"}
+    final.pop("bad", None)  # a rejected attempt is in the tables until the next one
     assert final == {step: losses(Path("whole"))["laplace", "", "c", step] for step in "abc"}
 
 
