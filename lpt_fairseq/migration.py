@@ -1,4 +1,4 @@
-"""From what earlier releases stored to today's records. No other file knows their formats.
+"""From the jobs, plans and ledgers that earlier releases stored to today's records.
 
 Each function takes a record as it was read, and returns it as today's code would have written it. Nothing is
 written back. So a kill can't harm a run, a run that is read-only opens, and no job's folder is renamed.

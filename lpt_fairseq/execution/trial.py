@@ -93,9 +93,8 @@ def _prepare(
         now = replace(attempt, files=inbox.patterns or attempt.files)
         try:
             planned = plan_next_step(history, now)
-            if will_export and any(
-                job.adapter for job in JobSet(launcher.run, planned.plan.jobs).of_kind(Train)
-            ):
+            training = JobSet(launcher.run, planned.plan.jobs).of_kind(Train)
+            if will_export and any(job.adapter for job in training):
                 raise LptError("A model with adapters can't be exported. Leave out --export.")
             return _read_text(launcher, history, now, planned) or now
         except (LptError, FileNotFoundError):
@@ -115,8 +114,9 @@ def _read_text(
     with locked(run):
         plan = launcher.begin(planned, jobs, save=lambda plan: history.begin(attempt, plan))
         beforehand = {name: plan.jobs[name] for name in needed if plan.jobs[name].corpus_name is None}
-        launcher.work_here(planned, replace(plan, jobs=beforehand))
-        check_complete(run, replace(plan, jobs=beforehand))
+        starting = replace(plan, jobs=beforehand)
+        launcher.work_here(planned, starting)
+        check_complete(run, starting)
         for job in corpora:
             folder = JobFolder(run, job.name)
             try:

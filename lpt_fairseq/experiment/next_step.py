@@ -44,9 +44,8 @@ def plan_next_step(history: History, attempt: Attempt, is_read: bool = False) ->
     if not is_read:
         with suppress(LptError):  # or else its files are gone, and the run's copy stands
             text_files(attempt.files, Path())
-            sources.forget(
-                f"stream.{attempt.step}", attempt.files
-            )  # an earlier attempt's may have been mended
+            # An earlier attempt's files may have been mended.
+            sources.forget(f"stream.{attempt.step}", attempt.files)
     inputs = Inputs(graph, sources, Path.cwd(), new_step=attempt.step, is_read=is_read)
     planned = plan_points([Point(inputs, "", experiment, past)], inputs, plugins, run.absolute().name)
     return planned._replace(plan=replace(planned.plan, on_trial=attempt.step))

@@ -23,9 +23,11 @@ def prune(run: Path, keep: int) -> str:
         needed = _needed(run, load_plan(run), keep)
         freed, labels = 0, []
         for job in stored_jobs(run):
+            if job.phase is not Phase.PRETRAINING or job.name in needed:
+                continue
             folder = JobFolder(run, job.name)
             size = size_of(folder.model) + size_of(folder.checkpoints)
-            if job.phase is not Phase.PRETRAINING or job.name in needed or not size:
+            if not size:
                 continue
             remove(folder.weights)  # first, so that a kill leaves no model that is only half there
             remove(folder.model)
