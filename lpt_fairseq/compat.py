@@ -197,7 +197,7 @@ def _load_checkpoint(original: Callable, cfg: Any, trainer: Any, **options: Any)
         return original(cfg, trainer, **options)
     # The state broadcast unpickles unsafely, so torch refuses it.
     trainer.cfg.checkpoint.load_checkpoint_on_all_dp_ranks = True
-    # torch's own wrapper must see one call of `forward`, and our criterions make several passes.
+    # This wrapper lets a rank leave weights unused, and a CUDA graph replay the backward pass.
     trainer.cfg.distributed_training.ddp_backend = "legacy_ddp"
     trainer.get_model().to(trainer.device)  # with several ranks, fairseq would do it after our hooks
     _explain_failures(trainer)

@@ -19,6 +19,9 @@ class DownstreamCriterion(FairseqCriterion):
     def forward(
         self, model: Backbone, sample: dict[str, Any], reduce: bool = True
     ) -> tuple[Tensor, int, dict[str, Any]]:
+        return model(sample, loss=self._loss)
+
+    def _loss(self, model: Backbone, sample: dict[str, Any]) -> tuple[Tensor, int, dict[str, Any]]:
         logits = model.label_logits(**sample["net_input"]).float()  # [positions read, labels]
         target = sample["target"]
         if self.task.kind == "regression":

@@ -116,6 +116,10 @@ class LifelongCriterion(FairseqCriterion):
     def forward(
         self, model: Backbone, sample: Sample, reduce: bool = True
     ) -> tuple[Tensor, int, dict[str, Any]]:
+        return model(sample, loss=self._loss)
+
+    def _loss(self, model: Backbone, sample: Sample) -> tuple[Tensor, int, dict[str, Any]]:
+        """Runs inside the model's `forward`. Every use of the student's weights belongs in here."""
         if not model.training:
             passes = Passes(sample, model)
             loss, parts = vocabulary_loss(passes)

@@ -4,12 +4,14 @@
 and `read` are positions in its flattened form.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from fairseq.models import BaseFairseqModel
 from torch import Tensor, nn
 
+from lpt_fairseq.errors import LptError
 from lpt_fairseq.models import kernels
 from lpt_fairseq.models.description import Description
 
@@ -26,6 +28,20 @@ class Backbone(BaseFairseqModel):
 
     description: Description
     can_be_captured = False  # into a CUDA graph: no pass waits for a value
+
+    def forward(self, *inputs: Any, loss: Callable[..., Any] | None = None, **options: Any) -> Any:
+        """`model(sample, loss=function)` is `function(model, sample)`.
+
+        A loss makes several passes, and reads the head's weight itself. torch's `DistributedDataParallel`
+        and `fully_shard` allow that only inside one `forward`, so criterions hand their loss to the model.
+        """
+        if loss is None:
+            return self.stock_forward(*inputs, **options)
+        return loss(self, *inputs, **options)
+
+    def stock_forward(self, src_tokens: Tensor) -> tuple[Tensor, dict[str, Any]]:
+        """The call that fairseq's own criterions make."""
+        raise LptError("fairseq's own criterions can't run this model. Pass --criterion lifelong_mlm.")
 
     def features(self, src_tokens: Tensor, real: Tensor, read: Tensor) -> Tensor:
         """The last hidden states at `read`, as [len(read), width]."""

@@ -1,6 +1,6 @@
 """Averaging the ranks' gradients while the backward pass still runs.
 
-torch's own wrapper does this, but must see one call of `forward`, and our criterions make several passes.
+fairseq's legacy wrapper lets a rank leave any weight unused, but averages only after the pass.
 """
 
 from collections.abc import Iterator

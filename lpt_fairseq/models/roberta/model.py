@@ -130,10 +130,10 @@ class LifelongRoberta(Backbone):
             return self.fusion[depth](x, [step[depth] for step in self.adapters])
         return self.adapters[self.active_adapter][depth](x) if self.adapters else x
 
-    def forward(
+    def stock_forward(
         self, src_tokens: Tensor, features_only: bool = False, masked_tokens: Tensor | None = None, **_: Any
     ) -> tuple[Tensor, dict[str, Any]]:
-        """Stock RoBERTa's call, for fairseq's own criterions. Features at padding are zero."""
+        """Stock RoBERTa's call. Features at padding are zero."""
         real = (src_tokens != Vocabulary.pad).flatten().nonzero()[:, 0]
         x = self.features(src_tokens, real, real)
         x = x.new_zeros(src_tokens.numel(), x.shape[1]).index_copy(0, real, x).unflatten(0, src_tokens.shape)
