@@ -160,7 +160,7 @@ def kill_whole_runs(
 
 def outcome(run: Path, job: Job) -> dict[str, object]:
     """The bits of a job's weights, memory, shards and scores, and its record of the training."""
-    from lpt_fairseq.models.checkpoint import read_checkpoint
+    from lpt_fairseq.models.store import read_checkpoint
 
     folder = JobFolder(run, job.name)
     found = {key: folder.result().get(key) for key in ("scores", "tokens", "curve")}

@@ -49,7 +49,8 @@ class Timings:
 
 
 def commands(args, work: Path) -> dict[str, list]:
-    from lpt_fairseq.models.checkpoint import SIZE_OPTIONS, read_checkpoint, write_checkpoint
+    from lpt_fairseq.models.checkpoint import SIZE_OPTIONS, write_checkpoint
+    from lpt_fairseq.models.store import read_checkpoint
 
     step, start = open_step(work / "stream"), work / "start.pt"
     description, weights = read_checkpoint(work / "model")
@@ -157,7 +158,7 @@ def loader_speed(stream: Path) -> float:
 
 def flops_per_token(model: Path, length: float, teacher: bool) -> float:
     """The matrix products of an update as stock RoBERTa does it, with the LM head at masked tokens only."""
-    from lpt_fairseq.models.checkpoint import read_checkpoint
+    from lpt_fairseq.models.store import read_checkpoint
 
     description, _ = read_checkpoint(model)
     sizes = description.sizes
@@ -167,7 +168,7 @@ def flops_per_token(model: Path, length: float, teacher: bool) -> float:
 
 
 def main() -> None:
-    from lpt_fairseq.models.checkpoint import read_checkpoint
+    from lpt_fairseq.models.store import read_checkpoint
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model", help="a hub name or a Hugging Face folder")

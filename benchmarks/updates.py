@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lpt_fairseq.files import file_digest
-from lpt_fairseq.models.checkpoint import read_checkpoint
+from lpt_fairseq.models.store import read_checkpoint
 from lpt_fairseq.runs.history import History
 from lpt_fairseq.runs.results import find_checkpoint
 

@@ -14,10 +14,10 @@ from lpt_fairseq.data.shards import write_shard
 from lpt_fairseq.data.stream import create_stream, open_step, step_folder, tokenizer_files, write_step
 from lpt_fairseq.data.vocabulary import SPECIALS, Vocabulary
 from lpt_fairseq.files import USER_DIR
-from lpt_fairseq.models.checkpoint import read_checkpoint, write_model_folder
 from lpt_fairseq.models.description import Description, Sizes
 from lpt_fairseq.models.roberta.encoder import Dropouts
 from lpt_fairseq.models.roberta.model import LifelongRoberta
+from lpt_fairseq.models.store import read_checkpoint, write_model_folder
 from lpt_fairseq.tasks.training import train
 
 SIZES = Sizes(layers=2, width=16, ffn_width=32, heads=2, positions=40)

@@ -36,8 +36,9 @@ def _memory(args: argparse.Namespace) -> None:
         corpora += steps(Path(data)) if is_stream(Path(data)) else [open_step(data)]
     model = locate(args.model)
 
-    from lpt_fairseq.models.checkpoint import check_dictionary, read_checkpoint
+    from lpt_fairseq.models.checkpoint import check_dictionary
     from lpt_fairseq.models.convert.importing import read_model
+    from lpt_fairseq.models.store import read_checkpoint
 
     description, _ = read_model(model) if not (model / "model.pt").exists() else read_checkpoint(model)
     for step in corpora:

@@ -81,7 +81,7 @@ def _modules_to_preload(jobs: Iterable[Job]) -> list[str]:
     for job in jobs:
         modules.append(type(job).__module__)
         if job.slow_imports:
-            modules += ["lpt_fairseq.compat", *job.slow_imports]  # compat first: it imports fairseq faster
+            modules += ["lpt_fairseq.compat.importing", *job.slow_imports]  # first: it is fairseq's fast way
     return list(dict.fromkeys(modules))
 
 

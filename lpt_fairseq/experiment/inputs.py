@@ -118,7 +118,7 @@ class Inputs:
         return self._known_widths[ancestor.name]
 
     def _width_of_weights(self, ancestor: str, state: State) -> int:
-        from lpt_fairseq.models.checkpoint import read_description  # imports fairseq
+        from lpt_fairseq.models.store import read_description
 
         model = state.model if self.graph.has_lost_weights(ancestor) else ancestor
         return read_description(JobFolder(self.graph.run, model).weights).sizes.width

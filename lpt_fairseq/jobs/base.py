@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from lpt_fairseq.files import digest
-from lpt_fairseq.jobs.folder import JobFolder, Outcome
+from lpt_fairseq.jobs.folder import JobFolder, Outcome, size_of
 
 KEY_LENGTH = 12
 
@@ -300,6 +300,8 @@ class JobSet:
     def model_bytes(self, job: Job) -> int:
         job = self.ancestor(job)
         if job.name not in self._model_bytes:
-            made = self.folder(job.name).weights
-            self._model_bytes[job.name] = made.stat().st_size if made.exists() else job.model_bytes(self)
+            made = self.folder(job.name)
+            self._model_bytes[job.name] = (
+                size_of(made.model) if made.weights.exists() else job.model_bytes(self)
+            )
         return self._model_bytes[job.name]

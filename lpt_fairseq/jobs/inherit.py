@@ -50,7 +50,7 @@ class Inherit(ReadsUsersFiles):
         return largest_file(self.original.model)
 
     def width(self, jobs: JobSet) -> int:
-        from lpt_fairseq.models.checkpoint import read_description
+        from lpt_fairseq.models.store import read_description
 
         return 0 if jobs.folder(self.name).done else read_description(self.original.weights).sizes.width
 

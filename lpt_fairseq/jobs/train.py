@@ -261,7 +261,7 @@ class Train(FairseqJob, UsesComponents):
 
     def work(self, folder: JobFolder) -> Outcome:
         """Runs on every rank. The first then keeps the weights and drops the rest."""
-        from lpt_fairseq.models.checkpoint import read_checkpoint, write_model_folder
+        from lpt_fairseq.models.store import read_checkpoint, write_model_folder
 
         if self.memory and not Memory.read(folder_here(self.memory).memory):
             # `lpt forget` has left nothing to replay, and the stream must not get the replay's updates.
@@ -349,10 +349,9 @@ def updates_for(examples: int, whole_batch: int, few_updates: int, most_passes: 
 
 def _is_unchanged(start: Path, end: Path) -> bool:
     """Whether training left the model as it was."""
-    from lpt_fairseq.models.checkpoint import read_checkpoint
+    from lpt_fairseq.models.store import read_weights
 
-    _, before = read_checkpoint(start)
-    _, after = read_checkpoint(end)
+    before, after = read_weights(start), read_weights(end)
     for name, weight in after.items():
         if name in before and not weight.equal(before[name].to(weight.dtype)):
             return False

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lpt_fairseq.methods.option import Option
 from lpt_fairseq.models.description import Traits
+from lpt_fairseq.models.store import read_weights
 
 if TYPE_CHECKING:
     from lpt_fairseq.models.backbone import Backbone
@@ -60,9 +61,7 @@ class StepContext:
 
     def starting_weights(self) -> dict[str, Tensor]:
         """The weights in `start` by name, on the CPU. A step from random weights has none."""
-        from lpt_fairseq.models.checkpoint import read_checkpoint  # imports fairseq, which planning avoids
-
-        return read_checkpoint(self.start)[1] if self.start else {}
+        return read_weights(self.start) if self.start else {}
 
 
 class TrainingComponent(Component):

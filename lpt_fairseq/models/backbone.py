@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from fairseq.models import BaseFairseqModel
 from torch import Tensor, nn
 
+from lpt_fairseq.compat.importing import BaseFairseqModel
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models import kernels
 from lpt_fairseq.models.description import Description

@@ -1,24 +1,22 @@
-"""Reading and writing checkpoints, with their descriptions.
+"""fairseq's checkpoint files, which its trainer writes. `store.py` is the way to read one.
 
 A description is kept in fairseq's `task_state`, so the weights stay exactly those of a stock RoBERTa.
 """
 
 import zlib
 from copy import deepcopy
-from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from lpt_fairseq import compat
+from lpt_fairseq.compat.checkpoints import checkpoint_frame
 from lpt_fairseq.data.stream import tokenizer_files
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import check_format, replacing
-from lpt_fairseq.models.checksums import check_checksums
-from lpt_fairseq.models.description import Description, Head, Published, Sizes
+from lpt_fairseq.models.description import Description, Sizes
 
 FORMAT = 3  # 2 adds `published`, and 3 its layout. A description without them is still written in format 1
 Weights = dict[str, torch.Tensor]
@@ -37,17 +35,15 @@ _ENCODER = "encoder.sentence_encoder."
 
 def to_record(description: Description) -> dict[str, Any]:
     """A description in the types that torch loads safely."""
-    record = {field.name: getattr(description, field.name) for field in fields(description)}
-    packed = {name: zlib.compress(content, 1) for name, content in description.files.items()}
+    record = description.as_dict()
+    record["term_states"] = dict(description.term_states)
     record["files"] = {
-        name: torch.from_numpy(np.frombuffer(z, np.uint8).copy()) for name, z in packed.items()
+        name: as_tensor(zlib.compress(content, 1)) for name, content in description.files.items()
     }
-    record["sizes"] = asdict(description.sizes)
-    record["head"] = asdict(description.head) if description.head else None
     if description.published is None:
         del record["published"]
         return {"format": 1, **record}
-    return {"format": FORMAT, **record, "published": asdict(description.published)}
+    return {"format": FORMAT, **record}
 
 
 def from_record(record: dict[str, Any], path: Path) -> Description:
@@ -55,30 +51,15 @@ def from_record(record: dict[str, Any], path: Path) -> Description:
     check_format(path, values.pop("format"), FORMAT)
     values["files"] = {name: zlib.decompress(z.numpy().tobytes()) for name, z in record["files"].items()}
     values["origin"] = deepcopy(record["origin"])  # or else its tensors keep the whole file mapped
-    values["sizes"] = Sizes(**record["sizes"])
-    values["head"] = Head(**record["head"]) if record["head"] else None
-    values["published"] = Published(**record["published"]) if "published" in record else None
-    return Description(**values)
+    return Description.from_dict(values)
 
 
-def read_checkpoint(path: Path) -> tuple[Description, Weights]:
-    """Read a model folder, one of our checkpoints, or a stock RoBERTa checkpoint of any age."""
-    path = _checkpoint_file(path)
-    check_checksums(path)
-    return _read_unchecked(path)
+def as_tensor(content: bytes) -> torch.Tensor:
+    return torch.from_numpy(np.frombuffer(content, np.uint8).copy())
 
 
-def read_description(path: Path) -> Description:
-    """Quick, since it reads no weights, and so doesn't tell whether they are damaged."""
-    return _read_unchecked(_checkpoint_file(path))[0]
-
-
-def _checkpoint_file(path: Path) -> Path:
-    return Path(path) / "model.pt" if Path(path).is_dir() else Path(path)
-
-
-def _read_unchecked(path: Path) -> tuple[Description, Weights]:
-    state = compat.load_state(path)
+def model_in(state: dict[str, Any], path: Path) -> tuple[Description, Weights]:
+    """`state` is the content of one of our checkpoints, or of a stock RoBERTa's of any age."""
     record = (state.get("task_state") or {}).get("description")
     if record:
         return from_record(record, path), dict(state["model"])
@@ -87,9 +68,15 @@ def _read_unchecked(path: Path) -> tuple[Description, Weights]:
 
 
 def write_checkpoint(path: Path, description: Description, weights: Weights) -> None:
-    """Write weights alone, in a form that fairseq's own loaders take."""
-    state = compat.checkpoint_frame({**_fairseq_options(description), "data": "."})
-    state |= {"model": weights, "task_state": {"description": to_record(description)}}
+    """A whole model in one file, without an optimizer."""
+    save_for_fairseq(path, description, weights, {"description": to_record(description)})
+
+
+def save_for_fairseq(
+    path: Path, description: Description, weights: Weights, task_state: dict[str, Any]
+) -> None:
+    state = checkpoint_frame({**_fairseq_options(description), "data": "."})
+    state |= {"model": weights, "task_state": task_state}
     with replacing(path) as partial, partial.open("wb") as file:
         try:
             torch.save(state, file)
@@ -105,18 +92,6 @@ def _fairseq_options(description: Description) -> dict[str, Any]:
     if description.sizes.norm_eps == 1e-5 and not (description.adapters or description.head):
         return {"arch": "roberta", "task": "masked_lm", "criterion": "masked_lm", **sizes}  # needs no plug-in
     return {"arch": "lifelong_roberta", "task": "lifelong_mlm", "criterion": "lifelong_mlm", **sizes}
-
-
-def write_model_folder(folder: Path, description: Description, weights: Weights) -> None:
-    with replacing(folder) as partial:
-        partial.mkdir()
-        fill_model_folder(partial, description, weights)
-
-
-def fill_model_folder(folder: Path, description: Description, weights: Weights) -> None:
-    """Write fairseq's hub layout into an empty folder: model.pt, dict.txt and the tokenizer."""
-    description.write_files(folder)
-    write_checkpoint(folder / "model.pt", description, weights)
 
 
 def current_names(weights: Weights) -> Weights:

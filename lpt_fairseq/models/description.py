@@ -1,6 +1,7 @@
-"""What a checkpoint says about itself: enough to build its model, to tokenize for it and to export it."""
+"""What a stored model says about itself: enough to build it, to tokenize for it and to export it."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -79,8 +80,25 @@ class Description:
     adapter_reduction: int = 16
     fused: bool = False
     head: Head | None = None
-    term_states: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)  # tensors, by component
+    # Tensors, by component. Those of a model folder are read only when they are asked for.
+    term_states: Mapping[str, dict[str, Any]] = field(default_factory=dict, repr=False)
     published: Published | None = None  # None for our own encoder
+
+    def as_dict(self) -> dict[str, Any]:
+        """Copies no tensor, as `asdict` would."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        for name in ("sizes", "head", "published"):
+            if values[name] is not None:
+                values[name] = asdict(values[name])
+        return values
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Description":
+        values = _with_tuples(values)
+        for name, part in (("sizes", Sizes), ("head", Head), ("published", Published)):
+            if values.get(name):
+                values[name] = part(**_with_tuples(values[name]))
+        return cls(**values)
 
     @property
     def traits(self) -> Traits:
@@ -119,3 +137,8 @@ class Description:
         """Write the dictionary and the tokenizer into a folder."""
         for name, content in self.files.items():
             (folder / Path(name).name).write_bytes(content)
+
+
+def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:
+    """JSON turns them into lists."""
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}

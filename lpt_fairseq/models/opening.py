@@ -11,11 +11,12 @@ from lpt_fairseq.data.objectives import Objective
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.backbone import Backbone
-from lpt_fairseq.models.checkpoint import Weights, read_checkpoint
+from lpt_fairseq.models.checkpoint import Weights
 from lpt_fairseq.models.description import Description
 from lpt_fairseq.models.huggingface.model import HuggingFaceModel
 from lpt_fairseq.models.roberta.encoder import Dropouts
 from lpt_fairseq.models.roberta.model import LifelongRoberta
+from lpt_fairseq.models.store import read_checkpoint
 
 
 def build_backbone(description: Description, dropouts: dict[str, float], blank: bool) -> Backbone:

@@ -14,19 +14,14 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.tasks import FairseqTask
 from omegaconf import II
 
-from lpt_fairseq import compat
+from lpt_fairseq.compat.guarded import Beginning, Guarded
 from lpt_fairseq.data.stream import tokenizer_files
 from lpt_fairseq.data.vocabulary import MASK, SPECIALS, Vocabulary
 from lpt_fairseq.errors import LptError, OutOfMemory
 from lpt_fairseq.flags import flag, flag_name
-from lpt_fairseq.models.checkpoint import (
-    SIZE_OPTIONS,
-    check_dictionary,
-    from_record,
-    read_checkpoint,
-    to_record,
-)
+from lpt_fairseq.models.checkpoint import SIZE_OPTIONS, Weights, check_dictionary, from_record, to_record
 from lpt_fairseq.models.description import Description, Sizes
+from lpt_fairseq.models.store import read_checkpoint, read_weights
 from lpt_fairseq.tasks import device
 from lpt_fairseq.tasks.graphs import GraphedSteps, Outcome
 from lpt_fairseq.tasks.reduction import averaging_gradients
@@ -47,7 +42,7 @@ class LifelongConfig(FairseqDataclass):
     finetune_from_model: Optional[str] = II("checkpoint.finetune_from_model")  # noqa: UP045 - for fairseq
 
 
-class LifelongTask(FairseqTask, compat.Guarded):
+class LifelongTask(FairseqTask, Guarded):
     """A task whose data is token ids passes its dict.txt. Any other uses the model's own dictionary."""
 
     def __init__(self, cfg: LifelongConfig, dictionary_path: Path | None = None) -> None:
@@ -71,11 +66,15 @@ class LifelongTask(FairseqTask, compat.Guarded):
     def device_in_words(self) -> str:
         return device.in_words(self.on_gpu, torch.float16 if self.cfg.fp16 else self.autocast_to)
 
-    def begin(self, cfg: Any, last: Path) -> compat.Beginning:
+    def begin(self, cfg: Any, last: Path) -> Beginning:
         logger.info(f"device and precision: {self.device_in_words}")
         beginning = beginning_of(cfg, last)
         self.start = beginning.start
         return beginning
+
+    def starting_weights(self) -> Weights:
+        assert self.start is not None
+        return read_weights(self.start)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:

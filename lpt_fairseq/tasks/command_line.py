@@ -11,7 +11,7 @@ from typing import Any
 
 from fairseq import options, utils
 
-from lpt_fairseq import compat
+from lpt_fairseq.compat.options import config_from
 from lpt_fairseq.criterions import lifelong_mlm as criterion
 from lpt_fairseq.errors import LptError, nearest
 from lpt_fairseq.files import USER_DIR
@@ -73,4 +73,4 @@ def check_options(argv: Sequence[str]) -> Any:
         build_components(args)
     if args.criterion in criterion.PRESETS:
         criterion.check_config(args)
-    return compat.config_from(args)
+    return config_from(args)

@@ -10,7 +10,7 @@ from lpt_fairseq.methods.adaptation import Adaptation
 from lpt_fairseq.methods.component import StepContext, TrainingComponent
 from lpt_fairseq.methods.registry import ADAPTATIONS, TERMS
 from lpt_fairseq.methods.term import Term
-from lpt_fairseq.models.checkpoint import read_checkpoint
+from lpt_fairseq.models.store import read_description
 
 States = dict[str, dict[str, Tensor]]  # by component
 
@@ -39,11 +39,11 @@ class Hooks:
         """Those that the previous step left, less any that this step starts afresh or makes untrue."""
         if self.step.start is None:
             return {}
-        description, _ = read_checkpoint(self.step.start)
+        states = read_description(self.step.start).term_states
         inherited = {}
-        for name, state in description.term_states.items():
+        for name in states:
             if name in self.inheriting() or (name not in self._names and _outlasts_other_steps(name)):
-                inherited[name] = state
+                inherited[name] = states[name]
         return inherited
 
     def states(self) -> States:

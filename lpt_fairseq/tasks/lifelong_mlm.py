@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 from fairseq.data.iterators import EpochBatchIterator
 from fairseq.distributed.utils import get_global_rank, get_global_world_size
 
-from lpt_fairseq.compat import Resumed, step_unless_overflowed
+from lpt_fairseq.compat.guarded import Resumed
+from lpt_fairseq.compat.trainer import step_unless_overflowed
 from lpt_fairseq.criterions.lifelong_mlm import LifelongCriterion
 from lpt_fairseq.data.fixed_shapes import with_fixed_shape
 from lpt_fairseq.data.loading import MicroBatches, UpdateIterator, ValidationSet, batches_of

@@ -17,8 +17,8 @@ from lpt_fairseq.data.stream import Step
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.methods.adaptation import Adaptation
 from lpt_fairseq.methods.component import StepContext
-from lpt_fairseq.models.checkpoint import read_checkpoint, write_model_folder
 from lpt_fairseq.models.opening import load_model, objective_of
+from lpt_fairseq.models.store import read_checkpoint, write_model_folder
 
 WRITTEN_AT_ONCE = 16  # examples
 

@@ -10,10 +10,11 @@
 from pathlib import Path
 from typing import Any
 
-from lpt_fairseq.compat import Beginning, Resumed, load_state, updates_in
+from lpt_fairseq.compat.checkpoints import load_state, updates_in
+from lpt_fairseq.compat.guarded import Beginning, Resumed
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.flags import flag_name
-from lpt_fairseq.models.checksums import check_checksums
+from lpt_fairseq.models.checksums import check_archive
 
 FINGERPRINT = "course"  # the name under which checkpoints store what a resumed run must keep
 START = "start"  # and the checkpoint that their step began from
@@ -32,7 +33,7 @@ def beginning_of(cfg: Any, last: Path) -> Beginning:
     if not (is_named or last.exists()):
         return Beginning(start, None)
 
-    check_checksums(source)
+    check_archive(source)
     state = load_state(source)
     task_state = state.get("task_state") or {}
     is_only_weights = not updates_in(state)

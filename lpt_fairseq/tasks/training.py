@@ -8,7 +8,7 @@ from fairseq.distributed import utils as distributed_utils
 from fairseq.logging import metrics
 from fairseq_cli.train import main
 
-from lpt_fairseq import compat
+from lpt_fairseq.compat.trainer import after_each_update, forget_earlier_runs
 from lpt_fairseq.tasks.command_line import check_options
 
 
@@ -37,13 +37,13 @@ Listener = Callable[[Update], None]
 def train(argv: Sequence[str], listener: Listener | None = None) -> None:
     """`argv` is fairseq-train's. On the first rank, `listener` is told of each update."""
     cfg = check_options(argv)
-    compat.forget_earlier_runs()
+    forget_earlier_runs()
 
     def announce(trainer: Any) -> None:
         if listener and trainer.is_data_parallel_master:
             listener(_latest_update(trainer))
 
-    with compat.after_each_update(announce):
+    with after_each_update(announce):
         distributed_utils.call_main(cfg, main)
 
 

@@ -10,7 +10,7 @@ import torch
 
 import lpt_fairseq as lpt
 from lpt_fairseq.cli import main
-from lpt_fairseq.models.checkpoint import read_checkpoint
+from lpt_fairseq.models.store import read_checkpoint
 from lpt_fairseq.runs.results import find_checkpoint
 from tests.experiment.workshop import losses, markers
 

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 import lpt_fairseq as lpt
-from lpt_fairseq.models.checkpoint import read_checkpoint
+from lpt_fairseq.models.store import read_checkpoint
 from tests.experiment.workshop import TOPICS, folder_of, jobs_of, plan_of
 from tests.published import save_embedder, save_published
 from tests.toy import weights

@@ -12,7 +12,7 @@ from lpt_fairseq.cli import main
 from lpt_fairseq.corpora.show import decoded
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.jobs.train import updates_for
-from lpt_fairseq.models.checkpoint import read_checkpoint
+from lpt_fairseq.models.store import read_checkpoint
 from lpt_fairseq.runs.results import find_checkpoint
 from tests.experiment.workshop import THREE_STEPS, folder_of, losses, markers
 

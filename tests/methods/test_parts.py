@@ -15,8 +15,8 @@ from lpt_fairseq.data.replay import ReplayMix, total_updates
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.methods.component import StepContext
 from lpt_fairseq.methods.passes import Passes
-from lpt_fairseq.models.checkpoint import read_checkpoint, write_model_folder
 from lpt_fairseq.models.opening import load_model
+from lpt_fairseq.models.store import read_checkpoint, write_model_folder
 from tests.toy import VOCABULARY, random_sample, same_weights, stock_model, student_of, weights
 
 

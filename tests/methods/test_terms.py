@@ -15,7 +15,7 @@ from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.methods.passes import Passes
 from lpt_fairseq.models import kernels
-from lpt_fairseq.models.checkpoint import read_checkpoint
+from lpt_fairseq.models.store import read_checkpoint
 from tests.toy import VOCABULARY, random_sample, stock_model, student_of
 
 ALL_TERMS = "logit_kd,rep_kd,simcse,contrastive_kd"

@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.models.checkpoint import read_checkpoint, read_description
+from lpt_fairseq.models.checkpoint import write_checkpoint
 from lpt_fairseq.models.convert.exporting import export_model
 from lpt_fairseq.models.opening import load_model
+from lpt_fairseq.models.store import read_checkpoint, read_description
 from tests.toy import SIZES, VOCABULARY
 
 
@@ -19,7 +20,8 @@ class Payload:
 
 
 def resaved(toy, path, change):
-    state = torch.load(toy.model)
+    write_checkpoint(path, *read_checkpoint(toy.model))
+    state = torch.load(path)
     change(state)
     torch.save(state, path)
     return path

@@ -6,10 +6,10 @@ import torch.nn.functional as F
 
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.models import kernels
-from lpt_fairseq.models.checkpoint import read_checkpoint
 from lpt_fairseq.models.description import Head
 from lpt_fairseq.models.opening import load_model
 from lpt_fairseq.models.roberta.model import LifelongRoberta
+from lpt_fairseq.models.store import read_checkpoint
 from tests.toy import random_sample, stock_model
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lpt_fairseq.cli import main
-from lpt_fairseq.compat import load_state, updates_in
+from lpt_fairseq.compat.checkpoints import load_state, updates_in
 from lpt_fairseq.data.memory import Memory
 from lpt_fairseq.data.shards import write_shard
 from lpt_fairseq.errors import LptError

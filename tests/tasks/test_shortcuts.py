@@ -6,7 +6,7 @@ import pytest
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from omegaconf import OmegaConf
 
-from lpt_fairseq import compat
+from lpt_fairseq.compat.options import config_from
 from lpt_fairseq.tasks.command_line import parse_options
 from lpt_fairseq.tasks.downstream.command import finetune_argv
 from tests.toy import run
@@ -15,7 +15,7 @@ from tests.toy import run
 def assert_composed_as_by_hydra(argv):
     args = parse_options(argv)
     expected = OmegaConf.to_container(convert_namespace_to_omegaconf(args))
-    assert repr(OmegaConf.to_container(compat.config_from(args))) == repr(expected)  # 1 is not 1.0
+    assert repr(OmegaConf.to_container(config_from(args))) == repr(expected)  # 1 is not 1.0
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_a_fine_tuning_config_is_hydras(toy, tmp_path):
 def test_training_imports_no_slow_library_and_fairseqs_other_tasks_get_theirs(toy, tmp_path):
     script = """
 import sys
-import lpt_fairseq.compat
+import lpt_fairseq.compat.importing
 from lpt_fairseq.tasks.training import train
 train(sys.argv[1:])
 assert not {"sklearn", "scipy.stats", "torch._dynamo"} & sys.modules.keys()

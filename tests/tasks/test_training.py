@@ -11,7 +11,8 @@ from lpt_fairseq.data.memory import Memory, write_memory
 from lpt_fairseq.data.vocabulary import SPECIALS, Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.evaluation.loss import validation_loss
-from lpt_fairseq.models.checkpoint import read_checkpoint, write_checkpoint
+from lpt_fairseq.models.checkpoint import write_checkpoint
+from lpt_fairseq.models.store import read_checkpoint
 from tests.toy import NO_DROPOUT, VOCABULARY, make_model, same_weights, stock_model, weights
 
 

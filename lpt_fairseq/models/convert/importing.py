@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from lpt_fairseq.models.checkpoint import Weights, fill_model_folder
+from lpt_fairseq.models.checkpoint import Weights
 from lpt_fairseq.models.convert.destination import output_folder
 from lpt_fairseq.models.convert.from_fairseq import read_fairseq
 from lpt_fairseq.models.convert.from_huggingface import fits_our_encoder, read_huggingface
@@ -13,6 +13,7 @@ from lpt_fairseq.models.convert.model_card import provenance
 from lpt_fairseq.models.convert.source import check_not_quantised, locate
 from lpt_fairseq.models.convert.whole_model import try_export
 from lpt_fairseq.models.description import Description
+from lpt_fairseq.models.store import fill_model_folder
 
 
 def import_model(name_or_path: str | Path, folder: Path) -> Description:

@@ -9,11 +9,11 @@ from lpt_fairseq.data.tokenizers import load_tokenizer
 from lpt_fairseq.data.tokenizers.id_order import IdOrder
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.models.checkpoint import fill_model_folder
 from lpt_fairseq.models.convert.describe import describe
 from lpt_fairseq.models.convert.destination import output_folder
 from lpt_fairseq.models.description import Description, Sizes
 from lpt_fairseq.models.roberta.model import LifelongRoberta
+from lpt_fairseq.models.store import fill_model_folder
 
 
 def new_model(folder: Path, sizes: Sizes, tokenizer_folder: Path, seed: int) -> Description:

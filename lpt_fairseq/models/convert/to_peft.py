@@ -11,7 +11,7 @@ from torch import nn
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import remove, slug, write_json
 from lpt_fairseq.models.backbone import Backbone
-from lpt_fairseq.models.checkpoint import Weights, read_checkpoint, read_description
+from lpt_fairseq.models.checkpoint import Weights
 from lpt_fairseq.models.convert.adapter_base import RunsBase, published_name
 from lpt_fairseq.models.convert.loading import declared_class
 from lpt_fairseq.models.convert.model_card import LoadedOn, as_code
@@ -25,6 +25,7 @@ from lpt_fairseq.models.huggingface.text_part import text_layers
 from lpt_fairseq.models.linear_maps import is_transposed
 from lpt_fairseq.models.low_rank import STATE_NAME, Factors, all_steps_together
 from lpt_fairseq.models.opening import model_with
+from lpt_fairseq.models.store import read_checkpoint, read_description
 from lpt_fairseq.transformers_library import calling_transformers
 
 BASE_FOLDER = "base"

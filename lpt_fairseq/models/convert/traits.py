@@ -44,8 +44,8 @@ def local_traits(path: Path) -> Traits:
     """Of a Hugging Face folder, a fairseq folder or a checkpoint."""
     if (path / "config.json").exists():
         return _from_config(path) or _from_weights(path)
-    from lpt_fairseq.models.checkpoint import read_description
     from lpt_fairseq.models.convert.from_fairseq import checkpoint_in
+    from lpt_fairseq.models.store import read_description
 
     return read_description(checkpoint_in(path)).traits
 

@@ -8,7 +8,7 @@ from huggingface_hub import split_torch_state_dict_into_shards
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import write_json
-from lpt_fairseq.models.checksums import check_checksums
+from lpt_fairseq.models.checksums import check_archive
 from lpt_fairseq.models.convert.source import WEIGHT_FILES, shards_in
 
 SHARD_SIZE = "50GB"  # as in `transformers`
@@ -17,7 +17,7 @@ SHARD_SIZE = "50GB"  # as in `transformers`
 def read_weights(folder: Path) -> dict[str, torch.Tensor]:
     weights: dict[str, torch.Tensor] = {}
     for path in _weight_files(folder):
-        check_checksums(path)
+        check_archive(path)
         weights |= _load(path)
     return weights
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lpt_fairseq import compat
+from lpt_fairseq.compat.checkpoints import load_state
 from lpt_fairseq.corpora.labelled.metrics import score
 from lpt_fairseq.corpora.labelled.prepare import open_labelled
 from lpt_fairseq.corpora.labelled.source import LabelledSource
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import remove
-from lpt_fairseq.models.checkpoint import read_checkpoint, write_model_folder
+from lpt_fairseq.models.store import read_checkpoint, write_model_folder
 from lpt_fairseq.tasks.downstream.command import CHECKPOINTS, finetune_argv
 from lpt_fairseq.tasks.downstream.predict import Predictor, write_csv
 from lpt_fairseq.tasks.training import Listener, train
@@ -45,7 +45,7 @@ def finetune(
             raise LptError(
                 "Fine-tuning ended before any validation. Check max_epoch, lr and validate_interval."
             )
-        validated = compat.load_state(best)["task_state"]["validated"]
+        validated = load_state(best)["task_state"]["validated"]
         predictor = Predictor(best)
         if keep_weights:
             description, weights = read_checkpoint(best)

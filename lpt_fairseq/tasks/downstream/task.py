@@ -12,7 +12,7 @@ from fairseq.data.iterators import EpochBatchIterator
 from fairseq.logging import metrics
 from omegaconf import MISSING
 
-from lpt_fairseq.compat import Resumed
+from lpt_fairseq.compat.guarded import Resumed
 from lpt_fairseq.corpora.labelled.kinds import KINDS, Pair
 from lpt_fairseq.corpora.labelled.prepare import open_labelled
 from lpt_fairseq.corpora.labelled.source import SPLIT_NAMES, LabelledSource

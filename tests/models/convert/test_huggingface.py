@@ -10,9 +10,10 @@ import transformers
 from lpt_fairseq.cli import main
 from lpt_fairseq.data.tokenizers import load_tokenizer
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.models.checkpoint import read_checkpoint
+from lpt_fairseq.models.checkpoint import write_checkpoint
 from lpt_fairseq.models.convert.exporting import export_model
 from lpt_fairseq.models.convert.importing import import_model
+from lpt_fairseq.models.store import read_checkpoint
 from tests.models.convert.samples import SHAPE, TEXTS, WRITERS, edit_config, logit_difference, save_model
 
 MANY_SCRIPTS = [*TEXTS, "Größe: 5 µm, 東京 🙂"]
@@ -49,7 +50,7 @@ def test_export_restores_every_tensor_from_the_checkpoint_alone(folders, tmp_pat
     original, ours, exported = folders
     model = save_model(original, "bert", transformers.AutoModelForPreTraining)
     import_model(original, ours)
-    (ours / "model.pt").rename(tmp_path / "alone.pt")
+    write_checkpoint(tmp_path / "alone.pt", *read_checkpoint(ours))
     export_model(tmp_path / "alone.pt", exported)
     restored = transformers.AutoModelForPreTraining.from_pretrained(exported)
     torch.testing.assert_close(restored.state_dict(), model.state_dict(), atol=1e-6, rtol=0)

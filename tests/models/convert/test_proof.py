@@ -9,13 +9,14 @@ import torch
 import transformers
 
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.models.checkpoint import read_checkpoint, write_checkpoint
+from lpt_fairseq.models.checkpoint import write_checkpoint
 from lpt_fairseq.models.convert import whole_model
 from lpt_fairseq.models.convert.exporting import export_model
 from lpt_fairseq.models.convert.importing import import_model
 from lpt_fairseq.models.convert.traits import local_traits
 from lpt_fairseq.models.description import Head
 from lpt_fairseq.models.opening import build_backbone, load_model
+from lpt_fairseq.models.store import read_checkpoint
 from tests.models.convert.samples import edit_config, save_model
 from tests.published import MULTIMODAL, save_embedder, save_multimodal, save_published
 

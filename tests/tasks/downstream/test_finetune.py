@@ -12,16 +12,17 @@ import torch
 import transformers
 from sklearn.metrics import f1_score
 
-from lpt_fairseq import compat
 from lpt_fairseq.cli import main
+from lpt_fairseq.compat.checkpoints import load_state
+from lpt_fairseq.compat.trainer import forget_earlier_runs
 from lpt_fairseq.corpora.labelled.metrics import score
 from lpt_fairseq.corpora.labelled.prepare import open_labelled
 from lpt_fairseq.corpora.labelled.source import LabelledSource
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import USER_DIR
-from lpt_fairseq.models.checkpoint import read_checkpoint, write_model_folder
 from lpt_fairseq.models.convert.importing import import_model
 from lpt_fairseq.models.roberta.model import LifelongRoberta
+from lpt_fairseq.models.store import read_checkpoint, write_model_folder
 from lpt_fairseq.tasks.downstream.command import finetune_argv
 from lpt_fairseq.tasks.downstream.finetune import finetune
 from lpt_fairseq.tasks.downstream.predict import Predictor
@@ -156,7 +157,7 @@ def test_bare_fairseq_commands_train_and_validate_on_a_users_files(
     validation = [*common, "--path", tmp_path / "saved" / "checkpoint_best.pt", "--valid-subset", "test"]
     caplog.set_level("INFO")
     monkeypatch.setattr(fairseq_cli.validate, "reset_logging", lambda: None)  # it would drop caplog's handler
-    compat.forget_earlier_runs()
+    forget_earlier_runs()
     for command, argv in ((fairseq_cli.train, training), (fairseq_cli.validate, validation)):
         monkeypatch.setattr(sys, "argv", ["fairseq", *map(str, argv)])
         command.cli_main()
@@ -176,7 +177,7 @@ def test_two_ranks_score_all_of_dev_as_one_does(sets, models, tmp_path):
     best, dev = tmp_path / "checkpoints" / "checkpoint_best.pt", splits_of(sets, "multilabel")["dev"]
     predictor = Predictor(best)
     alone = score("multilabel", predictor.head.labels, dev, predictor.outputs(dev))
-    assert compat.load_state(best)["task_state"]["validated"]["valid"] == pytest.approx(alone)
+    assert load_state(best)["task_state"]["validated"]["valid"] == pytest.approx(alone)
 
 
 def test_a_head_starts_from_berts_pooler_and_the_labels_frequencies(sets, tmp_path):
