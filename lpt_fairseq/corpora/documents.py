@@ -11,6 +11,7 @@ from lpt_fairseq.corpora.formats.archives import PORTION_BYTES, Portion, portion
 from lpt_fairseq.corpora.formats.recognising import is_named_as_page, portion_records
 from lpt_fairseq.corpora.formats.record import Reading, Record
 from lpt_fairseq.corpora.formats.text import normalize_page, one_line
+from lpt_fairseq.corpora.options import PLAIN_FORMATS
 from lpt_fairseq.corpora.selection import Selection
 from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.corpora.tweets import clean_tweet, looks_like_twitter, tweets
@@ -19,7 +20,6 @@ from lpt_fairseq.errors import LptError
 
 SAMPLE = 200  # the first records of a file, which show its fields
 _PAPER_ID_FIELDS = {"s2orc": "paper_id", semantic_scholar.FORMAT: "corpusid"}  # by format
-_PLAIN_FORMATS = ("lines", "blocks", "files")
 _FIELDS_SHOWN = 12
 
 
@@ -159,7 +159,7 @@ class DocumentReader:
         facts = [format]
         if self._first_reading.found_encoding:
             facts = [f"{format}, {self._first_reading.found_encoding}"]
-        if format not in _PLAIN_FORMATS:
+        if format not in PLAIN_FORMATS:
             facts += self._roles_of_fields(text_fields)
 
         lines = [f"{name}: {'; '.join(facts)}"]

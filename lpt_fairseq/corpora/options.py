@@ -31,7 +31,8 @@ from lpt_fairseq.errors import Problems, nearest
 BAD_OPTION = "bad_option"  # the type of an error whose message is a sentence that lacks only the key
 
 RECORD_FORMATS = ("json", "jsonl", "csv", "tsv", "xml", "parquet", "arrow", "xlsx")
-CORPUS_FORMATS = ("lines", "blocks", "files", *RECORD_FORMATS, "s2orc", "semantic_scholar", "twitter")
+PLAIN_FORMATS = ("lines", "blocks", "separated", "files")
+CORPUS_FORMATS = (*PLAIN_FORMATS, *RECORD_FORMATS, "s2orc", "semantic_scholar", "twitter")
 LABELLED_FORMATS = (*RECORD_FORMATS, "conll", "rct", "brat")
 
 

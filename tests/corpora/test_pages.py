@@ -96,3 +96,11 @@ def test_a_step_holds_a_folders_pages_as_they_were_written(tmp_path, byte_bpe):
         write(tmp_path / f"docs/{number}.md", page + "\n")
     step = prepare_step(Source(expand(["docs"], tmp_path)), tmp_path / "stream", "a", byte_bpe, workers=1)
     assert sorted(texts(step)) == sorted(pages)
+
+
+@pytest.mark.parametrize("separator", ["<|endoftext|>", " </s> ", "<|end_of_text|>"])
+def test_a_separator_line_ends_a_document_but_not_in_a_page_or_inside_a_line(tmp_path, separator):
+    stories = ["\n".join(SENTENCES[:3]), f"{SENTENCES[3]}\n\nIt ends in {separator.strip()} here.", "Last"]
+    text = f"{separator}\n" + f"\n{separator}\n\n".join(stories)
+    assert read(write(tmp_path / "a.txt", text.replace("\n", "\r\n"))) == stories
+    assert read(write(tmp_path / "a.md", text)) == [text]

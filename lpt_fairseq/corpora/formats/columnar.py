@@ -22,7 +22,8 @@ def read_arrow(raw: Any, name: str, reading: Reading) -> Iterator[Record]:
 def _parquet_batches(raw: Any) -> Iterator[Any]:
     import pyarrow.parquet
 
-    yield from pyarrow.parquet.ParquetFile(raw).iter_batches(ROWS_AT_ONCE, use_threads=False)
+    file = pyarrow.parquet.ParquetFile(raw, pre_buffer=False)  # its buffer would keep all that was read
+    yield from file.iter_batches(ROWS_AT_ONCE, use_threads=False)
 
 
 def _arrow_batches(raw: Any) -> Iterator[Any]:

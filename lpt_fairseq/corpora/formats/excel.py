@@ -12,6 +12,7 @@ from lpt_fairseq.corpora.formats.tables import SAMPLE_ROWS, Row, table_records
 from lpt_fairseq.errors import LptError, nearest
 
 MAX_UNPACKED_BYTES = 1 << 30  # a workbook's strings are all held in memory
+MAX_ROWS = 1 << 20  # as in Excel
 
 
 def read_xlsx(raw: Any, name: str, reading: Reading) -> Iterator[Record]:
@@ -33,7 +34,7 @@ def _rows(raw: Any, name: str, reading: Reading) -> Iterator[tuple[int, Row]]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of styles and extensions that it drops
             workbook = openpyxl.load_workbook(raw, read_only=True, data_only=True)
-        yield from _filled_rows(_chosen_sheet(workbook, name, reading))
+        yield from _filled_rows(_chosen_sheet(workbook, name, reading), name, reading)
     except LptError:
         raise
     except Exception as error:  # openpyxl passes on whatever its parsers raise
@@ -43,7 +44,7 @@ def _rows(raw: Any, name: str, reading: Reading) -> Iterator[tuple[int, Row]]:
 
 def _chosen_sheet(workbook: Any, name: str, reading: Reading) -> Any:
     sheets = {sheet.title: sheet for sheet in workbook.worksheets}
-    filled = [title for title, sheet in sheets.items() if next(_filled_rows(sheet), None)]
+    filled = [title for title, sheet in sheets.items() if next(_filled_rows(sheet, name, reading), None)]
     wanted = reading.sheet
     if wanted is None:
         if len(filled) > 1:
@@ -58,10 +59,18 @@ def _chosen_sheet(workbook: Any, name: str, reading: Reading) -> Any:
     return sheets[wanted]
 
 
-def _filled_rows(sheet: Any) -> Iterator[tuple[int, Row]]:
+def _filled_rows(sheet: Any, name: str, reading: Reading) -> Iterator[tuple[int, Row]]:
+    """A cell that shows an error, such as #N/A, is empty."""
     sheet.reset_dimensions()  # some programs state them wrongly
-    for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        row = [_as_text(value) for value in values]
+    for line, cells in enumerate(sheet.iter_rows(), 1):
+        if line > MAX_ROWS:
+            raise LptError(f"{name} has a row beyond {MAX_ROWS:,}, Excel's last. Save it again, or as CSV.")
+        row = [""] * len(cells)
+        for column, cell in enumerate(cells):
+            if cell.data_type == "e":
+                reading.leave_unread("cells that show an error")
+            elif cell.value is not None:
+                row[column] = _as_text(cell.value)
         if "".join(row).strip():
             yield line, row
 
@@ -73,4 +82,4 @@ def _as_text(value: Any) -> str:
         return value.isoformat()
     if isinstance(value, bool):
         return str(value).lower()
-    return "" if value is None else unescape(str(value))
+    return unescape(str(value))

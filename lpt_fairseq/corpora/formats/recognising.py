@@ -18,6 +18,7 @@ _BINARY = {"parquet": columnar.read_parquet, "arrow": columnar.read_arrow, "xlsx
 _TEXT: dict[str, Callable[[TextFile], Iterator[Record]]] = {
     "lines": plain.read_lines,
     "blocks": plain.read_blocks,
+    "separated": plain.read_separated,
     "files": plain.read_whole,
     "json": json_values.read_json,
     "jsonl": json_values.read_json,
@@ -103,6 +104,8 @@ def _text_format(file: TextFile, named: str | None) -> str:
         return "xml"
     if named:
         return named
+    if file.reading.finds_pages and plain.SEPARATOR.search(file.head):
+        return "separated"
     if delimited.looks_like_table(file):
         return "csv"
     if not file.reading.finds_pages:

@@ -9,6 +9,8 @@ from lpt_fairseq.corpora.formats.text import TextFile
 from lpt_fairseq.corpora.formats.xml_parser import BrokenXml, Element, XmlParser, attributes
 from lpt_fairseq.errors import LptError
 
+FIELD_LEVELS = 8  # each level repeats the text of all below it, so deeper fields are the innermost alone
+
 _PROLOG = re.compile(r"\s*<(\?xml\s|!DOCTYPE\s)", re.IGNORECASE)
 _BREAKS_A_LINE = {"p", "br", "break", "li", "list-item", "div"}
 _NOT_PROSE = {"table-wrap", "fig", "disp-formula", "tex-math", "supplementary-material", "ref-list", "fn"}
@@ -76,12 +78,21 @@ def _paper_element(head: str) -> str | None:
 def _fields(element: Element) -> dict[str, Any]:
     """Its attributes, and the text of each element in it by name. A repeated name has a list."""
     texts_by_name: dict[str, list[str]] = {}
-    for inner in element.iterdescendants():
+    for inner in _field_elements(element, level=1):
         texts_by_name.setdefault(inner.tag, []).append(_text(inner))
     fields: dict[str, Any] = attributes(element)
     for name, texts in texts_by_name.items():
         fields[name] = texts[0] if len(texts) == 1 else texts
     return fields
+
+
+def _field_elements(element: Element, level: int) -> Iterator[Element]:
+    for child in element:
+        if level > FIELD_LEVELS:
+            yield from (inner for inner in child.iter() if len(inner) == 0)
+        else:
+            yield child
+            yield from _field_elements(child, level + 1)
 
 
 def _has_direct_text(element: Element) -> bool:
