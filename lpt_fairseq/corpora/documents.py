@@ -11,7 +11,7 @@ from lpt_fairseq.corpora.formats.archives import PORTION_BYTES, Portion, portion
 from lpt_fairseq.corpora.formats.recognising import is_named_as_page, portion_records
 from lpt_fairseq.corpora.formats.record import Reading, Record
 from lpt_fairseq.corpora.formats.text import normalize_page, one_line
-from lpt_fairseq.corpora.options import PLAIN_FORMATS
+from lpt_fairseq.corpora.options import PAGE_FORMATS, PLAIN_FORMATS
 from lpt_fairseq.corpora.selection import Selection
 from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.corpora.tweets import clean_tweet, looks_like_twitter, tweets
@@ -132,7 +132,8 @@ class DocumentReader:
             return []
         else:
             fields = [find_text_field(sample)]
-        if not self.vets or is_named_as_page(sample[0].path):
+        is_converted = reading.found_format in ("html", "pdf", "docx", "warc")
+        if not self.vets or is_converted or is_named_as_page(sample[0].path):
             return fields
 
         texts = [_text_of(record, fields) or "" for record in sample]
@@ -257,7 +258,7 @@ class DocumentReader:
             step = self._step_of(record, reading)
             if step is None:
                 continue
-            if reading.found_format == "files":
+            if reading.found_format in PAGE_FORMATS:
                 yield _Chosen(record, normalize_page(record.get("text")), step)
             else:
                 yield _Chosen(record, _text_of(record, text_fields), step)

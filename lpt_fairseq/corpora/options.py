@@ -31,8 +31,9 @@ from lpt_fairseq.errors import Problems, nearest
 BAD_OPTION = "bad_option"  # the type of an error whose message is a sentence that lacks only the key
 
 RECORD_FORMATS = ("json", "jsonl", "csv", "tsv", "xml", "parquet", "arrow", "xlsx")
-PLAIN_FORMATS = ("lines", "blocks", "separated", "files")
-CORPUS_FORMATS = (*PLAIN_FORMATS, *RECORD_FORMATS, "s2orc", "semantic_scholar", "twitter")
+PAGE_FORMATS = ("files", "html", "pdf", "docx")  # a file is one document
+PLAIN_FORMATS = ("lines", "blocks", "separated", *PAGE_FORMATS)  # a record is only a text
+CORPUS_FORMATS = (*PLAIN_FORMATS, "warc", *RECORD_FORMATS, "s2orc", "semantic_scholar", "twitter")
 LABELLED_FORMATS = (*RECORD_FORMATS, "conll", "rct", "brat")
 
 
@@ -143,7 +144,7 @@ class CorpusOptions(OptionSet):
 
     format: Annotated[
         CorpusFormat | None,
-        Flag("such as lines, blocks, files, json, csv, xml, parquet or xlsx (default: detected)"),
+        Flag("such as lines, blocks, files, html, json, csv, xml, parquet or xlsx (default: detected)"),
     ] = None
     encoding: Annotated[Encoding | None, Flag("such as cp1251 (default: detected)")] = None
     text_field: Annotated[

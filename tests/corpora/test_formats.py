@@ -197,7 +197,6 @@ def test_xml_needs_no_declared_namespace_and_its_attributes_keep_their_prefix(tm
         ("a.xml", '<!DOCTYPE a [<!ENTITY x SYSTEM "file:a.xml">]><a>&x;</a>', "defines the XML entity 'x'"),
         ("a.xml", "", "cut off"),
         ("a.xml", "<a>" * 1000, "nested over 200 deep"),
-        ("a.txt", "<!DOCTYPE html><html><p>Hello", "is HTML"),
         ("a.txt", b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "is a PNG file"),
         ("a.db", b"SQLite format 3\0" + bytes(99), "is a SQLITE3 file"),
         ("a.txt", [f"<doc id='{n}'>{n} words</doc>" for n in range(50)], "looks like markup"),

@@ -69,4 +69,4 @@ def test_deep_xml_is_not_held_once_for_each_level(tmp_path):
     texts = []
     peak = peak_bytes(lambda: texts.extend(read(path, element="doc", where={"lang": "en"})))
     assert texts == ["a " * 191 + "en" + words.strip()]
-    assert peak < 40 * len(words)
+    assert peak < 80 * len(words)

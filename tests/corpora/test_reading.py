@@ -157,7 +157,7 @@ def test_a_broken_line_is_named_and_skipped_only_on_request(tmp_path, name, cont
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.txt", b"%PDF-1.7", "is a PDF"),
+        ("a.txt", b"%PDF-1.7", "damaged or not a PDF"),
         ("a.xlsx", b"PK\3\4", "Excel"),
         ("a.csv", "1,Hello there\n2,More of it\n", "Add a header row"),
         ("a.csv", "text,Text\na,b\n", "2 columns named 'text'"),

@@ -17,7 +17,7 @@ PORTION_BYTES = 1 << 22
 MAX_PORTIONS = 64  # of one archive; the reader of each portion walks the archive's whole listing
 
 _ARCHIVE = re.compile(r"\.(zip|tgz|tbz2?|txz|tar(\.\w+)?)$", re.IGNORECASE)
-_LITTER = re.compile(r"\._.*|\.ds_store|__macosx|_success|thumbs\.db|desktop\.ini", re.IGNORECASE)
+_LITTER = re.compile(r"\._.*|\.ds_store|__macosx|_success|thumbs\.db|desktop\.ini|~\$.*", re.IGNORECASE)
 _README_OR_LICENCE = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
 
 

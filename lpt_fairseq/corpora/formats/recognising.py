@@ -6,10 +6,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lpt_fairseq.corpora.formats import columnar, delimited, excel, json_values, pages, plain, xml_elements
+from lpt_fairseq.corpora.formats import (
+    columnar,
+    crawls,
+    delimited,
+    excel,
+    html_pages,
+    json_values,
+    pages,
+    pdf,
+    plain,
+    word,
+    xml_elements,
+)
 from lpt_fairseq.corpora.formats.archives import Portion, portions
+from lpt_fairseq.corpora.formats.page_text import BrokenPage
 from lpt_fairseq.corpora.formats.record import Reading, Record, Unreadable
-from lpt_fairseq.corpora.formats.text import DAMAGE, TextFile
+from lpt_fairseq.corpora.formats.text import DAMAGE, Content, TextFile
 from lpt_fairseq.errors import LptError, nearest
 
 NOT_TEXT = "files that are not text"  # a reason for skipping
@@ -25,8 +38,10 @@ _TEXT: dict[str, Callable[[TextFile], Iterator[Record]]] = {
     "csv": delimited.read_delimited,
     "tsv": partial(delimited.read_delimited, likeliest="\t"),
     "xml": xml_elements.read_xml,
+    "html": html_pages.read_html,
 }
-FORMATS = (*_TEXT, *_BINARY)
+_DOCUMENTS = {"pdf": pdf.read_pdf, "docx": word.read_word, "warc": crawls.read_crawl}  # for corpora alone
+FORMATS = (*_TEXT, *_BINARY, *_DOCUMENTS)
 
 _MAGIC = {b"PAR1\x15": "parquet", b"ARROW1\0\0": "arrow", b"\xff\xff\xff\xff": "arrow"}
 _EXTENSIONS = {
@@ -38,7 +53,7 @@ _EXTENSIONS = {
     "parquet": "parquet",
     "arrow": "arrow",
 }
-_HTML = re.compile(r"\s*(<\?xml[^>]*>\s*)?<(!doctype html|html[\s>])", re.IGNORECASE)
+_HTML_EXTENSIONS = ("html", "htm", "xhtml")
 
 
 def records_in(path: Path, format: str | None = None, reading: Reading | None = None) -> Iterator[Record]:
@@ -55,13 +70,20 @@ def portion_records(portion: Portion, format: str | None, reading: Reading) -> I
     """The records of each file in a portion. One file's must be used before the next is asked for."""
     for name, raw in portion.files(reading):
         try:
-            yield _file_records(name, raw, format, reading)
+            yield _unless_broken(_file_records(name, raw, format, reading), reading)
         except Unreadable as error:
             reading.broken(NOT_TEXT, str(error))
         except DAMAGE as error:
             reading.broken(
                 "cut-off files", f"{name} is cut off or damaged at line 1 ({error}). Fetch it again."
             )
+
+
+def _unless_broken(records: Iterator[Record], reading: Reading) -> Iterator[Record]:
+    try:
+        yield from records
+    except BrokenPage as error:
+        reading.broken(error.reason, str(error))
 
 
 def is_named_as_page(name: str) -> bool:
@@ -80,7 +102,14 @@ def _file_records(name: str, raw: Any, format: str | None, reading: Reading) -> 
             reading.found_encoding = ""
             return _BINARY[candidate](raw, name, reading)
 
-    file = TextFile(raw, name, reading)
+    content = Content(raw)
+    document_format = _document_format(content.head, name) or format
+    if reading.finds_pages and document_format in _DOCUMENTS:
+        reading.found_format = document_format
+        reading.found_encoding = ""
+        return _DOCUMENTS[document_format](content, name, reading)
+
+    file = TextFile(content, name, reading)
     reading.found_format = format or _text_format(file, named)
     reading.found_encoding = file.encoding
     return _TEXT[reading.found_format](file)
@@ -93,10 +122,23 @@ def _format_by_magic(raw: Any) -> str | None:
     return None
 
 
+def _document_format(head: bytes, name: str) -> str | None:
+    if head.startswith(b"%PDF-") or (_extension(name) == "pdf" and b"%PDF-" in head[:1024]):
+        return "pdf"
+    if re.match(rb"WARC/\d\.\d+\r?\n", head):
+        return "warc"
+    if _extension(name) == "docx" or (head.startswith(b"PK") and b"word/document" in head):
+        return "docx"
+    return None
+
+
 def _text_format(file: TextFile, named: str | None) -> str:
     if file.reading.finds_pages and is_named_as_page(file.name):
         return "files"
-    if _HTML.match(file.head) and not file.reading.element:
+    is_html = html_pages.looks_like_html(file.head) or _extension(file.name) in _HTML_EXTENSIONS
+    if is_html and not file.reading.element:
+        if file.reading.finds_pages:
+            return "html"
         raise Unreadable(f"{file.name} is HTML. Extract its text first, or set format to read it as it is.")
     if json_values.looks_like_json(file.head):
         return "json"

@@ -84,10 +84,11 @@ def decompressed(raw: Any) -> Any:
     return raw
 
 
-class _Previewed(io.RawIOBase):
-    """A stream whose head can be looked at before it is read. Archives can't be rewound cheaply."""
+class Content(io.RawIOBase):
+    """A file's bytes, decompressed. Its head can be looked at first: archives can't be rewound cheaply."""
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, raw: Any) -> None:
+        stream = decompressed(raw)
         self._stream, self.head = stream, b""
         self._damage: Exception | None = None
         try:
@@ -148,11 +149,10 @@ def _is_mostly_utf8(head: bytes) -> bool:
 class TextFile:
     """Lines that end in "\\n", and their numbers. U+2028, form feeds and NUL end no line."""
 
-    def __init__(self, raw: Any, name: str, reading: Reading) -> None:
+    def __init__(self, stream: Content, name: str, reading: Reading) -> None:
         self.name = name
         self.reading = reading
         self.line = 0
-        stream = _Previewed(decompressed(raw))
         for magic, kind in _TEXT_IN_DISGUISE.items():
             if stream.head.startswith(magic):
                 raise Unreadable(f"{name} is {kind}. Fetch or export its content as text, CSV or JSON.")
@@ -216,7 +216,7 @@ class TextFile:
 @contextmanager
 def open_text(path: Path, encoding: str | None = None) -> Iterator[TextFile]:
     with open_binary(path) as raw:
-        yield TextFile(raw, str(path), Reading(encoding))
+        yield TextFile(Content(raw), str(path), Reading(encoding))
 
 
 def one_line(text: str) -> str:
