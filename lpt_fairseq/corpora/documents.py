@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lpt_fairseq.corpora import s2orc, semantic_scholar
 from lpt_fairseq.corpora.fields import abridged, as_names, as_text, field_names, find_text_field, named_fields
 from lpt_fairseq.corpora.formats.archives import PORTION_BYTES, Portion, portions
-from lpt_fairseq.corpora.formats.recognising import is_named_as_page, portion_records
+from lpt_fairseq.corpora.formats.recognising import extension, is_named_as_page, portion_records
 from lpt_fairseq.corpora.formats.record import Reading, Record
 from lpt_fairseq.corpora.formats.text import normalize_page, one_line
 from lpt_fairseq.corpora.options import PAGE_FORMATS, PLAIN_FORMATS
@@ -27,6 +27,7 @@ class Document(NamedTuple):
     text: str
     step: str  # "" unless the source is being split
     paper: str = ""  # S2ORC's id
+    file_type: str = ""  # such as md or pdf, if the document is a whole file
 
 
 class _Chosen(NamedTuple):
@@ -217,7 +218,7 @@ class DocumentReader:
             if self.cleans:
                 text = clean_tweet(text, reading)
             if text:
-                yield Document(text, step, self._paper_id(record))
+                yield Document(text, step, self._paper_id(record), _file_type(record, reading))
             elif text is not None:  # or else `clean_tweet` has counted it
                 reading.skipped["no text"] += 1
                 if not record.is_blank:
@@ -295,6 +296,12 @@ class DocumentReader:
         if steps:
             reading.skipped["no full text"] += len(steps)
             reading.partly_read.setdefault(str(metadata.path), "no full text")
+
+
+def _file_type(record: Record, reading: Reading) -> str:
+    if reading.found_format == "files":
+        return extension(record.path) or "txt"
+    return reading.found_format if reading.found_format in PAGE_FORMATS else ""
 
 
 def _check_files(files: Sequence[Path]) -> None:

@@ -23,8 +23,9 @@ TRAINED, RESERVED, PAPERS = KINDS = "trained", "reserved", "papers"  # reserved:
 # Those that a step lists in its info.
 LEFT_OUT = "left-out"  # the documents that another corpus has in their place
 EXCERPTED = "excerpted"  # the documents of which the validation set has only passages
-JUDGING = "judging"  # the validation set's passages, and all of a corpus that is only scored
-TRAINED_PASSAGES = "trained-passages"
+JUDGING = "judging"  # the validation set's passages and sentences, and all of a corpus that is only scored
+TRAINED_PASSAGES = "trained-passages"  # and, of pages, the sentences
+READ = "read"  # what else tells whether a page has changed: see changes.py
 TRAINED_EXACTLY = "trained-exactly"  # by `duplicate_hash`, so that a change of punctuation makes a text new
 
 _NOT_ASCII = re.compile(r"[^\0-\x7f]+")
@@ -32,21 +33,23 @@ _SIGNS = bytes(code for code in range(128) if not chr(code).isalnum())
 
 
 def text_hash(text: str) -> int:
-    """Decides a text's split, by its letters and digits alone.
+    """Decides a text's split."""
+    return hash_of(letters_of(text))
 
-    A tokenizer such as BERT's gives the same ids to texts that differ in accents, spacing or emoji.
-    """
+
+def letters_of(text: str) -> bytes:
+    """And its digits. A tokenizer such as BERT's drops accents, spacing and emoji too."""
     text = text if text.isascii() else _NOT_ASCII.sub(_bare_letters, text)
-    return _hash(text.casefold().encode().translate(None, _SIGNS))
+    return text.casefold().encode().translate(None, _SIGNS)
 
 
 def duplicate_hash(text: str) -> int:
     """The same for texts that differ only in letter case and in the amount of white space."""
-    return _hash(b" ".join(text.casefold().encode().split()))
+    return hash_of(b" ".join(text.casefold().encode().split()))
 
 
 def exact_hash(text: str) -> int:
-    return _hash(text.encode())
+    return hash_of(text.encode())
 
 
 def digest_of(exact_hashes: np.ndarray) -> str:
@@ -58,7 +61,7 @@ def _bare_letters(run: re.Match[str]) -> str:
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", run[0])))
 
 
-def _hash(content: bytes) -> int:
+def hash_of(content: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), "little")
 
 
@@ -106,7 +109,7 @@ def _required_hashes(step: Step, kind: str) -> np.ndarray:
     path = step.folder / f"hashes-{kind}.npy"
     check_format(path, step.info["hashes"], FORMAT)
     try:
-        return np.load(path, mmap_mode="r")
+        return np.asarray(np.load(path, mmap_mode="r"))
     except (OSError, ValueError, EOFError):
         raise LptError(
             f"{path} is missing or damaged, so the step {step.name!r} can't be kept apart from a new "

@@ -1,6 +1,6 @@
-"""Cutting a document into passages, which can be held out one by one.
+"""Cutting any document into passages, quickly. Pages are cut more finely, in outline.py.
 
-The cuts follow the text itself, so a passage is found again in a page that has been edited elsewhere.
+The cuts follow the text itself, so a passage is found again in another document.
 """
 
 import re
@@ -11,10 +11,13 @@ from lpt_fairseq.corpora.hashes import text_hash
 
 SHORTEST = 200  # characters of a passage
 LONGEST_PARAGRAPH = 2000  # characters; a longer one is cut between its sentences
+SHORTEST_PIECE = 400  # characters of such a cut
 FENCE = "```"
 
 _BLANK_LINES = re.compile(r"\n(?:[ \t]*\n)+")
-_UP_TO_A_SENTENCES_END = re.compile(r".{400,1500}?(?:[.!?]\s|[。！？\n])|.{400,1000}\s|.{1,1000}", re.DOTALL)
+PIECE = re.compile(
+    rf".{{{SHORTEST_PIECE},1500}}?(?:[.!?]\s|[。！？\n])|.{{{SHORTEST_PIECE},1000}}\s|.{{1,1000}}", re.DOTALL
+)
 
 
 class Passage(NamedTuple):
@@ -58,7 +61,7 @@ def _pieces(text: str) -> Iterator[tuple[int, int]]:
         if end - start <= LONGEST_PARAGRAPH or text.find(FENCE, start, end) >= 0:
             yield start, end
         else:
-            yield from (match.span() for match in _UP_TO_A_SENTENCES_END.finditer(text, start, end))
+            yield from (match.span() for match in PIECE.finditer(text, start, end))
 
 
 def _paragraphs(text: str) -> Iterator[tuple[int, int]]:

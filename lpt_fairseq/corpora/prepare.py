@@ -198,10 +198,11 @@ class _Preparation:
     def write(self, name: str, spool: Spool, number: int, validation_tokens: int | None = None) -> None:
         source = self.reader.source
         others = [*self.others, *takewhile(lambda step: step.name != name, steps(self.stream))]
-        split = Split(spool, number, others, bool(source.allow_repeats))
+        may_cut = validation_tokens is None
+        split = Split(spool, number, others, bool(source.allow_repeats), self.validation_only, may_cut)
         if not (self.validation_only or split.has_new_text):
             raise NothingNew(
-                f"The step {name!r} has nothing new: each of its documents was trained on by an earlier "
+                f"The step {name!r} has nothing new: all of its text was trained on by an earlier "
                 "step, or is in a validation set or an `evaluate` corpus. To train on old text again, set "
                 "allow_repeats."
             )
@@ -210,7 +211,7 @@ class _Preparation:
             writer = StepWriter(name, folder, split, self.tokenizer)
             if source.holdout:
                 writer.hold_out(source.holdout)
-            valid = writer.write_validation(self.validation_only, validation_tokens)
+            valid = writer.write_validation(validation_tokens)
             self._check_is_as_before(name, valid)
             train = []
             if not self.validation_only:

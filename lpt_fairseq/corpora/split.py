@@ -7,28 +7,41 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpt_fairseq.corpora import hashes
+from lpt_fairseq.corpora import changes, hashes
+from lpt_fairseq.corpora.changes import Candidate, Fitness, History, Page
 from lpt_fairseq.corpora.hashes import Known, is_in
-from lpt_fairseq.corpora.passages import Passage, passages_of, without
-from lpt_fairseq.corpora.spool import Spool
+from lpt_fairseq.corpora.passages import SHORTEST, passages_of, without
+from lpt_fairseq.corpora.spool import PARAGRAPHS, PLAIN, Spool
 from lpt_fairseq.data.stream import Step
 from lpt_fairseq.errors import LptError
 
-# A validation set is made of items: whole documents or, where those are too few, passages of the long ones.
+# A validation set is made of items: whole documents, or passages of pages.
 VALID_SHARE = 0.05  # of the items
 ENOUGH_ITEMS = 20  # a small corpus gives more than that share to have so many,
 LARGEST_VALID_SHARE = 0.25  # but no more than this
-LONG_DOCUMENT = 2000  # characters
+LONG_DOCUMENT = 2000  # bytes; in a small corpus, such a document counts as a page
 FEWEST_DOCUMENTS = 5  # in a validation set, to judge a model by
 FEWEST_TO_SPLIT = int((FEWEST_DOCUMENTS - 1) / LARGEST_VALID_SHARE) + 1  # items, for a set that can judge
 
+MAX_PAGE_BYTES = 256 << 20  # with more, pages are compared whole: their hashes would fill the memory
+SURVEYED_PAGES = 1000  # the validation set is chosen among so many pages, or among more that are short
+SURVEYED_BYTES = 4 << 20
+
 
 class Item(NamedTuple):
-    """A candidate for the validation set."""
+    """A candidate for the validation set. Items sort in the order in which they are taken."""
 
-    hash: int
+    fitness: Fitness
+    turn: float  # from 0 to 1. A page's passages are evenly spread over that, so each page gives its share
     place: int  # of its document, in `Split.documents`
-    passage: Passage | None  # None for the whole document
+    passage: Candidate | None  # None for the whole document
+
+
+class TrainingText(NamedTuple):
+    text: str  # empty for a page with nothing to train on
+    trained: Sequence[int]  # the hashes of its parts
+    read: Sequence[int] = ()
+    state: str = ""  # of a page
 
 
 def items_to_validate_on(items: int) -> int:
@@ -37,10 +50,22 @@ def items_to_validate_on(items: int) -> int:
 
 
 class Split:
-    """One step's distinct documents, in order of their hashes. All arrays are in that order."""
+    """One step's distinct documents, in order of their hashes. All arrays are in that order.
 
-    def __init__(self, spool: Spool, step: int, others: Sequence[Step], allows_repeats: bool) -> None:
+    Unless it `may_cut`, the validation set has only whole documents.
+    """
+
+    def __init__(
+        self,
+        spool: Spool,
+        step: int,
+        others: Sequence[Step],
+        allows_repeats: bool = False,
+        validation_only: bool = False,
+        may_cut: bool = True,
+    ) -> None:
         self.spool = spool
+        self.validation_only = validation_only
         self.skipped: Counter[str] = Counter()
         documents = np.flatnonzero(spool.steps == step)
         self.digest = hashes.digest_of(spool.exact_hashes[documents])
@@ -55,19 +80,22 @@ class Split:
         self.documents = documents[np.argsort(spool.hashes[documents], kind="stable")]
         self.hashes = spool.hashes[self.documents]
 
-        self._trained_elsewhere = Known(others, hashes.TRAINED, hashes.TRAINED_PASSAGES)
-        self._judging_elsewhere = Known(others, hashes.RESERVED, hashes.JUDGING)
-        self._allows_repeats = allows_repeats
-        self.is_trained_elsewhere = self._trained_elsewhere.has(self.hashes)  # by its letters and digits
-        self.judges_elsewhere = self._judging_elsewhere.has(self.hashes)
+        self._history = History(others, allows_repeats or validation_only)
+        self.is_trained_elsewhere = self._history.trained.has(self.hashes)  # by its letters and digits
+        self.judges_elsewhere = self._history.judging.has(self.hashes)
         self.is_repeat = np.zeros(len(self.documents), bool)
         if not allows_repeats:
             self.is_repeat = self._repeats_of(others)
 
         self.is_reserved = np.zeros(len(self.documents), bool)  # held out or validated on, whole
         self.is_excerpted = np.zeros(len(self.documents), bool)
-        self._is_small = False  # and so validated on passages
-        self._judging_passages: list[int] = []  # the hashes of all passages in the validation set
+        share = 1 if validation_only else VALID_SHARE
+        self._is_small = may_cut and share * self._may_judge().sum() < ENOUGH_ITEMS
+        self.is_page = self._pages()
+
+        self._judging: list[int] = []  # the hashes of all parts of the validation set
+        self._held_out: list[int] = []  # those that this step's other documents must lose
+        self.read_hashes: list[int] = []  # of the pages that are validated on whole
 
     def _repeats_of(self, others: Sequence[Step]) -> np.ndarray:
         """A step without exact hashes is asked by letters and digits."""
@@ -76,9 +104,38 @@ class Split:
         is_repeat = Known(others, hashes.TRAINED_EXACTLY).has(exact_hashes)
         return is_repeat | Known(inexact, hashes.TRAINED).has(self.hashes)
 
+    def _may_judge(self) -> np.ndarray:
+        is_free = ~self.is_reserved & ~self.is_trained_elsewhere
+        if not self._history.allows_repeats:  # a step is judged on what is new in it
+            is_free &= ~self.judges_elsewhere
+        return is_free
+
+    def _pages(self) -> np.ndarray:
+        """By document of the spool: whether it is compared and held out passage by passage."""
+        spool = self.spool
+        is_page = spool.formats != PLAIN
+        if self._is_small:
+            is_page |= spool.sizes >= LONG_DOCUMENT
+        elif self.validation_only:
+            is_page[:] = False
+        changed = self.documents[~self.is_repeat]
+        if spool.sizes[changed[is_page[changed]]].sum(dtype=np.int64) > MAX_PAGE_BYTES:
+            is_page[:] = False
+        return is_page
+
+    def _text(self, place: int) -> str:
+        return next(self.spool.texts(self.documents[[place]]))
+
+    def _page(self, place: int, may_judge: bool = False) -> Page:
+        format = int(self.spool.formats[self.documents[place]])
+        return Page(self._text(place), format, self._history, may_judge)
+
     @property
     def has_new_text(self) -> bool:
-        return not (self.is_repeat | self.judges_elsewhere).all()
+        places = np.flatnonzero(~self.is_repeat & ~self.judges_elsewhere)
+        if not self.is_page[self.documents[places]].all():
+            return True
+        return any(self._page(place).training_text() for place in places)
 
     def hold_out(self, holdout: float, name: str) -> np.ndarray:
         """Reserve the highest hashes, and return those documents in the order of the files."""
@@ -97,81 +154,138 @@ class Split:
 
     # Validation
 
-    def candidates(self, validation_only: bool, may_cut: bool) -> list[Item]:
-        """The items that may judge, lowest hash first. No step has trained on any."""
-        is_free = ~self.is_reserved & ~self.is_trained_elsewhere
-        if not (validation_only or self._allows_repeats):  # a step is judged on what is new in it
-            is_free &= ~self.judges_elsewhere
-        places = np.flatnonzero(is_free)
+    def candidates(self) -> list[Item]:
+        """The items that may judge, in the order in which to take them. No step has trained on any."""
+        may_judge, is_page = self._may_judge(), self.is_page[self.documents]
+        repeats = 0
+        if self._history.allows_repeats and not self.validation_only:
+            may_judge |= is_page & ~self.is_reserved  # its passages that judged before may do so again
+            repeats = int((self.is_trained_elsewhere & ~is_page).sum())
+        places = np.flatnonzero(may_judge)
 
-        share = 1 if validation_only else VALID_SHARE
-        repeats = int(self.is_trained_elsewhere.sum()) if self._allows_repeats else 0
-        self._is_small = may_cut and share * len(places) < ENOUGH_ITEMS
-        if self._is_small:
-            items = self._passages_and_short_documents(places)
-            return items if validation_only else items[: items_to_validate_on(len(items) + repeats)]
-        if not validation_only:
-            places = places[: items_to_validate_on(len(places) + repeats)]
-        return [Item(int(self.hashes[place]), place, None) for place in places.tolist()]
+        if not is_page[places].any():
+            wanted = len(places) if self.validation_only else items_to_validate_on(len(places) + repeats)
+            return [self._whole(place, Fitness.GOOD) for place in places[:wanted].tolist()]
+        items, estimate = self._survey(places)
+        if self.validation_only:
+            return items
+        judged_before = sum(item.fitness == Fitness.EDITED_JUDGE for item in items)
+        return items[: max(items_to_validate_on(estimate + repeats), judged_before)]
 
-    def _passages_and_short_documents(self, places: np.ndarray) -> list[Item]:
-        items: dict[int, Item] = {}  # by hash, since pages can share a passage
-        for place, text in zip(places, self.spool.texts(self.documents[places]), strict=True):
-            passages = passages_of(text) if len(text) >= LONG_DOCUMENT else []
-            if len(passages) < 2:
-                items.setdefault(int(self.hashes[place]), Item(int(self.hashes[place]), place, None))
-                continue
-            used = _among(passages, self._trained_elsewhere)
-            if not self._allows_repeats:
-                used += _among(passages, self._judging_elsewhere)
-            for passage in set(passages).difference(used):
-                items.setdefault(passage.hash, Item(passage.hash, place, passage))
-        return [items[hash] for hash in sorted(items)]
+    def _whole(self, place: int, fitness: Fitness) -> Item:
+        return Item(fitness, int(self.hashes[place]) / 2**64, place, None)
+
+    def _survey(self, places: np.ndarray) -> tuple[list[Item], int]:
+        """The items of the documents with the lowest hashes, and about how many all of them have."""
+        items: list[Item] = []
+        sentences: Counter[int] = Counter()
+        surveyed = fruitful = size = 0
+        for place in places.tolist():
+            if fruitful >= SURVEYED_PAGES and size >= SURVEYED_BYTES:
+                break
+            surveyed += 1
+            if self.is_page[self.documents[place]]:
+                page = self._page(place, may_judge=True)
+                sentences.update(page.long_sentences())
+                offered = self._items_of(page, place)
+            else:
+                offered = [self._whole(place, Fitness.GOOD)]
+            if offered:
+                items += offered
+                fruitful += 1
+                size += int(self.spool.sizes[self.documents[place]])
+        items = _distinct(_with_shared_passages_later(items, sentences))
+        return items, round(len(items) * len(places) / surveyed)
+
+    def _items_of(self, page: Page, place: int) -> list[Item]:
+        """A record is held out whole, unless it is long and the corpus small. A file is, only if need be."""
+        is_file = self.spool.formats[self.documents[place]] > PARAGRAPHS and not self.validation_only
+        is_long = self._is_small and self.spool.sizes[self.documents[place]] >= LONG_DOCUMENT
+        is_untouched = page.state == changes.NEW and not page.is_partly_trained
+        if is_untouched and not (is_file or is_long):
+            return [self._whole(place, Fitness.GOOD)]
+        passages = page.passages()
+        if is_untouched and len(passages) < 2:
+            return [self._whole(place, Fitness.WHOLE_PAGE if is_file else Fitness.GOOD)]
+        first_turn = self._whole(place, Fitness.GOOD).turn
+        passages.sort(key=lambda passage: (passage.fitness, passage.hashes[0]))
+        items = []
+        for number, passage in enumerate(passages):
+            items.append(Item(passage.fitness, (first_turn + number) / len(passages), place, passage))
+        return items
 
     def reserve(self, item: Item) -> str:
         """Keep an item out of training, and return its text."""
-        (text,) = self.spool.texts(self.documents[[item.place]])
         if item.passage:
             self.is_excerpted[item.place] = True
-            self._judging_passages.append(item.hash)
-            return text[item.passage.start : item.passage.end].rstrip()
+            self._judging += item.passage.hashes
+            self._held_out += item.passage.hashes
+            return item.passage.text
         self.is_reserved[item.place] = True
-        passages = passages_of(text)
-        trained = _among(passages, self._trained_elsewhere)
-        self._judging_passages += [passage.hash for passage in set(passages).difference(trained)]
-        return without(text, trained)
+        text = self._text(item.place)
+        is_page = self.is_page[self.documents[item.place]]
+        if len(text) < SHORTEST and not is_page:
+            return text
+        page = self._page(item.place, may_judge=True)
+        whole = page.as_a_whole()
+        self._judging += whole.hashes
+        if is_page:
+            self.read_hashes += page.read_hashes()
+        if self._is_small:  # a large corpus's documents may share a paragraph, such as a licence
+            self._held_out += [int(self.hashes[item.place]), *(part.hash for part in passages_of(text))]
+        return whole.text
 
-    def judging_hashes(self, validation_only: bool) -> np.ndarray:
+    def judging_hashes(self) -> np.ndarray:
         """What later steps must leave out, beside the reserved documents."""
-        passages = np.array(self._judging_passages, np.uint64)
-        return np.concatenate([passages, self.hashes]) if validation_only else passages
+        parts = np.array(self._judging, np.uint64)
+        return np.concatenate([parts, self.hashes]) if self.validation_only else parts
 
     # Training
 
-    @property
-    def _held_passages(self) -> list[int]:
-        """A large corpus is split by whole documents, which may share a paragraph such as a licence."""
-        return self._judging_passages if self._is_small else []
-
     def is_trained(self) -> np.ndarray:
         """Call this once the validation set is reserved. It counts what is left out."""
-        own = np.concatenate([self.hashes[self.is_reserved], np.array(self._held_passages, np.uint64)])
+        own = np.concatenate([self.hashes[self.is_reserved], np.array(self._held_out, np.uint64)])
         judges = self.judges_elsewhere | is_in(self.hashes, np.sort(own))
         self.skipped["trained on by an earlier step"] += int((self.is_repeat & ~judges).sum())
         self.skipped["copies of validation or held-out text"] += int((judges & ~self.is_reserved).sum())
         return ~judges & ~self.is_repeat
 
-    def training_texts(self, documents: np.ndarray) -> Iterator[tuple[str, list[int]]]:
-        """Each text, less the passages that judge any step, with the hashes of its other passages."""
+    def training_texts(self, documents: np.ndarray) -> Iterator[TrainingText]:
+        """Each text, less what judges any step. A page gives only what has changed."""
+        held_out = np.sort(np.array(self._held_out, np.uint64))
+        is_page = self.is_page[documents]
+        plain_texts = self._plain_texts(documents[~is_page], held_out)
+        pages = zip(self.spool.texts(documents[is_page]), self.spool.formats[documents[is_page]], strict=True)
+        for is_a_page in is_page.tolist():
+            if not is_a_page:
+                yield next(plain_texts)
+                continue
+            text, format = next(pages)
+            page = Page(text, int(format), self._history)
+            page.leave_out(held_out)
+            yield TrainingText(page.training_text(), page.trained_hashes(), page.read_hashes(), page.state)
+
+    def _plain_texts(self, documents: np.ndarray, held_out: np.ndarray) -> Iterator[TrainingText]:
         texts = list(self.spool.texts(documents))
         passages = [passages_of(text) for text in texts]
         found = np.array([passage.hash for in_text in passages for passage in in_text], np.uint64)
-        judging = {*found[self._judging_elsewhere.has(found)].tolist(), *self._held_passages}
+        judging = set(found[self._history.judging.has(found) | is_in(found, held_out)].tolist())
         for text, in_text in zip(texts, passages, strict=True):
             held = [passage for passage in in_text if passage.hash in judging]
-            yield without(text, held), [passage.hash for passage in in_text if passage.hash not in judging]
+            trained = [passage.hash for passage in in_text if passage.hash not in judging]
+            yield TrainingText(without(text, held), trained)
 
 
-def _among(passages: list[Passage], known: Known) -> list[Passage]:
-    is_known = known.has(np.array([passage.hash for passage in passages], np.uint64))
-    return [passage for passage, found in zip(passages, is_known, strict=True) if found]
+def _with_shared_passages_later(items: list[Item], sentences: Counter[int]) -> Iterator[Item]:
+    """To hold out a sentence that several pages have would leave a gap in each."""
+    for item in items:
+        is_shared = item.passage and any(sentences[value] > 1 for value in item.passage.hashes)
+        yield item._replace(fitness=Fitness.FAIR) if is_shared and item.fitness == Fitness.GOOD else item
+
+
+def _distinct(items: Iterator[Item]) -> list[Item]:
+    """Sorted, and with each passage once."""
+    by_text: dict[int | tuple[int], Item] = {}
+    for item in sorted(items, key=lambda item: item[:3]):
+        by_text.setdefault(item.passage.hashes[0] if item.passage else (item.place,), item)
+    return list(by_text.values())

@@ -18,11 +18,15 @@ from lpt_fairseq.corpora.fields import folded
 from lpt_fairseq.corpora.formats.archives import Portion
 from lpt_fairseq.corpora.formats.record import Reading
 from lpt_fairseq.corpora.hashes import duplicate_hash, exact_hash, text_hash
+from lpt_fairseq.corpora.passages import SHORTEST
 from lpt_fairseq.corpora.workers import Advance, parallel_map
 from lpt_fairseq.errors import LptError
 
 MAX_STEPS = 1000  # from one split
 BLOCK_BYTES = 1 << 20  # that a worker gathers before it writes them
+
+# A document's format. Each higher number stands for one or more types of file.
+PLAIN, PARAGRAPHS = range(2)  # a line or a record, without and with a blank line in it
 
 
 class _StepNumbers(dict[str, int]):
@@ -43,6 +47,12 @@ class _StepNumbers(dict[str, int]):
         return self[name]
 
 
+def _format(text: str, file_type: str) -> int:
+    if file_type:
+        return PARAGRAPHS + 1 + exact_hash(file_type) % 254
+    return PARAGRAPHS if len(text) >= SHORTEST and "\n\n" in text else PLAIN
+
+
 @dataclass
 class _Columns:
     """An entry for each document."""
@@ -52,6 +62,7 @@ class _Columns:
     hashes: array = field(default_factory=lambda: array("Q"))
     duplicate_hashes: array = field(default_factory=lambda: array("Q"))
     exact_hashes: array = field(default_factory=lambda: array("Q"))
+    formats: array = field(default_factory=lambda: array("B"))
     steps: array = field(default_factory=lambda: array("H"))
     papers: array = field(default_factory=lambda: array("Q"))  # empty unless the source is S2ORC
 
@@ -71,6 +82,7 @@ class Spool:
                 columns.duplicate_hashes += part.duplicate_hashes
                 columns.exact_hashes += part.exact_hashes
                 columns.papers += part.papers
+                columns.formats += part.formats
                 renumbered = np.array([numbers[name] for name in names], np.uint16)
                 columns.steps.frombytes(renumbered[np.asarray(part.steps)].tobytes())
                 self.reading.include(reading)
@@ -78,6 +90,7 @@ class Spool:
         self.step_names = numbers.names
         self._starts, self.sizes = np.asarray(columns.starts), np.asarray(columns.sizes)
         self.steps, self.papers = np.asarray(columns.steps), np.asarray(columns.papers)
+        self.formats = np.asarray(columns.formats)
         self.hashes = np.asarray(columns.hashes)
         self.duplicate_hashes = np.asarray(columns.duplicate_hashes)
         self.exact_hashes = np.asarray(columns.exact_hashes)
@@ -85,13 +98,14 @@ class Spool:
     def _write(self, task: Sequence[Portion], advance: Advance) -> tuple[_Columns, list[str], Reading]:
         columns, numbers, reading = _Columns(), _StepNumbers(), self._reader.new_reading()
         block = bytearray()
-        for text, step, paper in self._reader.read(task, reading):
+        for text, step, paper, file_type in self._reader.read(task, reading):
             content = text.encode()
             block += content
             columns.sizes.append(len(content))
             columns.hashes.append(text_hash(text))
             columns.duplicate_hashes.append(duplicate_hash(text))
             columns.exact_hashes.append(exact_hash(text))
+            columns.formats.append(_format(text, file_type))
             columns.steps.append(numbers[step])
             if paper:
                 columns.papers.append(duplicate_hash(paper))

@@ -1,6 +1,8 @@
 """The second pass: one step's documents into training shards, a validation set and held-out text."""
 
 import json
+from array import array
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lpt_fairseq.corpora import hashes
+from lpt_fairseq.corpora.changes import EDITED, NEW, UNCHANGED
 from lpt_fairseq.corpora.split import Split
+from lpt_fairseq.corpora.spool import PARAGRAPHS
 from lpt_fairseq.corpora.workers import Advance, parallel_map
 from lpt_fairseq.data.shards import Shard, write_shard
 from lpt_fairseq.data.tokenizers.base import Tokenizer
@@ -30,12 +34,23 @@ class _Tokenized(NamedTuple):
     sizes: np.ndarray
 
 
+class _Batch(NamedTuple):
+    """What a worker makes of some documents."""
+
+    tokenized: _Tokenized
+    has_text: np.ndarray  # by document; a page may have nothing new
+    trained: np.ndarray  # the hashes of the documents' parts
+    read: np.ndarray
+    pages: Counter[str]  # by state
+
+
 class StepWriter:
     """Call `hold_out`, `write_validation` and `write_training` in that order: each takes its share."""
 
     def __init__(self, name: str, folder: Path, split: Split, tokenizer: Tokenizer) -> None:
         self.name, self.folder, self.split, self.tokenizer = name, folder, split, tokenizer
         self.tokens = self.unknown = self.held_out = 0
+        self.pages: Counter[str] = Counter()
         self._hashes = {hashes.PAPERS: split.papers, hashes.TRAINED: split.hashes[:0]}  # by kind
 
     def hold_out(self, holdout: float) -> None:
@@ -46,10 +61,10 @@ class StepWriter:
             for text in self.split.spool.texts(documents):
                 file.write(json.dumps({"text": text}) + "\n")
 
-    def write_validation(self, validation_only: bool, tokens_wanted: int | None) -> Shard:
+    def write_validation(self, tokens_wanted: int | None) -> Shard:
         """Take items until there are enough tokens. By default that depends on the corpus."""
         split = self.split
-        candidates = split.candidates(validation_only, may_cut=tokens_wanted is None)
+        candidates = split.candidates()
         corpus_tokens = int(split.spool.sizes[split.documents].sum(dtype=np.int64)) // BYTES_PER_TOKEN
         wanted = tokens_wanted or int(np.clip(corpus_tokens // 1000, *VALID_TOKENS))
         longest = max(VALID_DOCUMENT_TOKENS, wanted // max(len(candidates), 1))
@@ -63,16 +78,16 @@ class StepWriter:
         valid = self._count(_join(items), len(items))
         if not len(valid.sizes):
             raise LptError(
-                f"The step {self.name!r} has no document left to validate on: other steps have trained on "
-                "them, or they are held out. Give it new text, or lower holdout."
+                f"The step {self.name!r} has no document left to validate on, nor a new paragraph: other "
+                "steps have trained on them, or they are held out. Give it more new text, or lower holdout."
             )
         if self.tokens > 10_000:  # enough to judge by, before the long work
             self.check_unknown()
-        if validation_only:
+        if split.validation_only:
             split.skipped["trained on by a step"] += int(split.is_trained_elsewhere.sum())
         self._hashes[hashes.RESERVED] = split.hashes[split.is_reserved]
         self._hashes[hashes.EXCERPTED] = split.hashes[split.is_excerpted]
-        self._hashes[hashes.JUDGING] = split.judging_hashes(validation_only)
+        self._hashes[hashes.JUDGING] = split.judging_hashes()
         return write_shard(self.folder / "valid", *valid, len(self.tokenizer.vocabulary))
 
     def write_training(self, workers: int, stage: Callable[[int], Advance]) -> list[Shard]:
@@ -84,36 +99,60 @@ class StepWriter:
         batches = np.split(documents, np.flatnonzero(np.diff(ends // BATCH_BYTES)) + 1)
         shards: list[Shard] = []
         pending: list[_Tokenized] = []
-        passages: list[np.ndarray] = []
+        done: list[_Batch] = []
         with parallel_map(self._tokenize, batches, workers, stage(len(documents))) as results:
-            for batch, (tokenized, in_batch) in zip(batches, results, strict=True):
-                pending.append(self._count(tokenized, len(batch)))
-                passages.append(in_batch)
+            for batch, result in zip(batches, results, strict=True):
+                pending.append(self._count(result.tokenized, int(result.has_text.sum())))
+                done.append(result._replace(tokenized=_join([])))
                 held = sum(len(part.tokens) for part in pending)
                 if held >= SHARD_TOKENS or (held and batch is batches[-1]):
                     shards.append(self._write_shard(f"train{len(shards)}", pending))
                     pending.clear()
         if not shards:
             raise LptError(
-                f"The step {self.name!r} has no document left to train on: of {len(split.documents):,}, some "
-                "must be kept for validation. Give it more text, or cut it up (format: lines or blocks)."
+                f"The step {self.name!r} has no document left to train on: all that is new in it must be "
+                "kept for validation. Give it more text, or cut it up (format: lines or blocks)."
             )
-        trained = split.hashes[is_trained]
-        self._hashes[hashes.TRAINED] = trained
-        self._hashes[hashes.TRAINED_EXACTLY] = split.spool.duplicate_hashes[documents]
-        self._hashes[hashes.TRAINED_PASSAGES] = np.setdiff1d(np.concatenate(passages), trained)
-        self._hashes[hashes.LEFT_OUT] = split.hashes[~is_trained & ~split.is_reserved]
+        self._count_pages(is_trained, done)
+        self._note_hashes(is_trained, documents, done)
         return shards
 
-    def _tokenize(self, documents: np.ndarray, advance: Advance) -> tuple[_Tokenized, np.ndarray]:
-        """Also gives the hashes of the documents' passages."""
-        texts, passages = [], []
-        for text, in_text in self.split.training_texts(documents):
-            texts.append(text)
-            passages += in_text
-        tokenized = _join(self.tokenizer.encode(texts))
+    def _tokenize(self, documents: np.ndarray, advance: Advance) -> _Batch:
+        texts: list[str] = []
+        trained, read = array("Q"), array("Q")
+        pages: Counter[str] = Counter()
+        for document in self.split.training_texts(documents):
+            texts.append(document.text)
+            trained.extend(document.trained)
+            if document.state:
+                read.extend(document.read)
+                pages[document.state] += 1
+        tokenized = _join(self.tokenizer.encode(filter(None, texts)))
         advance(len(documents))
-        return tokenized, np.array(passages, np.uint64)
+        has_text = np.array(list(map(bool, texts)), bool)
+        return _Batch(tokenized, has_text, np.asarray(trained), np.asarray(read), pages)
+
+    def _count_pages(self, is_trained: np.ndarray, batches: list[_Batch]) -> None:
+        split = self.split
+        is_page = split.is_page[split.documents]
+        self.pages[NEW] = int((is_page & split.is_reserved).sum())
+        self.pages[UNCHANGED] = int((is_page & ~split.is_reserved & ~is_trained).sum())
+        for batch in batches:
+            self.pages.update(batch.pages)
+
+    def _note_hashes(self, is_trained: np.ndarray, documents: np.ndarray, batches: list[_Batch]) -> None:
+        split = self.split
+        has_text = np.concatenate([batch.has_text for batch in batches])
+        trained = split.spool.hashes[documents[has_text]]
+        left_out = [split.hashes[~is_trained & ~split.is_reserved], split.spool.hashes[documents[~has_text]]]
+        parts = np.concatenate([batch.trained for batch in batches])
+        self._hashes[hashes.TRAINED] = trained
+        self._hashes[hashes.TRAINED_EXACTLY] = split.spool.duplicate_hashes[documents]
+        self._hashes[hashes.TRAINED_PASSAGES] = np.setdiff1d(parts, trained)
+        self._hashes[hashes.LEFT_OUT] = np.concatenate(left_out)
+        read = np.concatenate([np.array(split.read_hashes, np.uint64), *(batch.read for batch in batches)])
+        if len(read):
+            self._hashes[hashes.READ] = read
 
     def _write_shard(self, name: str, parts: list[_Tokenized]) -> Shard:
         self.check_unknown()
@@ -140,7 +179,12 @@ class StepWriter:
         self.check_unknown()
         for kind, values in self._hashes.items():
             hashes.write_hashes(self.folder, kind, values)
+        has_files = (self.split.spool.formats[self.split.documents] > PARAGRAPHS).any()
+        pages = {}
+        if self.pages[EDITED] or (has_files and self.pages.total()):
+            pages = {"pages": {state: self.pages[state] for state in (NEW, EDITED, UNCHANGED)}}
         return {
+            **pages,
             "hashes": hashes.FORMAT,
             "more_hashes": sorted(self._hashes.keys() - set(hashes.KINDS)),
             "documents_digest": self.split.digest,

@@ -54,6 +54,11 @@ def counted(skipped: dict[str, int]) -> str:
     return "; ".join(f"{reason}: {count:,}" for reason, count in skipped.items() if count)
 
 
+def counted_pages(pages: dict[str, int]) -> str:
+    states = ", ".join(f"{count:,} {state}" for state, count in pages.items())
+    return f"{sum(pages.values()):,} pages: {states}"
+
+
 def summary_table(steps: Sequence[Step]) -> Table:
     """A row for each step. What was skipped, and why, stands below."""
     rows = [_cells(step) for step in steps]
@@ -65,6 +70,8 @@ def summary_table(steps: Sequence[Step]) -> Table:
     remarks = []
     for step, row in zip(steps, rows, strict=True):
         table.add_row(Text(step.name), *(row.get(heading, "") for heading in headings))
+        if "pages" in step.info:
+            remarks.append(f"{step.name} has {counted_pages(step.info['pages'])}")
         if skipped := step.info.get("skipped"):
             remarks.append(f"{step.name} skipped: {counted(skipped)}")
         remarks += step.info.get("notes", [])

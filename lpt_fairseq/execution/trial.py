@@ -159,6 +159,6 @@ def _check_can_be_judged(jobs: JobSet, plan: Plan) -> None:
         needed = FEWEST_TO_SPLIT if data == step.data else FEWEST_DOCUMENTS
         raise LptError(
             f"{name} has too few new documents to judge a model by: it would be judged on {valid.documents}. "
-            f"It takes at least {needed} documents, or as many paragraphs of long ones. Nothing was trained "
+            f"It takes at least {needed} documents, or as many new paragraphs of pages. Nothing was trained "
             "or deleted. Add text, and run this again."
         )

@@ -25,7 +25,7 @@ def remains(
 ) -> Iterator[str]:
     yield "its scores, and the models, which may have learnt some of the text by heart"
     yield "in models that were trained with laplace, its curvature and how often each of its tokens occurred"
-    yield "a 64-bit hash of each document and passage, so that no later step trains on them"
+    yield "a 64-bit hash of each document, passage and sentence, so that no later step trains on them"
     if MEMORY in keep and any(JobFolder(run, job.name).memory.exists() for job in jobs):
         yield "its examples in the memories"
     if VALIDATION in keep:

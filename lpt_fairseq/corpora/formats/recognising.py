@@ -87,15 +87,15 @@ def _unless_broken(records: Iterator[Record], reading: Reading) -> Iterator[Reco
 
 
 def is_named_as_page(name: str) -> bool:
-    return _extension(name) in pages.PAGE_EXTENSIONS
+    return extension(name) in pages.PAGE_EXTENSIONS
 
 
-def _extension(name: str) -> str:
+def extension(name: str) -> str:
     return Path(re.sub(r"\.(gz|bz2|xz|zstd?)$", "", name.lower())).suffix.removeprefix(".")
 
 
 def _file_records(name: str, raw: Any, format: str | None, reading: Reading) -> Iterator[Record]:
-    named = _EXTENSIONS.get(_extension(name))
+    named = _EXTENSIONS.get(extension(name))
     for candidate in (_format_by_magic(raw), format, named):
         if candidate in _BINARY:
             reading.found_format = candidate
@@ -123,11 +123,11 @@ def _format_by_magic(raw: Any) -> str | None:
 
 
 def _document_format(head: bytes, name: str) -> str | None:
-    if head.startswith(b"%PDF-") or (_extension(name) == "pdf" and b"%PDF-" in head[:1024]):
+    if head.startswith(b"%PDF-") or (extension(name) == "pdf" and b"%PDF-" in head[:1024]):
         return "pdf"
     if re.match(rb"WARC/\d\.\d+\r?\n", head):
         return "warc"
-    if _extension(name) == "docx" or (head.startswith(b"PK") and b"word/document" in head):
+    if extension(name) == "docx" or (head.startswith(b"PK") and b"word/document" in head):
         return "docx"
     return None
 
@@ -135,7 +135,7 @@ def _document_format(head: bytes, name: str) -> str | None:
 def _text_format(file: TextFile, named: str | None) -> str:
     if file.reading.finds_pages and is_named_as_page(file.name):
         return "files"
-    is_html = html_pages.looks_like_html(file.head) or _extension(file.name) in _HTML_EXTENSIONS
+    is_html = html_pages.looks_like_html(file.head) or extension(file.name) in _HTML_EXTENSIONS
     if is_html and not file.reading.element:
         if file.reading.finds_pages:
             return "html"
