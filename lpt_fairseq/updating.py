@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lpt_fairseq.corpora.prepare import ReadFile
+from lpt_fairseq.corpora.remote import delete_copies
 from lpt_fairseq.corpora.summary import counted
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.errors import LptError
@@ -69,7 +70,7 @@ def preview(request: Request) -> Preview:
     if history.accepted_as(request.step):
         launcher.console.print(f"The step {request.step} is accepted already. New text needs another name.")
         return Preview(request.step)
-    if not inbox.files:
+    if inbox.is_empty:
         launcher.console.print(NOTHING_NEW)
         return Preview(request.step)
     return preview_step(launcher, history, _attempt(history, replace(request, files=inbox.patterns)))
@@ -82,7 +83,7 @@ def update(request: Request) -> Verdict:
         _check_export_folder(request.export, request)
     if not run.exists():  # a mistake should leave no folder
         inbox = Inbox.look_at(request.files)
-        if not inbox.files:
+        if inbox.is_empty:
             return _nothing_trained(request.step, in_words("Passed over:", inbox.left))
         attempt = _attempt(History(run), replace(request, files=inbox.patterns))
         launcher.check(plan_next_step(History(run), attempt))
@@ -112,11 +113,13 @@ class _Update:
         notes = self._catch_up()
         has_copy = bool(Sources(self.run).knows(f"stream.{step}", request.files))  # from an earlier attempt
         inbox = Inbox.look_at(request.files, may_be_gone=was_interrupted or has_copy)
-        if not inbox.files and (request.consume or not has_copy):
+        if inbox.is_empty and (request.consume or not has_copy):
             return _nothing_trained(step, [*notes, *in_words("Passed over:", inbox.left)])
 
         verdict = try_step(self.launcher, history, _attempt(history, request), bool(request.export))
         if isinstance(verdict, NothingToLearn):
+            if request.keep is not None:
+                delete_copies(file.path for file in verdict.read)
             return _nothing_trained(step, [*notes, *self._clear_inbox(verdict.read)])
         history.decide(verdict, keep=None if request.keep is None else sorted(request.keep))
         notes += self._left_out()

@@ -26,7 +26,9 @@ _KEY_IN_MESSAGE = re.compile(
 
 def add_commands(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser("prepare", help="add time steps to a stream, from text files")
-    parser.add_argument("files", metavar="FILE", nargs="+", help="files, archives, folders or globs")
+    parser.add_argument(
+        "files", metavar="FILE", nargs="+", help="files, archives, folders, globs or addresses"
+    )
     parser.add_argument("--stream", type=Path, required=True, help="the stream's folder, made if need be")
     parser.add_argument("--step", metavar="NAME", help="the step's name; with --split-by, the names' prefix")
     parser.add_argument(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lpt_fairseq.corpora import remote
 from lpt_fairseq.corpora.fields import abridged
 from lpt_fairseq.corpora.folders import Search, searched_folder
 from lpt_fairseq.corpora.formats.text import one_line
@@ -50,11 +51,14 @@ class Listing:
 
 
 def listing(patterns: Iterable[str | Path], base: Path) -> Listing:
-    """An empty folder, or a glob without a match, is no error. A missing path or an unreadable folder is."""
+    """An empty folder, or a glob without a match, is no error. A missing path or an unreadable folder is.
+
+    An address stands for the copy that `expand` has fetched.
+    """
     search = Search()
     files: dict[Path, Path] = {}  # by their real paths
     for pattern in patterns:
-        for file in _files_named(os.path.expanduser(pattern), base, search):
+        for file in _files_named(_on_disk(pattern), base, search):
             first = files.setdefault(file.resolve(), file)
             if first != file:
                 search.passed_over[file] = f"another name of {first}"
@@ -67,9 +71,11 @@ def expand(patterns: Iterable[str | Path], base: Path) -> tuple[Path, ...]:
     """The files of `listing`. Each pattern must give one at least."""
     files: dict[Path, Path] = {}
     for pattern in patterns:
+        if remote.is_address(pattern):
+            remote.fetch(str(pattern))
         found = listing([pattern], base)
         if not found.files:
-            path = base / os.path.expanduser(pattern)
+            path = base / _on_disk(pattern)
             if found.passed_over:
                 raise LptError(
                     f"{path} holds no files to read. {found.remark()} Name a file to have it read."
@@ -78,6 +84,12 @@ def expand(patterns: Iterable[str | Path], base: Path) -> tuple[Path, ...]:
         for file in found.files:
             files.setdefault(file.resolve(), file)
     return tuple(files.values())
+
+
+def _on_disk(pattern: str | Path) -> str:
+    if remote.is_address(pattern):
+        return str(remote.local_copy(str(pattern)))
+    return os.path.expanduser(pattern)
 
 
 def _files_named(pattern: str, base: Path, search: Search) -> list[Path]:

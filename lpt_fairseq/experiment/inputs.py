@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lpt_fairseq.corpora.labelled.source import LabelledSource
+from lpt_fairseq.corpora.remote import is_address
 from lpt_fairseq.corpora.source import listing
 from lpt_fairseq.data.examples import count_examples
 from lpt_fairseq.data.shards import shard_files
@@ -246,7 +247,7 @@ class Inputs:
         for written in corpus.files:
             if is_stream(self._path(written)):
                 raise LptError(f"{corpus.dotted_path}: {written} is a prepared stream. Name it as data_bin.")
-        found = self._find(corpus.dotted_path, corpus.files, lambda each: text_files([each], self.base))
+        found = self._find(corpus.dotted_path, corpus.files, lambda each: self._text_files(corpus, each))
         selects = corpus.period is not None or corpus.where
         if not (selects and isinstance(corpus, StreamStep)):
             return found
@@ -257,6 +258,12 @@ class Inputs:
                 content = content_as_prepared(self.graph.run, corpus, found.files, found.content)
             self.sources.remembered[identity] = content
         return replace(found, content=content)
+
+    def _text_files(self, corpus: Corpus, written: str) -> list[Path]:
+        is_forgotten = any(job.corpus_name == corpus.name for job in self._forgotten.jobs.values())
+        if is_address(written) and is_forgotten and self.sources.knows(corpus.dotted_path, corpus.files):
+            raise LptError(f"`lpt forget` has deleted the copy of {written}, so it is not fetched again.")
+        return text_files([written], self.base)
 
     def _shards(self, written: str, is_gone: bool) -> list[Path]:
         folder = self._path(written)

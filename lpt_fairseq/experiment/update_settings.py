@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from lpt_fairseq.corpora.remote import is_address
 from lpt_fairseq.errors import LptError, nearest
 from lpt_fairseq.experiment.document import read_override
 from lpt_fairseq.experiment.sections import GENERATE, ExperimentFile, MethodSection, StreamStep
@@ -116,7 +117,7 @@ def _corpus_of(file: str) -> dict[str, Any]:
 
 
 def _whole(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(path))
+    return path if is_address(path) else os.path.abspath(os.path.expanduser(path))
 
 
 def _whole_if_there(name: str) -> str:

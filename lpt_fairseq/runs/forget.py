@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from lpt_fairseq.corpora.remote import delete_copies
 from lpt_fairseq.corpora.step_writer import HOLDOUT_FILE
 from lpt_fairseq.data.memory import forget_step, holds_step, step_names
 from lpt_fairseq.errors import LptError, nearest
@@ -127,6 +128,8 @@ class _Deletion:
             memories = self._forget_in_memories(corpora)
             if memories:
                 deleted.append(f"its examples in {memories} memories")
+        if delete_copies(file for job in self.jobs if job.name in corpora for file in job.users_files):
+            deleted.append("the copies of its files that were fetched")
         for copy in self.doomed:
             self._forget_corpus(copy)
         self._remove_unusable_jobs()

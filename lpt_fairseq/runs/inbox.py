@@ -14,6 +14,7 @@ from typing import IO
 from lpt_fairseq.corpora.folders import searched_folder
 from lpt_fairseq.corpora.formats.text import one_line
 from lpt_fairseq.corpora.prepare import ReadFile
+from lpt_fairseq.corpora.remote import is_address
 from lpt_fairseq.corpora.source import listing
 from lpt_fairseq.data.tokenizers.base import without_surrogates
 from lpt_fairseq.errors import LptError
@@ -26,7 +27,7 @@ MAX_LISTED = 50
 
 @dataclass(frozen=True)
 class Inbox:
-    """As it is at one moment."""
+    """As it is at one moment. An address is taken to give files, and none of those is deleted."""
 
     patterns: list[str]  # the files, folders and globs that give any file
     files: list[Path]
@@ -38,6 +39,9 @@ class Inbox:
         inbox = cls([], [], {}, [])
         written_by_runs = WrittenByRuns()
         for pattern in patterns:
+            if is_address(pattern):
+                inbox.patterns.append(pattern)
+                continue
             if may_be_gone and not os.path.exists(pattern) and not glob.has_magic(pattern):
                 continue
             found = listing([pattern], Path())
@@ -52,6 +56,10 @@ class Inbox:
                 if _is_behind_a_link(file, pattern):
                     inbox.left[file] = "it is in a linked folder"
         return inbox
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.patterns
 
     def consume(self, read: Sequence[ReadFile], in_use: set[Path]) -> list[str]:
         """Delete the files that are still as they were read. Return what was done, in words."""

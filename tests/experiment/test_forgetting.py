@@ -137,3 +137,15 @@ def test_a_glob_leaves_out_the_files_of_runs(file):
     shutil.copytree(file.parent / "run", file.parent / "another")
     (job,) = jobs_of(plan_of(file, everything), "prepare")
     assert sorted(map(os.path.basename, job.files)) == ["a.txt", "b.txt", "c.txt", "d.txt"]
+
+
+def test_a_forgotten_step_is_not_fetched_again(file, monkeypatch, warm):
+    folder = file.parent
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+    stream = f"stream=[{{name: a, files: ['file://{folder}/a.txt'], updates: 1}}]"
+    run = lpt.run(file, folder / "run", [stream])
+    assert list(folder.glob("cache/**/a.txt"))
+    run.forget("a")
+    finished = markers(folder / "run")
+    lpt.run(file, folder / "run", [stream])
+    assert markers(folder / "run") == finished and not list(folder.glob("cache/**/a.txt"))

@@ -197,3 +197,15 @@ def test_a_step_with_another_method_carries_the_curvature_on(update):
         assert update(step, *settings, "gate.min_gain=-9")[0] == 0
     torch.testing.assert_close(factors("b"), factors("a"), atol=0, rtol=0)
     assert factors("c")["steps"] == 2
+
+
+def test_an_address_is_never_consumed_and_its_copy_is_forgotten(file, update, monkeypatch):
+    folder = file.parent
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+    assert (
+        update("a", *FIRST, "method=naive", "--forget", "--consume", files=f"file://{folder}/a.txt")[0] == 0
+    )
+    assert (folder / "a.txt").exists() and not list(folder.glob("cache/**/a.txt"))
+    status, verdict = update("b", "--forget", "--consume", files=f"file://{folder}/a.txt")
+    assert (status, verdict["checks"]) == (0, [])
+    assert (folder / "a.txt").exists() and not list(folder.glob("cache/**/a.txt"))
