@@ -27,8 +27,7 @@ from transformers.models.auto import modeling_auto
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import write_checkpoint
-from lpt_fairseq.models.convert.exporting import export_model
-from lpt_fairseq.models.convert.importing import import_model
+from lpt_fairseq.models.io.convert import export_model, import_model
 from lpt_fairseq.models.opening import load_model
 
 CPU_SECONDS = 15  # for each class

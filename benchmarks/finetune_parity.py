@@ -22,7 +22,7 @@ from lpt_fairseq.corpora.labelled.kinds import KINDS, check_metric
 from lpt_fairseq.corpora.labelled.metrics import score
 from lpt_fairseq.corpora.labelled.prepare import open_labelled, prepare_labelled
 from lpt_fairseq.corpora.labelled.source import LabelledSource
-from lpt_fairseq.models.convert.importing import import_model
+from lpt_fairseq.models.io.convert import import_model
 from lpt_fairseq.tasks.downstream.finetune import finetune
 
 BATCH_SIZE = 16

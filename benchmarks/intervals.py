@@ -15,7 +15,7 @@ from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.evaluation.intervals import Values
 from lpt_fairseq.evaluation.loss import document_losses
 from lpt_fairseq.evaluation.model import ScoredModel
-from lpt_fairseq.models.convert.importing import import_model
+from lpt_fairseq.models.io.convert import import_model
 
 
 def main() -> None:

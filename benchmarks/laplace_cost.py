@@ -20,7 +20,7 @@ from lpt_fairseq.methods.adaptations.laplace import Laplace, with_step
 from lpt_fairseq.methods.component import StepContext
 from lpt_fairseq.methods.curvature import measure_factors
 from lpt_fairseq.methods.passes import Passes
-from lpt_fairseq.models.convert.importing import import_model
+from lpt_fairseq.models.io.convert import import_model
 from lpt_fairseq.models.opening import load_model, objective_of
 from lpt_fairseq.tasks.hooks import Hooks
 

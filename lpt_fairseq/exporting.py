@@ -33,7 +33,7 @@ def export(model: Path, folder: Path, dtype: str, adapter: bool, force: bool, ch
         if adapter:
             base = adapter_base(model, plan, chain, stage, choice)
 
-    from lpt_fairseq.models.convert.exporting import export_model
+    from lpt_fairseq.models.io.convert import export_model
 
     return export_model(checkpoint, folder, dtype, adapter, sections, hub_name, base)
 

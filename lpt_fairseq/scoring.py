@@ -17,7 +17,7 @@ from lpt_fairseq.evaluation.intervals import Interval, Values
 from lpt_fairseq.evaluation.metrics import LOSS, Metric
 from lpt_fairseq.files import folder_for_text
 from lpt_fairseq.jobs.components import built_with
-from lpt_fairseq.models.convert.source import locate
+from lpt_fairseq.models.io.source import locate
 from lpt_fairseq.runs.plan import is_run
 from lpt_fairseq.runs.results import choose_checkpoint
 
@@ -186,7 +186,7 @@ def _imported(model: str, against: str | None, choice: dict[str, Any]) -> Iterat
     paths = [(model, _find(model, choice))]
     if against is not None:
         paths.append((against, _find(against, {})))
-    from lpt_fairseq.models.convert.importing import import_model
+    from lpt_fairseq.models.io.convert import import_model
 
     with folder_for_text() as scratch:
         models = []

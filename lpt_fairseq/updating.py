@@ -25,7 +25,7 @@ from lpt_fairseq.exporting import export
 from lpt_fairseq.jobs.folder import JobFolder
 from lpt_fairseq.jobs.kinds import stored_jobs
 from lpt_fairseq.jobs.prepare import files_read
-from lpt_fairseq.models.convert.destination import check_replaceable
+from lpt_fairseq.models.io.destination import check_replaceable
 from lpt_fairseq.runs.copies import copies_in
 from lpt_fairseq.runs.forget import forget
 from lpt_fairseq.runs.history import Attempt, History, is_updated, load_plan

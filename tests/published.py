@@ -6,7 +6,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from tests.models.convert.samples import TEXTS
+from tests.models.io.samples import TEXTS
 
 SHAPE = {
     "hidden_size": 16,

@@ -148,7 +148,7 @@ def _tokenizer_folder(args: argparse.Namespace, source: "Source") -> Iterator[Pa
         elif tokenizers.has_tokenizer(model) and not (model / "config.json").exists():
             folder = model
         else:
-            from lpt_fairseq.models.convert.importing import import_model
+            from lpt_fairseq.models.io.convert import import_model
 
             import_model(args.model, folder)
         yield folder

@@ -81,7 +81,7 @@ def _files() -> Iterator[str]:
 
 
 def _hub() -> Iterator[str]:
-    from lpt_fairseq.models.convert.source import hub_failure
+    from lpt_fairseq.models.io.source import hub_failure
 
     failure = hub_failure(_SMALL_MODEL)
     yield (

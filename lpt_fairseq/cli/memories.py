@@ -27,7 +27,7 @@ def _memory(args: argparse.Namespace) -> None:
     from lpt_fairseq.data.memory import memory_of
     from lpt_fairseq.data.stream import is_stream, open_step, steps
     from lpt_fairseq.data.vocabulary import Vocabulary
-    from lpt_fairseq.models.convert.source import locate
+    from lpt_fairseq.models.io.source import locate
 
     if args.tokens_per_sample < 3:
         raise LptError("--tokens-per-sample must be at least 3.")
@@ -37,10 +37,10 @@ def _memory(args: argparse.Namespace) -> None:
     model = locate(args.model)
 
     from lpt_fairseq.models.checkpoint import check_dictionary
-    from lpt_fairseq.models.convert.importing import read_model
-    from lpt_fairseq.models.store import read_checkpoint
+    from lpt_fairseq.models.io.convert import read_any_format
+    from lpt_fairseq.models.store import read_description
 
-    description, _ = read_model(model) if not (model / "model.pt").exists() else read_checkpoint(model)
+    description = read_description(model) if (model / "model.pt").exists() else read_any_format(model)[0]
     for step in corpora:
         check_dictionary(description, Path(args.model), Vocabulary.read(step.dictionary), step.dictionary)
     with folder_for_text() as scratch:

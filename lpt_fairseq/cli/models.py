@@ -56,10 +56,10 @@ def choices_of(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _import(args: argparse.Namespace) -> None:
-    from lpt_fairseq.models.convert.source import locate
+    from lpt_fairseq.models.io.source import locate
 
     source = locate(args.model)  # a wrong name fails before torch is imported
-    from lpt_fairseq.models.convert.importing import import_model
+    from lpt_fairseq.models.io.convert import import_model
 
     description = import_model(source, args.folder)
     sizes = description.sizes
@@ -75,7 +75,7 @@ def _import(args: argparse.Namespace) -> None:
 
 def _export(args: argparse.Namespace) -> None:
     from lpt_fairseq.exporting import export
-    from lpt_fairseq.models.convert.model_card import adapter_usage
+    from lpt_fairseq.models.io.model_card import adapter_usage
 
     class_name = export(args.model, args.folder, args.dtype, args.adapter, args.force, choices_of(args))
     if args.adapter:

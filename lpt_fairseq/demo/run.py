@@ -10,7 +10,7 @@ from lpt_fairseq.demo.data import write_data
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.experiment.document import read_document
 from lpt_fairseq.files import replacing
-from lpt_fairseq.models.convert.source import HubError, locate
+from lpt_fairseq.models.io.source import HubError, locate
 
 EXPERIMENT = Path(__file__).with_name("demo.yaml")
 FROM_SCRATCH = "model={layers: 2, width: 128, ffn_width: 512, heads: 2, positions: 128, vocab_size: 4000}"

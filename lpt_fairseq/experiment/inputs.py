@@ -39,9 +39,9 @@ from lpt_fairseq.jobs.prepare import Prepare, trains_on_any
 from lpt_fairseq.jobs.starting import ImportModel, MakeTokenizer, NewModel
 from lpt_fairseq.jobs.users_files import stamp
 from lpt_fairseq.methods.user_code import check_listed
-from lpt_fairseq.models.convert.source import HUB_NAME, side_files
-from lpt_fairseq.models.convert.traits import is_for_our_encoder
 from lpt_fairseq.models.description import Traits
+from lpt_fairseq.models.io.source import HUB_NAME, side_files
+from lpt_fairseq.models.io.traits import is_for_our_encoder
 from lpt_fairseq.runs.plan import State
 from lpt_fairseq.runs.records import EvaluatedSet
 

@@ -16,16 +16,10 @@ from lpt_fairseq.jobs.base import Job, JobSet, extra, input_job, setting
 from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here
 from lpt_fairseq.jobs.outputs import check_weights
 from lpt_fairseq.jobs.users_files import ReadsUsersFiles
-from lpt_fairseq.models.convert.source import (
-    HubError,
-    download,
-    gpt2_files,
-    holds_gpt2_ids,
-    locate,
-    read_settings,
-)
-from lpt_fairseq.models.convert.traits import hub_traits, hub_width, local_traits, local_width
 from lpt_fairseq.models.description import Sizes, Traits
+from lpt_fairseq.models.io.config import read_settings
+from lpt_fairseq.models.io.source import HubError, download, gpt2_files, holds_gpt2_ids, locate
+from lpt_fairseq.models.io.traits import hub_traits, hub_width, local_traits, local_width
 
 USUAL_VOCABULARY = 50_000  # for estimates
 _SIZE_KEYS = ("num_hidden_layers", "n_layers", "n_layer"), ("hidden_size", "dim", "n_embd")  # in configs
@@ -36,7 +30,7 @@ class ImportModel(ReadsUsersFiles):
     """Turns a hub model, or one on disk, into a model folder."""
 
     kind = "import"
-    modules = ("lpt_fairseq.models.convert.importing",)
+    modules = ("lpt_fairseq.models.io.convert",)
 
     hub: str | None = setting(None)  # its name
     content: str | None = setting(None)  # or else the digest of its files
@@ -92,7 +86,7 @@ class ImportModel(ReadsUsersFiles):
         return jobs.model_bytes(self)
 
     def work(self, folder: JobFolder) -> Outcome:
-        from lpt_fairseq.models.convert.importing import import_model
+        from lpt_fairseq.models.io.convert import import_model
 
         assert self.path is not None
         self.check_unchanged()
@@ -147,7 +141,7 @@ class NewModel(Job):
 
     kind = "new_model"
     is_untrained = True
-    modules = ("lpt_fairseq.models.convert.scratch",)
+    modules = ("lpt_fairseq.models.new_model",)
 
     sizes: dict[str, Any] = setting({})  # those that differ from the defaults of `Sizes`
     seed: int = setting()
@@ -168,7 +162,7 @@ class NewModel(Job):
         return jobs.model_bytes(self)
 
     def work(self, folder: JobFolder) -> Outcome:
-        from lpt_fairseq.models.convert.scratch import new_model
+        from lpt_fairseq.models.new_model import new_model
 
         new_model(folder.model, Sizes(**self.sizes), folder_here(self.tokenizer).model, self.seed)
         return {}

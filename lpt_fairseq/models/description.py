@@ -1,9 +1,15 @@
 """What a stored model says about itself: enough to build it, to tokenize for it and to export it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+
+from lpt_fairseq.data.stream import tokenizer_files
+from lpt_fairseq.data.tokenizers.id_order import IdOrder
+from lpt_fairseq.data.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
@@ -119,7 +125,17 @@ class Description:
         """How many `</s>` its tokenizer puts between two texts."""
         if self.published:
             return self.published.pair_separators
-        return 1 if self.origin.get("config", {}).get("model_type") == "bert" else 2
+        return 1 if self.was_bert else 2
+
+    @property
+    def was_bert(self) -> bool:
+        return self.origin.get("config", {}).get("model_type") == "bert"
+
+    @property
+    def pretrained_pooler(self) -> dict[str, Any]:
+        """The weight and bias of an imported BERT's pooler, or nothing. RoBERTa's was never trained."""
+        spare, prefix = self.origin.get("spare", {}), "bert.pooler.dense."
+        return {name.removeprefix(prefix): spare[name] for name in spare if name.startswith(prefix)}
 
     @property
     def original_files(self) -> dict[str, bytes]:
@@ -137,6 +153,26 @@ class Description:
         """Write the dictionary and the tokenizer into a folder."""
         for name, content in self.files.items():
             (folder / Path(name).name).write_bytes(content)
+
+    @contextmanager
+    def tokenizer_folder(self) -> Iterator[Path]:
+        """A temporary folder with the dictionary and the tokenizer."""
+        with TemporaryDirectory() as folder:
+            self.write_files(Path(folder))
+            yield Path(folder)
+
+    def hf_ids(self) -> list[int]:
+        """The Hugging Face id at each fairseq index."""
+        if "special_tokens.json" not in self.files:
+            return list(range(self.vocabulary_size))
+        with self.tokenizer_folder() as folder:
+            return IdOrder(folder, self.vocabulary_size).hf_ids
+
+
+def describe(sizes: Sizes, tokenizer_folder: Path, origin: dict[str, Any]) -> Description:
+    """Of a model that has just been imported or made."""
+    vocabulary = Vocabulary.read(tokenizer_folder / "dict.txt")
+    return Description(sizes, len(vocabulary), vocabulary.digest, tokenizer_files(tokenizer_folder), origin)
 
 
 def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:

@@ -202,5 +202,4 @@ def _write_description(folder: Path, description: Description, state_files: dict
 
 
 def _is_stock_roberta(description: Description) -> bool:
-    is_bert = description.origin.get("config", {}).get("model_type") == "bert"
-    return not (description.published or description.adapters or description.head or is_bert)
+    return not (description.published or description.adapters or description.head or description.was_bert)

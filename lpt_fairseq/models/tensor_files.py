@@ -38,12 +38,12 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def separated(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """As safetensors wants them: each is contiguous, and shares no memory with another."""
+    """As safetensors wants them: each is contiguous, and has its storage to itself."""
     separate, storages = {}, set()
     for name, tensor in tensors.items():
-        storage = tensor.untyped_storage().data_ptr()
-        if storage in storages:
+        storage = tensor.untyped_storage()
+        if storage.data_ptr() in storages or storage.nbytes() != tensor.nbytes:
             tensor = tensor.clone()
         separate[name] = tensor.contiguous()
-        storages.add(storage)
+        storages.add(storage.data_ptr())
     return separate

@@ -6,9 +6,11 @@ from typing import Any
 
 from lpt_fairseq.jobs.base import JobSet
 from lpt_fairseq.jobs.train import Train
-from lpt_fairseq.models.convert.adapter_base import ADAPTATION, RunsBase
+from lpt_fairseq.models.io.source import RunsBase
 from lpt_fairseq.runs.plan import Chain, Plan, Stage
 from lpt_fairseq.runs.records import BASE
+
+ADAPTATION = "lora"  # the one whose factors make an adapter
 
 
 def adapter_base(run: Path, plan: Plan, chain: Chain, last: Stage, choice: dict[str, Any]) -> RunsBase:

@@ -18,7 +18,7 @@ import lpt_fairseq as lpt
 from lpt_fairseq.cli import main
 from lpt_fairseq.evaluation.model import ScoredModel
 from lpt_fairseq.extend import Evaluator, Metric, Values
-from lpt_fairseq.models.convert.importing import import_model
+from lpt_fairseq.models.io.convert import import_model
 from tests.experiment.workshop import LETTERS, markers, plan_of, sentence, write_experiment
 from tests.published import save_published
 

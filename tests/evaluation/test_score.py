@@ -19,7 +19,7 @@ from lpt_fairseq.corpora.show import decoded
 from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.data.loading import ValidationSet
 from lpt_fairseq.evaluation.model import ScoredModel
-from lpt_fairseq.models.convert.importing import import_model
+from lpt_fairseq.models.io.convert import import_model
 from tests.experiment.conftest import reference  # noqa: F401 - a fixture
 from tests.experiment.workshop import losses
 from tests.published import save_embedder, save_published

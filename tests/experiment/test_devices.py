@@ -10,7 +10,7 @@ import lpt_fairseq as lpt
 from lpt_fairseq.cli import main
 from lpt_fairseq.compat.trainer import step_unless_overflowed
 from lpt_fairseq.jobs.starting import ImportModel
-from lpt_fairseq.models.convert import source
+from lpt_fairseq.models.io import source
 from tests.experiment.workshop import folder_of, losses, plan_of
 
 

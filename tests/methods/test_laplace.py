@@ -16,7 +16,7 @@ from lpt_fairseq.methods.component import StepContext
 from lpt_fairseq.methods.curvature import Factors, maps_of, measure_factors, pack, unpack
 from lpt_fairseq.methods.passes import Passes
 from lpt_fairseq.models.backbone import Backbone
-from lpt_fairseq.models.convert.importing import import_model
+from lpt_fairseq.models.io.convert import import_model
 from lpt_fairseq.models.opening import load_model
 from lpt_fairseq.models.store import read_checkpoint
 from tests.experiment.workshop import folder_of, jobs_of, losses, plan_of, write_experiment

@@ -5,7 +5,7 @@ import torch
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import write_checkpoint
-from lpt_fairseq.models.convert.exporting import export_model
+from lpt_fairseq.models.io.convert import export_model
 from lpt_fairseq.models.opening import load_model
 from lpt_fairseq.models.store import read_checkpoint, read_description
 from tests.toy import SIZES, VOCABULARY

@@ -10,7 +10,7 @@ import pytest
 from lpt_fairseq.cli import main
 from lpt_fairseq.experiment.document import read_document
 from lpt_fairseq.jobs import starting
-from lpt_fairseq.models.convert.source import HubError
+from lpt_fairseq.models.io.source import HubError
 from tests.example_data import EXAMPLES, write_example_data
 
 

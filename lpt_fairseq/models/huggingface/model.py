@@ -2,8 +2,6 @@
 
 from functools import cached_property
 from itertools import takewhile
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -12,7 +10,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lpt_fairseq.data.examples import FRAME
-from lpt_fairseq.data.tokenizers.id_order import IdOrder
 from lpt_fairseq.data.vocabulary import SPECIALS, Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.backbone import Backbone, Projection
@@ -39,7 +36,7 @@ class HuggingFaceModel(Backbone):
         assert description.published is not None
         self.description = description
         self.published = description.published
-        self.register_buffer("hf_ids", torch.tensor(_hf_ids(description)), persistent=False)
+        self.register_buffer("hf_ids", torch.tensor(description.hf_ids()), persistent=False)
 
         places = building.dropout_keys(description.origin["all_settings"])
         settings: dict[str, Any] = {
@@ -194,9 +191,3 @@ class HuggingFaceModel(Backbone):
 def _at(states: Tensor, src_tokens: Tensor, positions: Tensor) -> Tensor:
     """[examples, length or more, width] to [positions, width]. Some bodies pad their input further."""
     return states[:, : src_tokens.shape[1]].flatten(0, 1).index_select(0, positions)
-
-
-def _hf_ids(description: Description) -> list[int]:
-    with TemporaryDirectory() as folder:
-        (Path(folder) / "special_tokens.json").write_bytes(description.files["special_tokens.json"])
-        return IdOrder(Path(folder), description.vocabulary_size).hf_ids

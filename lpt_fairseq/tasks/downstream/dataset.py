@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -29,9 +27,8 @@ def tokenizer_of(description: Description) -> Tokenizer:
             "This checkpoint carries no tokenizer, so it can't read labelled text. "
             "Put the tokenizer beside it, and make a model folder with `lpt import`."
         )
-    with TemporaryDirectory() as folder:
-        description.write_files(Path(folder))
-        return load_tokenizer(Path(folder))
+    with description.tokenizer_folder() as folder:
+        return load_tokenizer(folder)
 
 
 class LabelledDataset(FairseqDataset):

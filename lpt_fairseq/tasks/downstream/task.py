@@ -22,7 +22,6 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.flags import flag
 from lpt_fairseq.models.architectures import ARCHITECTURES
 from lpt_fairseq.models.backbone import Backbone
-from lpt_fairseq.models.convert.weights import pretrained_pooler
 from lpt_fairseq.models.description import Description, Head
 from lpt_fairseq.tasks.base import LifelongConfig, LifelongTask
 from lpt_fairseq.tasks.downstream.command import SHORTEST_INPUT
@@ -79,7 +78,7 @@ class DownstreamTask(LifelongTask):
     @torch.no_grad()
     def _init_head(self, model: Any) -> None:
         if model.description.published is None and self.kind != "tagging":
-            pooler = pretrained_pooler(model.description)
+            pooler = model.description.pretrained_pooler
             if pooler:
                 model.head.dense.load_state_dict(pooler)  # as `transformers` does for BERT
         if self.kind == "regression" and model.label_projection.bias is not None:

@@ -14,10 +14,9 @@ from lpt_fairseq.data.tokenizers import load_tokenizer
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.methods.passes import Passes
-from lpt_fairseq.models.convert.exporting import export_model
-from lpt_fairseq.models.convert.importing import import_model
+from lpt_fairseq.models.io.convert import export_model, import_model
 from lpt_fairseq.models.opening import load_model, objective_of
-from tests.models.convert.samples import TEXTS, edit_config
+from tests.models.io.samples import TEXTS, edit_config
 from tests.published import DECODERS, ENCODERS, OWN_HEADS, language_model, save_multimodal, save_published
 from tests.toy import weights
 

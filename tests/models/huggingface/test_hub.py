@@ -18,7 +18,7 @@ from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.models.huggingface.own_output import Texts, own_output
 from lpt_fairseq.models.opening import load_model
 from tests.experiment.workshop import folder_of
-from tests.models.convert.samples import TEXTS
+from tests.models.io.samples import TEXTS
 
 MANY_SCRIPTS = [*TEXTS, "Größe: 5 µm, 東京 🙂", "def f(x):\n    return  x  # two spaces"]
 SMALL = {

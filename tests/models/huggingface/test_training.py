@@ -10,13 +10,12 @@ import transformers
 from lpt_fairseq.data.batch import pad
 from lpt_fairseq.data.tokenizers import load_tokenizer
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.models.convert.exporting import export_model
-from lpt_fairseq.models.convert.importing import import_model
+from lpt_fairseq.models.io.convert import export_model, import_model
 from lpt_fairseq.models.opening import load_model
 from lpt_fairseq.tasks.downstream.finetune import finetune
 from tests.methods.test_examples import KILLER
-from tests.models.convert.samples import TEXTS
 from tests.models.huggingface.test_architectures import train_one
+from tests.models.io.samples import TEXTS
 from tests.published import save_published
 from tests.toy import program, run, same_weights
 

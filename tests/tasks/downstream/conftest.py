@@ -5,8 +5,8 @@ import random
 import pytest
 import transformers
 
-from lpt_fairseq.models.convert.importing import import_model
-from tests.models.convert.samples import SHAPE, WRITERS
+from lpt_fairseq.models.io.convert import import_model
+from tests.models.io.samples import SHAPE, WRITERS
 
 # The letters x, y and z give the label away, and all other words are noise.
 LABELS = {"x": "=1+1", "y": "<script>", "z": "Größe, groß"}

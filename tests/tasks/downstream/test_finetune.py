@@ -20,14 +20,14 @@ from lpt_fairseq.corpora.labelled.prepare import open_labelled
 from lpt_fairseq.corpora.labelled.source import LabelledSource
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import USER_DIR
-from lpt_fairseq.models.convert.importing import import_model
+from lpt_fairseq.models.io.convert import import_model
 from lpt_fairseq.models.roberta.model import LifelongRoberta
 from lpt_fairseq.models.store import read_checkpoint, write_model_folder
 from lpt_fairseq.tasks.downstream.command import finetune_argv
 from lpt_fairseq.tasks.downstream.finetune import finetune
 from lpt_fairseq.tasks.downstream.predict import Predictor
 from lpt_fairseq.tasks.training import train
-from tests.models.convert.samples import save_model, scramble
+from tests.models.io.samples import save_model, scramble
 from tests.toy import program, run, same_weights
 
 OPTIONS = {"lr": 3e-3, "max_epoch": 12, "patience": 0, "dropout": 0, "tokens_per_sample": 16, "cpu": True}

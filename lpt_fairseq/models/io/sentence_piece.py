@@ -15,7 +15,7 @@ NON_PIECE_SCORE = -1e4  # the log-probability of a symbol that is not a piece, s
 
 def sentencepiece_tokenizer(path: Path, symbols: Sequence[str]) -> Tokenizer:
     """Splits text as the model at `path` does, and gives each piece its index in `symbols`."""
-    model = _read(path)
+    model = proto.ModelProto.FromString(path.read_bytes())  # type: ignore[attr-defined]
     scores = {piece.piece: piece.score for piece in model.pieces if piece.type == piece.NORMAL}
     byte_fallback = model.trainer_spec.byte_fallback
     if model.trainer_spec.model_type == model.trainer_spec.UNIGRAM:
@@ -66,7 +66,3 @@ def _merges(scores: dict[str, float]) -> list[tuple[str, str]]:
             if left in scores and right in scores:
                 merges.append((left, right))
     return merges
-
-
-def _read(path: Path) -> Any:
-    return proto.ModelProto.FromString(path.read_bytes())  # type: ignore[attr-defined]

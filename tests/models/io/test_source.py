@@ -5,7 +5,7 @@ import huggingface_hub
 import pytest
 
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.models.convert.source import HubError, locate
+from lpt_fairseq.models.io.source import HubError, locate
 
 
 @pytest.fixture

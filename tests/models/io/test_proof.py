@@ -10,14 +10,13 @@ import transformers
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import write_checkpoint
-from lpt_fairseq.models.convert import whole_model
-from lpt_fairseq.models.convert.exporting import export_model
-from lpt_fairseq.models.convert.importing import import_model
-from lpt_fairseq.models.convert.traits import local_traits
 from lpt_fairseq.models.description import Head
+from lpt_fairseq.models.io import huggingface
+from lpt_fairseq.models.io.convert import export_model, import_model
+from lpt_fairseq.models.io.traits import local_traits
 from lpt_fairseq.models.opening import build_backbone, load_model
 from lpt_fairseq.models.store import read_checkpoint
-from tests.models.convert.samples import edit_config, save_model
+from tests.models.io.samples import edit_config, save_model
 from tests.published import MULTIMODAL, save_embedder, save_multimodal, save_published
 
 IDS = torch.arange(10, 30)[None]
@@ -57,7 +56,7 @@ SAVERS = {
 
 
 def spoil_the_writing(monkeypatch, spoil):
-    write_model = whole_model.write_model
+    write_model = huggingface.write_huggingface
 
     def write_spoiled(model, dtype, out):
         class_name = write_model(model, dtype, out)
@@ -66,7 +65,7 @@ def spoil_the_writing(monkeypatch, spoil):
         save_tensors(out, tensors)
         return class_name
 
-    monkeypatch.setattr(whole_model, "write_model", write_spoiled)
+    monkeypatch.setattr(huggingface, "write_huggingface", write_spoiled)
 
 
 def negate(tensors, name):

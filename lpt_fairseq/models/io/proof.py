@@ -1,7 +1,6 @@
 """Proving an export: loaded afresh from its files, it has every weight and the trained model's outputs."""
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import torch
@@ -10,11 +9,11 @@ from torch import Tensor
 from lpt_fairseq.data.vocabulary import SPECIALS, Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.backbone import Backbone
-from lpt_fairseq.models.convert.loading import declared_class, load_as, some_of
-from lpt_fairseq.models.convert.tokenizer_out import huggingface_ids
 from lpt_fairseq.models.description import Description
 from lpt_fairseq.models.huggingface.building import LANGUAGE_MODELS
 from lpt_fairseq.models.huggingface.model import HuggingFaceModel
+from lpt_fairseq.models.io.config import declared_class
+from lpt_fairseq.models.io.loading import load_as, some_of
 from lpt_fairseq.transformers_library import calling_transformers
 
 PROBE_LENGTH = 32
@@ -93,10 +92,7 @@ def _probe(description: Description) -> tuple[Tensor, Tensor]:
     length = min(PROBE_LENGTH, description.sizes.positions)
     last = (description.vocabulary_size - 2) * 0.9  # the last rows are often an image's placeholders
     text = torch.linspace(len(SPECIALS), last, length - 2).long().tolist()
-    with TemporaryDirectory() as scratch:
-        description.write_files(Path(scratch))
-        hf_ids = huggingface_ids(Path(scratch), description.vocabulary_size)
-    return torch.tensor([[Vocabulary.bos, *text, Vocabulary.eos]]), torch.tensor(hf_ids)
+    return torch.tensor([[Vocabulary.bos, *text, Vocabulary.eos]]), torch.tensor(description.hf_ids())
 
 
 def _all_weights(model: Backbone) -> list[Tensor]:

@@ -7,26 +7,19 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from lpt_fairseq.models.convert.source import (
-    EMBEDDER_FILE,
-    LANGUAGE_MODEL_CLASS,
-    HubError,
-    check_not_quantised,
-    download,
-    locate,
-    read_settings,
-)
 from lpt_fairseq.models.description import Sizes, Traits
+from lpt_fairseq.models.io.config import (
+    LANGUAGE_MODEL_CLASS,
+    PLAIN_ENCODER,
+    check_not_quantised,
+    model_type,
+    read_config,
+)
+from lpt_fairseq.models.io.source import EMBEDDER_FILE, HubError, download, locate
 
 OUR_CLASS = re.compile(r"(Bert|Roberta|XLMRoberta)For(MaskedLM|PreTraining)")
 OUR_TYPES = ("bert", "roberta", "xlm-roberta")
-USUAL_SETTINGS = {
-    "hidden_act": "gelu",
-    "tie_word_embeddings": True,
-    "position_embedding_type": "absolute",
-    "is_decoder": False,
-    "add_cross_attention": False,
-}
+USUAL_SETTINGS = PLAIN_ENCODER | {"hidden_act": "gelu", "tie_word_embeddings": True}
 
 
 def hub_traits(name: str) -> Traits:
@@ -44,7 +37,7 @@ def local_traits(path: Path) -> Traits:
     """Of a Hugging Face folder, a fairseq folder or a checkpoint."""
     if (path / "config.json").exists():
         return _from_config(path) or _from_weights(path)
-    from lpt_fairseq.models.convert.from_fairseq import checkpoint_in
+    from lpt_fairseq.models.io.fairseq import checkpoint_in
     from lpt_fairseq.models.store import read_description
 
     return read_description(checkpoint_in(path)).traits
@@ -62,13 +55,13 @@ def local_width(path: Path) -> int:
         return Sizes.width
     if width := _stated_width(path):
         return width
-    from lpt_fairseq.models.convert.importing import read_model
+    from lpt_fairseq.models.io.convert import read_any_format
 
-    return read_model(path)[0].sizes.width
+    return read_any_format(path)[0].sizes.width
 
 
 def _stated_width(folder: Path) -> int | None:
-    settings = read_settings(folder / "config.json") if folder.is_dir() else {}
+    settings = read_config(folder) if folder.is_dir() else {}
     settings = settings.get("text_config") or settings
     return next(
         (settings[key] for key in ("hidden_size", "dim", "n_embd", "d_model") if key in settings), None
@@ -76,9 +69,9 @@ def _stated_width(folder: Path) -> int | None:
 
 
 def is_for_our_encoder(folder: Path) -> bool:
-    if read_settings(folder / "config.json").get("model_type", "bert") not in OUR_TYPES:
+    if model_type(read_config(folder)) not in OUR_TYPES:
         return False
-    from lpt_fairseq.models.convert.from_huggingface import fits_our_encoder
+    from lpt_fairseq.models.io.bert import fits_our_encoder
 
     return fits_our_encoder(folder)
 
@@ -86,18 +79,18 @@ def is_for_our_encoder(folder: Path) -> bool:
 def _from_config(folder: Path) -> Traits | None:
     """None where only the weights can tell."""
     check_not_quantised(folder)
-    settings = read_settings(folder / "config.json")
+    settings = read_config(folder)
     declared = str((settings.get("architectures") or [""])[0])
     if (folder / EMBEDDER_FILE).exists():
         return None
-    if settings.get("model_type", "bert") in OUR_TYPES:
+    if model_type(settings) in OUR_TYPES:
         is_usual = all(settings.get(key, usual) == usual for key, usual in USUAL_SETTINGS.items())
         return Traits() if is_usual and OUR_CLASS.fullmatch(declared) else None
     if not LANGUAGE_MODEL_CLASS.fullmatch(declared):
         return None
-    from lpt_fairseq.models.convert.loading import has_dropout, objective_for, read_config
+    from lpt_fairseq.models.io.loading import has_dropout, load_config, objective_for
 
-    config = read_config(folder)
+    config = load_config(folder)
     positions = getattr(config.get_text_config(), "max_position_embeddings", 0)
     return Traits(
         objective_for(config, folder),
@@ -108,6 +101,6 @@ def _from_config(folder: Path) -> Traits | None:
 
 
 def _from_weights(folder: Path) -> Traits:
-    from lpt_fairseq.models.convert.importing import read_model
+    from lpt_fairseq.models.io.convert import read_any_format
 
-    return Traits() if is_for_our_encoder(folder) else read_model(folder)[0].traits
+    return Traits() if is_for_our_encoder(folder) else read_any_format(folder)[0].traits

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from lpt_fairseq.models.description import Description
+from lpt_fairseq.models.io.source import EMBEDDER_FILE
 
 CARD = "README.md"
 _FRONT_MATTER = re.compile(r"\s*---\s*\n(.*?)\n---", re.DOTALL)
@@ -35,18 +36,15 @@ def provenance(path: Path) -> dict[str, str]:
     return found
 
 
-def write_card(
-    out: Path,
-    description: Description,
-    library: str,
-    sections: str,
-    hub_name: str | None,
-    loaded_on: LoadedOn | None,
-) -> None:
-    """`sections` tell how it was trained. `hub_name` is for a model imported without a provenance."""
-    origin = description.origin.get("provenance") or ({"base_model": hub_name} if hub_name else {})
+def write_card(out: Path, description: Description, sections: str, loaded_on: LoadedOn | None) -> None:
+    """`sections` tell how it was trained."""
+    library = "sentence-transformers" if (out / EMBEDDER_FILE).exists() else "transformers"
+    origin = description.origin.get("provenance", {})
     metadata: dict[str, Any] = {key: origin[key] for key in ("base_model", *_LICENCE_KEYS) if key in origin}
-    metadata |= {"library_name": library, "tags": ["lpt_fairseq", "continual-pretraining"]}
+    metadata |= {
+        "library_name": "peft" if loaded_on else library,
+        "tags": ["lpt_fairseq", "continual-pretraining"],
+    }
     if loaded_on and loaded_on.name != metadata.get("base_model"):
         metadata.pop("base_model", None)  # the hub would offer to load the adapter on it
 

@@ -15,17 +15,16 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.jobs.folder import JobFolder
 from lpt_fairseq.jobs.train import Train
 from lpt_fairseq.models.checkpoint import write_checkpoint
-from lpt_fairseq.models.convert.adapter_base import RunsBase
-from lpt_fairseq.models.convert.exporting import export_model
-from lpt_fairseq.models.convert.importing import import_model
-from lpt_fairseq.models.convert.model_card import adapter_usage
+from lpt_fairseq.models.io.convert import export_model, import_model
+from lpt_fairseq.models.io.model_card import adapter_usage
+from lpt_fairseq.models.io.source import RunsBase
 from lpt_fairseq.models.linear_maps import is_transposed, linear_maps
 from lpt_fairseq.models.low_rank import STATE_NAME
 from lpt_fairseq.models.opening import load_model
 from lpt_fairseq.runs.adapter_base import adapter_base
 from lpt_fairseq.runs.plan import Chain, Stage, State
-from tests.models.convert.samples import save_model
 from tests.models.huggingface.test_architectures import train_one
+from tests.models.io.samples import save_model
 from tests.published import save_embedder, save_multimodal, save_published
 
 IDS = torch.arange(10, 30)[None]

@@ -1,22 +1,54 @@
-"""`lpt export`: a checkpoint becomes a Hugging Face folder of the architecture that it came from."""
+"""`lpt import` makes a model folder of any supported model. `lpt export` makes a Hugging Face folder."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.models.convert.adapter_base import RunsBase
-from lpt_fairseq.models.convert.destination import output_folder
-from lpt_fairseq.models.convert.importing import read_model
-from lpt_fairseq.models.convert.model_card import CARD, write_card
-from lpt_fairseq.models.convert.proof import ProofError
-from lpt_fairseq.models.convert.source import EMBEDDER_FILE
-from lpt_fairseq.models.convert.to_peft import write_adapter
-from lpt_fairseq.models.convert.whole_model import write_proven
+from lpt_fairseq.models.checkpoint import Weights
 from lpt_fairseq.models.description import Description
+from lpt_fairseq.models.io.destination import output_folder
+from lpt_fairseq.models.io.fairseq import read_fairseq
+from lpt_fairseq.models.io.huggingface import read_huggingface, write_proven
+from lpt_fairseq.models.io.model_card import CARD, write_card
+from lpt_fairseq.models.io.peft import write_adapter
+from lpt_fairseq.models.io.proof import ProofError
+from lpt_fairseq.models.io.source import RunsBase, locate
+from lpt_fairseq.models.store import fill_model_folder
 
 DTYPES = ("float32", "bfloat16", "float16")
+
+
+def read_any_format(path: Path) -> tuple[Description, Weights]:
+    """A Hugging Face folder, a fairseq folder or a checkpoint, with its tokenizer in its description."""
+    read = read_huggingface if (path / "config.json").exists() else read_fairseq
+    with TemporaryDirectory() as scratch:
+        return read(path, Path(scratch))
+
+
+def import_model(name_or_path: str | Path, folder: Path) -> Description:
+    with output_folder(folder) as partial:
+        source = locate(name_or_path)
+        description, weights = read_any_format(source)
+        if (source / "config.json").exists():
+            with TemporaryDirectory(dir=partial) as trial:
+                _try_export(description, weights, source, Path(trial))
+        fill_model_folder(partial, description, weights)
+    return description
+
+
+def _try_export(description: Description, weights: Weights, source: Path, out: Path) -> None:
+    try:
+        write_proven(description, weights, source, "float32", out, is_trial=True)
+    except LptError as error:
+        raise LptError(
+            f"The model in {source} couldn't be exported after training. In a trial, "
+            f"{str(error).rstrip('.')}. Save it again with this version of transformers, in the class "
+            "that you will load it in, or choose another model."
+        ) from error
 
 
 def export_model(
@@ -30,23 +62,27 @@ def export_model(
 ) -> str:
     """Returns the name of the class that loads `hf_dir`. `dtype` may also be "published".
 
-    `history` and `hub_name` are for the model card. `in_run` is for an adapter.
+    `history` is for the model card, and `in_run` for an adapter. `hub_name` names the starting model, where
+    an earlier release imported it without its provenance.
     """
     if not checkpoint.exists():
         raise LptError(f"{checkpoint}: no such checkpoint, model folder or run.")
     with output_folder(hf_dir) as out:
-        description, weights = read_model(checkpoint)
+        description, weights = read_any_format(checkpoint)
         if description.adapters:
             raise LptError(
                 f"{checkpoint} has adapters ({', '.join(description.adapters)}), for which the original "
                 "architecture has no place. Export another method's model, or use this one through fairseq."
             )
+        if hub_name:
+            origin = {"provenance": {"base_model": hub_name}} | description.origin
+            description = replace(description, origin=origin)
         dtype = _chosen_dtype(dtype, description)
         loaded_on = None
         try:
             if adapter:
                 loaded_on = write_adapter(
-                    description, weights, checkpoint, getattr(torch, dtype), out, hub_name, in_run
+                    description, weights, checkpoint, getattr(torch, dtype), out, in_run
                 )
                 class_name = "PeftModel"
             else:
@@ -56,7 +92,7 @@ def export_model(
                 f"The export of {checkpoint} is not the trained model: {error}. {hf_dir} is left as it was. "
                 f"{_cure(description, dtype, adapter)}"
             ) from None
-        write_card(out, description, _library(out), history, hub_name, loaded_on)
+        write_card(out, description, history, loaded_on)
         for path in out.rglob("*.safetensors"):
             shutil.copymode(out / CARD, path)  # safetensors ignores the umask
     return class_name
@@ -70,13 +106,6 @@ def _cure(description: Description, dtype: str, is_adapter: bool) -> str:
     if description.published and "layout" not in description.origin:
         return "An earlier release imported this model and kept too little of it. Start a new run with it."
     return "Export it with the version of transformers that imported it."
-
-
-def _library(out: Path) -> str:
-    """The one that the hub should offer to load it with."""
-    if (out / "adapter_config.json").exists():
-        return "peft"
-    return "sentence-transformers" if (out / EMBEDDER_FILE).exists() else "transformers"
 
 
 def _chosen_dtype(asked: str, description: Description) -> str:

@@ -11,6 +11,7 @@ import torch
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import Weights
+from lpt_fairseq.transformers_library import calling_transformers
 
 HALF_TYPES = (torch.bfloat16, torch.float16)
 
@@ -24,19 +25,20 @@ class Layout(TypedDict):
 
 def find_layout(model: Any, in_files: Weights, missing: set[str], folder: Path) -> Layout:
     """`model` was loaded from `in_files`, which lack its `missing` weights."""
-    numbered = _load_numbers(model, in_files)
-    used = _names_used(numbered.state_dict(), list(in_files))
-    for is_converted in (False, True):
-        weights = _weights_of(model, is_converted)
-        sources = _find_sources(_weights_of(numbered, is_converted), weights, in_files)
-        if used <= sources.keys():
-            untrained = {name: tensor.clone() for name, tensor in in_files.items() if name not in sources}
-            return Layout(
-                sources=sources | {name: name for name in sorted(missing) if name in weights},
-                is_converted=is_converted,
-                untrained=untrained,
-                in_float32=_kept_in_float32(in_files),
-            )
+    with calling_transformers(f"the model in {folder}"):
+        numbered = _load_numbers(model, in_files)
+        used = _names_used(numbered.state_dict(), list(in_files))
+        for is_converted in (False, True):
+            weights = _weights_of(model, is_converted)
+            sources = _find_sources(_weights_of(numbered, is_converted), weights, in_files)
+            if used <= sources.keys():
+                untrained = {name: tensor.clone() for name, tensor in in_files.items() if name not in sources}
+                return Layout(
+                    sources=sources | {name: name for name in sorted(missing) if name in weights},
+                    is_converted=is_converted,
+                    untrained=untrained,
+                    in_float32=_kept_in_float32(in_files),
+                )
     raise LptError(
         f"transformers changes {min(used - sources.keys())} of {folder} as it loads it, and can't undo that. "
         "Load the model, save it with save_pretrained(save_original_format=False), and import that folder."

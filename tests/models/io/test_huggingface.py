@@ -11,10 +11,9 @@ from lpt_fairseq.cli import main
 from lpt_fairseq.data.tokenizers import load_tokenizer
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import write_checkpoint
-from lpt_fairseq.models.convert.exporting import export_model
-from lpt_fairseq.models.convert.importing import import_model
+from lpt_fairseq.models.io.convert import export_model, import_model
 from lpt_fairseq.models.store import read_checkpoint
-from tests.models.convert.samples import SHAPE, TEXTS, WRITERS, edit_config, logit_difference, save_model
+from tests.models.io.samples import SHAPE, TEXTS, WRITERS, edit_config, logit_difference, save_model
 
 MANY_SCRIPTS = [*TEXTS, "Größe: 5 µm, 東京 🙂"]
 

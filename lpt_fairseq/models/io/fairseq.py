@@ -13,8 +13,9 @@ from lpt_fairseq.data.tokenizers.sentence_piece import write_sentencepiece_token
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import Weights
-from lpt_fairseq.models.convert.source import gpt2_files, holds_gpt2_ids, read_settings
 from lpt_fairseq.models.description import Description
+from lpt_fairseq.models.io.config import read_settings
+from lpt_fairseq.models.io.source import gpt2_files, holds_gpt2_ids
 from lpt_fairseq.models.store import read_checkpoint
 
 CHECKPOINTS = ("model.pt", "checkpoint_best.pt", "checkpoint_last.pt")

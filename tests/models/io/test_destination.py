@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.models.convert.destination import check_replaceable, output_folder
-from lpt_fairseq.models.convert.permissions import ACLS
+from lpt_fairseq.models.io.destination import ACLS, check_replaceable, output_folder
 
 
 def write(folder, text):

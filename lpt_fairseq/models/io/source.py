@@ -1,13 +1,13 @@
-"""Finding a model's files, on disk or on the Hugging Face hub. Imports no torch."""
+"""Finding a model's files, on disk, in a run or on the Hugging Face hub. Imports no torch."""
 
-import json
 import logging
 import re
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.models.io.config import read_settings
 from lpt_fairseq.transformers_library import trusts_remote_code
 
 logger = logging.getLogger(__name__)
@@ -15,7 +15,6 @@ logger = logging.getLogger(__name__)
 GPT2 = "openai-community/gpt2"
 HUB_TIMEOUT = 10  # seconds
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-LANGUAGE_MODEL_CLASS = re.compile(r"\w*(ForMaskedLM|ForCausalLM|LMHeadModel|ForConditionalGeneration)")
 EMBEDDER_FILE = "modules.json"  # sentence-transformers'. Its config may name a head that is long gone
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # or else NAME.index.json lists the shards
 # The tokenizer, the generation config, chat templates, the licence, and sentence-transformers' modules.
@@ -27,12 +26,20 @@ SIDE_FILE = re.compile(
 NOT_SIDE_FILE = re.compile(
     r"(adapter_|data_)?config\.json|.*\.index\.json|trainer_state\.json|.*_results\.json"
 )
-QUANTISATION_KEYS = ("quantization_config", "compression_config", "quantization")
 OWN_CODE = re.compile(r"\w+\.py")
 
 
 class HubError(LptError):
     """The hub can't be reached, or doesn't serve this model."""
+
+
+class RunsBase(NamedTuple):
+    """What a run knows of the model that its last unbroken series of lora steps started from."""
+
+    checkpoint: Path  # it may have been deleted
+    step: str  # the model is the one after this step
+    export_flags: str  # those of `lpt export` that choose it
+    is_published: bool  # it is the Hugging Face model that the run began with
 
 
 def locate(name_or_path: str | Path) -> Path:
@@ -101,19 +108,6 @@ def hub_failure(name: str) -> str | None:
     return None
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    """One of a Hugging Face folder's JSON files, most of which are optional."""
-    if not path.exists():
-        return {}
-    try:
-        settings = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise LptError(f"{path} is not valid JSON: {error}") from error
-    if not isinstance(settings, dict):
-        raise LptError(f"{path} should hold a JSON object.")
-    return settings
-
-
 def side_files(folder: Path) -> list[str]:
     """The relative paths of what belongs to a model beside its config and its weights."""
     paths = [path for pattern in ("*", "*/*") for path in folder.glob(pattern) if path.is_file()]
@@ -130,18 +124,6 @@ def shards_in(index: Path) -> list[str]:
     """The files that an index of weights lists. Their names follow no rule."""
     weight_map = read_settings(index).get("weight_map") or {}
     return sorted({Path(file).name for file in weight_map.values()})
-
-
-def check_not_quantised(folder: Path) -> None:
-    settings = read_settings(folder / "config.json")
-    for part in (settings, settings.get("text_config") or {}):
-        for key in QUANTISATION_KEYS:
-            if part.get(key):
-                raise LptError(
-                    f"The model in {folder} is quantised (its config.json has {key}), and training and "
-                    "export need whole weights. Start from the model that it was made from, and quantise "
-                    "the export."
-                )
 
 
 def _model_files(name: str, files: list[str]) -> tuple[str, ...]:

@@ -4,7 +4,6 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import safetensors.torch
 import torch
 from torch import nn
 
@@ -12,16 +11,15 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import remove, slug, write_json
 from lpt_fairseq.models.backbone import Backbone
 from lpt_fairseq.models.checkpoint import Weights
-from lpt_fairseq.models.convert.adapter_base import RunsBase, published_name
-from lpt_fairseq.models.convert.loading import declared_class
-from lpt_fairseq.models.convert.model_card import LoadedOn, as_code
-from lpt_fairseq.models.convert.proof import compare, expected_outputs, load_whole
-from lpt_fairseq.models.convert.source import read_settings
-from lpt_fairseq.models.convert.weights import FAMILIES
-from lpt_fairseq.models.convert.whole_model import write_model
 from lpt_fairseq.models.description import Description
 from lpt_fairseq.models.huggingface.model import HuggingFaceModel
 from lpt_fairseq.models.huggingface.text_part import text_layers
+from lpt_fairseq.models.io.bert import FAMILIES
+from lpt_fairseq.models.io.config import declared_class, read_settings
+from lpt_fairseq.models.io.huggingface import write_huggingface
+from lpt_fairseq.models.io.model_card import LoadedOn, as_code
+from lpt_fairseq.models.io.proof import compare, expected_outputs, load_whole
+from lpt_fairseq.models.io.source import RunsBase
 from lpt_fairseq.models.linear_maps import is_transposed
 from lpt_fairseq.models.low_rank import STATE_NAME, Factors, all_steps_together
 from lpt_fairseq.models.opening import model_with
@@ -52,7 +50,6 @@ def write_adapter(
     checkpoint: Path,
     dtype: torch.dtype,
     out: Path,
-    hub_name: str | None,
     in_run: RunsBase | None,
 ) -> LoadedOn:
     factors = all_steps_together(description.term_states.get(STATE_NAME, {}))
@@ -70,10 +67,12 @@ def write_adapter(
     expected = expected_outputs(model, torch.float32)
     del model  # so that only one is in memory at a time
 
-    base = _find_base(description, hub_name, in_run)
+    base = _find_base(description, in_run)
     base_folder = out / BASE_FOLDER
     base_folder.mkdir()
-    class_name = write_model(_base_model(base, description, weights, checkpoint), "float32", base_folder)
+    class_name = write_huggingface(
+        _base_model(base, description, weights, checkpoint), "float32", base_folder
+    )
     _save(load_whole(declared_class(base_folder), base_folder), in_layers, dtype, base.name, out)
     compare(_load(base_folder, out), description, expected)
     if not base.is_enclosed:
@@ -81,8 +80,11 @@ def write_adapter(
     return LoadedOn(base.name, f"{base.in_words}. That model's class is {as_code(class_name)}.")
 
 
-def _find_base(description: Description, hub_name: str | None, in_run: RunsBase | None) -> Base:
-    name = published_name(description, hub_name)
+def _find_base(description: Description, in_run: RunsBase | None) -> Base:
+    provenance = description.origin.get("provenance", {})
+    name = provenance.get("base_model")
+    if "folder" in provenance:
+        name = f"./{provenance['folder']}"  # which can't be taken for a name on the hub
     kept = None
     if in_run and in_run.checkpoint.exists():
         kept = in_run.checkpoint
@@ -149,16 +151,10 @@ def _save(base: Any, in_layers: dict[str, Factors], dtype: torch.dtype, base_nam
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # `peft` finds transposed maps by itself
         adapted = get_peft_model(base, config)
         for name, (down, up) in factors.items():
-            base.get_submodule(name).lora_A[ADAPTER].weight.copy_(down)
-            base.get_submodule(name).lora_B[ADAPTER].weight.copy_(up)
+            base.get_submodule(name).lora_A[ADAPTER].to(dtype).weight.copy_(down)
+            base.get_submodule(name).lora_B[ADAPTER].to(dtype).weight.copy_(up)
         adapted.save_pretrained(str(out), save_embedding_layers=False)
 
-    path = out / "adapter_model.safetensors"
-    tensors = safetensors.torch.load(path.read_bytes())
-    for name in tensors:
-        if ".lora_" in name:  # and not a classifier's head, of which `peft` adds a copy
-            tensors[name] = tensors[name].to(dtype)
-    safetensors.torch.save_file(tensors, path, metadata={"format": "pt"})
     path = out / "adapter_config.json"
     names = {"base_model_name_or_path": base_name, "target_modules": sorted(factors)}
     write_json(path, read_settings(path) | names)

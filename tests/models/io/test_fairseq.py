@@ -12,13 +12,12 @@ from lpt_fairseq.data.tokenizers import load_tokenizer
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import write_checkpoint
-from lpt_fairseq.models.convert.exporting import export_model
-from lpt_fairseq.models.convert.importing import import_model
-from lpt_fairseq.models.convert.scratch import new_model
 from lpt_fairseq.models.description import Sizes
+from lpt_fairseq.models.io.convert import export_model, import_model
+from lpt_fairseq.models.new_model import new_model
 from lpt_fairseq.models.roberta.model import LifelongRoberta
 from lpt_fairseq.models.store import read_checkpoint
-from tests.models.convert.samples import (
+from tests.models.io.samples import (
     TEXTS,
     logit_difference,
     our_output,

@@ -1,17 +1,19 @@
 """Writing to an output folder that the user named, without ever destroying their files. Imports no torch."""
 
 import os
+import shutil
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import file_digest, read_json, replacing, settle, write_json
-from lpt_fairseq.models.convert.permissions import close_to_others, copy_permissions
 
 RECEIPT = ".lpt_written.json"
 FORMAT = 1
+ACLS = ("system.posix_acl_access", "system.posix_acl_default")
 
 
 @contextmanager
@@ -26,8 +28,9 @@ def output_folder(folder: Path) -> Iterator[Path]:
     with replacing(folder) as temporary:
         if folder.exists():
             temporary.mkdir(mode=0o700)
-            copy_permissions(folder, temporary)
-            close_to_others(temporary)
+            _copy_permissions(folder, temporary)
+            # Closed to others. What is made inside it still takes on its group and its default ACL.
+            temporary.chmod(temporary.stat().st_mode & stat.S_ISGID | stat.S_IRWXU)
         else:
             temporary.mkdir()
         yield temporary
@@ -51,7 +54,7 @@ def check_replaceable(folder: Path) -> None:
             settle(folder)
             if folder.exists():
                 _check_contents(folder)
-                copy_permissions(folder, Path(trial))
+                _copy_permissions(folder, Path(trial))
     except OSError as error:
         raise LptError(
             f"Can't write {folder}: {error.strerror}. It is made beside its place and then renamed, so you "
@@ -81,8 +84,34 @@ def _keep_permissions(old: Path, new: Path) -> None:
     for path in new.rglob("*"):
         replaced = old / path.relative_to(new)
         if replaced.exists() and replaced.is_dir() == path.is_dir():
-            copy_permissions(replaced, path)
-    copy_permissions(old, new)
+            _copy_permissions(replaced, path)
+    _copy_permissions(old, new)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    """The mode and the group, and where the system lets us, the owner and the ACLs."""
+    status = old.stat()
+    _copy_group(old, new)
+    with suppress(PermissionError):  # only root may give a file away
+        os.chown(new, status.st_uid, -1)
+    for acl in ACLS:
+        with suppress(OSError):  # it has none, or the file system has no such thing
+            os.removexattr(new, acl)  # one that it took from its parent
+    shutil.copystat(old, new)
+    os.utime(new)
+
+
+def _copy_group(old: Path, new: Path) -> None:
+    status = old.stat()
+    try:
+        os.chown(new, -1, status.st_gid)
+    except PermissionError:
+        group_rights = (status.st_mode & stat.S_IRWXG) >> 3
+        if group_rights != status.st_mode & stat.S_IRWXO:
+            raise LptError(
+                f"{old} belongs to the group {status.st_gid}, which you are not in, so what replaces it "
+                "would be open to other people. Join that group, or name another folder."
+            ) from None
 
 
 def _files_in(folder: Path) -> Iterator[str]:
