@@ -17,6 +17,7 @@ from lpt_fairseq.evaluation.intervals import Interval, Values
 from lpt_fairseq.evaluation.metrics import LOSS, Metric
 from lpt_fairseq.files import folder_for_text
 from lpt_fairseq.jobs.components import built_with
+from lpt_fairseq.models.chat_tokenizer import chat_tokenizer
 from lpt_fairseq.models.io.source import locate
 from lpt_fairseq.runs.plan import is_run
 from lpt_fairseq.runs.results import choose_checkpoint
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from lpt_fairseq.data.stream import Step
     from lpt_fairseq.evaluation.model import ScoredModel
     from lpt_fairseq.models.description import Description
+
+USUAL_LENGTH, CHAT_LENGTH = 128, 2048  # tokens in an example; most chats fit in the second
 
 
 @dataclass(frozen=True, repr=False)
@@ -132,10 +135,10 @@ def measure(
     max_tokens: int,
     choice: dict[str, Any],
 ) -> Measurement:
-    """`choice` picks one of a run's models, for `model` alone. `length` defaults to 128, if they take it."""
-    DocumentReader(source)  # checks it
+    """`choice` picks one of a run's models, for `model` alone."""
+    usual_length = CHAT_LENGTH if DocumentReader(source).starts_with_chats else USUAL_LENGTH
     with _imported(model, against, choice) as models:
-        length = length or min(128, *(imported.description.sizes.positions for imported in models))
+        length = length or min(usual_length, *(imported.description.sizes.positions for imported in models))
         first, *others = (_score(imported, source, length, max_tokens) for imported in models)
         notes = _notes_on_the_text(first, max_tokens)
         if not others:
@@ -202,12 +205,18 @@ def _score(imported: _Imported, source: Source, length: int, max_tokens: int) ->
     model, folder = imported.open(length), imported.folder
     model.check_has_loss()
     text = prepare_step(
-        source, folder.with_name("stream"), "text", folder, validation_only=True, tokens=max_tokens
+        source,
+        folder.with_name("stream"),
+        "text",
+        folder,
+        validation_only=True,
+        tokens=max_tokens,
+        chat_tokenizer=chat_tokenizer,
     )
     losses = document_losses(model, text)
     objective = imported.description.traits.objective
     nats_per_byte = None
-    if objective == "clm" and text.valid:
+    if objective == "clm" and text.valid and not text.info.get("chats"):
         size = sum(len(document.encode()) + 1 for document in decoded(text))
         nats_per_byte = losses.mean * text.valid.tokens / size
     return _Scored(model.name, text, (objective, model.turn_to(text).first_target), losses, nats_per_byte)

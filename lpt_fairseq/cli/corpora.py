@@ -105,6 +105,7 @@ def _prepare(args: argparse.Namespace) -> None:
     from lpt_fairseq.corpora.prepare import prepare_split, prepare_step
     from lpt_fairseq.corpora.source import Source, expand, listing
     from lpt_fairseq.corpora.summary import progress_bar, summary_table
+    from lpt_fairseq.models.chat_tokenizer import chat_tokenizer
 
     if args.step is None and not args.split_by:
         raise LptError("Name the step with --step, or make several with --split-by.")
@@ -114,7 +115,7 @@ def _prepare(args: argparse.Namespace) -> None:
     if not _has_step(args.stream, args.step):  # a finished step stands, whatever today's checks would say
         print(*DocumentReader(source, args.split_by).summary(), sep="\n")
     with _tokenizer_folder(args, source) as model, progress_bar() as progress:
-        options = {"progress": progress, "workers": args.workers}
+        options = {"progress": progress, "workers": args.workers, "chat_tokenizer": chat_tokenizer}
         if args.split_by:
             steps = prepare_split(source, args.stream, args.split_by, model, args.step, **options)
         else:

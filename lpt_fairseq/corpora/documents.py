@@ -5,7 +5,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from lpt_fairseq.corpora import s2orc, semantic_scholar
+from lpt_fairseq.corpora import chats, s2orc, semantic_scholar
 from lpt_fairseq.corpora.fields import abridged, as_names, as_text, field_names, find_text_field, named_fields
 from lpt_fairseq.corpora.formats.archives import PORTION_BYTES, Portion, portions
 from lpt_fairseq.corpora.formats.recognising import extension, is_named_as_page, portion_records
@@ -27,7 +27,7 @@ class Document(NamedTuple):
     text: str
     step: str  # "" unless the source is being split
     paper: str = ""  # S2ORC's id
-    file_type: str = ""  # such as md or pdf, if the document is a whole file
+    file_type: str = ""  # such as md or pdf, if the document is a whole file; or `chats.CHAT_TYPE`
 
 
 class _Chosen(NamedTuple):
@@ -36,6 +36,7 @@ class _Chosen(NamedTuple):
     record: Record
     text: str | None  # None if its field holds something other than text
     step: str
+    is_chat: bool = False
 
 
 class DocumentReader:
@@ -48,6 +49,7 @@ class DocumentReader:
         self.files = source.files
         self.vets = vets and source.format is None
         self.selection = Selection(source, split_by)
+        self.check_chat: Callable[[str], None] | None = None  # raises ValueError if the model can't take it
 
         self._first_reading = self.new_reading()
         self._sample = self._first_records(self.files, self._first_reading)
@@ -127,6 +129,9 @@ class DocumentReader:
 
     def _text_fields(self, sample: Sequence[Record], reading: Reading) -> list[str] | None:
         """Of the file that starts with `sample`: none for a parsed paper, and None if the file is skipped."""
+        chat_field = self._chat_field(sample)
+        if chat_field:
+            return [chat_field]
         if self.source.text_field:
             fields = named_fields(sample, self.source.text_field)
         elif self.format in _PAPER_ID_FIELDS:
@@ -148,6 +153,13 @@ class DocumentReader:
             f"To train on it as it is, set format to {reading.found_format}.",
         )
         return None
+
+    def _chat_field(self, sample: Sequence[Record]) -> str | None:
+        return chats.chat_field(sample, as_names(self.source.text_field))
+
+    @property
+    def starts_with_chats(self) -> bool:
+        return self._chat_field(self._sample) is not None
 
     def summary(self) -> list[str]:
         """What is read, as the start of the first file shows it."""
@@ -173,7 +185,10 @@ class DocumentReader:
         return [one_line(line) for line in lines]
 
     def _roles_of_fields(self, text_fields: list[str]) -> list[str]:
-        roles = {"text": text_fields, "chosen by": self.selection.fields_used}
+        roles = {
+            "chats" if self.starts_with_chats else "text": text_fields,
+            "chosen by": self.selection.fields_used,
+        }
         if text_fields:
             used = {name.casefold() for name in self.selection.fields_used + text_fields}
             roles["ignored"] = [
@@ -188,7 +203,10 @@ class DocumentReader:
         for record in self._sample:
             if self.selection.step_of(record, reading) is None:
                 continue
-            text = _text_of(record, text_fields)
+            if self.starts_with_chats:
+                text = chats.first_question(self._chat(record, text_fields[0], reading))
+            else:
+                text = _text_of(record, text_fields) or ""
             if text:
                 return text
         return ""
@@ -210,7 +228,10 @@ class DocumentReader:
             chosen = self._full_texts(task[0], task[1], reading)
         else:
             chosen = self._chosen(task, reading)
-        for record, text, step in chosen:
+        for record, text, step, is_chat in chosen:
+            if is_chat:
+                yield Document(str(text), step, file_type=chats.CHAT_TYPE)
+                continue
             if text is None:
                 message = f"{record.place}: the text is no string. Check text_field."
                 reading.broken("texts that are not text", message)
@@ -255,14 +276,32 @@ class DocumentReader:
         if self._chosen_papers is None:
             self.selection.look_at(sample)
             self.selection.check_dates(sample)
+        chat_field = self._chat_field(sample)
         for record in chain(sample, records):
             step = self._step_of(record, reading)
             if step is None:
                 continue
-            if reading.found_format in PAGE_FORMATS:
+            if chat_field:
+                chat = self._chat(record, chat_field, reading)
+                if chat:
+                    yield _Chosen(record, chat, step, is_chat=True)
+            elif reading.found_format in PAGE_FORMATS:
                 yield _Chosen(record, normalize_page(record.get("text")), step)
             else:
                 yield _Chosen(record, _text_of(record, text_fields), step)
+
+    def _chat(self, record: Record, field: str, reading: Reading) -> str:
+        """Empty if it is skipped."""
+        try:
+            chat = chats.chat_of(record, field)
+            if not chat:
+                reading.skip("chats with no answer")
+            elif self.check_chat:
+                self.check_chat(chat)
+            return chat
+        except ValueError as error:
+            reading.broken("broken chats", f"{record.place}: {error}. Repair this chat.")
+            return ""
 
     def _step_of(self, record: Record, reading: Reading) -> str | None:
         if self._chosen_papers is None:

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -32,8 +33,11 @@ from lpt_fairseq.data.stream import (
     write_step,
 )
 from lpt_fairseq.data.tokenizers import load_tokenizer
+from lpt_fairseq.data.tokenizers.chat_template import ChatTemplate
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import digest, file_digest, remove, replacing, version_of
+
+ChatTokenizer = Callable[[Path], Any]  # gives transformers' tokenizer of a model's folder
 
 
 class NothingNew(LptError):
@@ -57,6 +61,7 @@ def prepare_step(
     workers: int | None = None,
     tokens: int | None = None,
     on_read: Callable[[list[ReadFile]], None] | None = None,
+    chat_tokenizer: ChatTokenizer | None = None,
 ) -> Step:
     """Add a step to a stream, which is made if need be. A step that is already there is not made again.
 
@@ -65,7 +70,7 @@ def prepare_step(
     """
     is_new = not step_folder(stream, name).exists()
     preparation = _Preparation(
-        DocumentReader(source, vets=is_new), stream, model_folder, others, progress, workers
+        DocumentReader(source, vets=is_new), stream, model_folder, others, progress, workers, chat_tokenizer
     )
     with preparation.locked(validation_only):
         if not preparation.is_done(name):
@@ -82,9 +87,12 @@ def prepare_split(
     prefix: str | None = None,
     progress: Progress | None = None,
     workers: int | None = None,
+    chat_tokenizer: ChatTokenizer | None = None,
 ) -> list[Step]:
     """Add a step for each year, quarter or month, or for each value of the field `split_by`."""
-    preparation = _Preparation(DocumentReader(source, split_by), stream, model_folder, (), progress, workers)
+    preparation = _Preparation(
+        DocumentReader(source, split_by), stream, model_folder, (), progress, workers, chat_tokenizer
+    )
     with preparation.locked(), preparation.spooled() as spool:
         values = spool.step_names
         if all(re.match(r"\d", value) for value in values):  # others keep the order of the file
@@ -103,6 +111,10 @@ def prepare_split(
     return [step for step in steps(stream) if step.name in numbers]
 
 
+def _no_template(model_folder: Path) -> None:
+    raise LptError("These files hold chats, which need a model's chat template.")
+
+
 class _Preparation:
     def __init__(
         self,
@@ -112,6 +124,7 @@ class _Preparation:
         others: Sequence[Step],
         progress: Progress | None,
         workers: int | None,
+        chat_tokenizer: ChatTokenizer | None,
     ) -> None:
         self.reader, self.stream, self.others = reader, stream, others
         self.progress, self.workers = progress, workers or cores()
@@ -119,6 +132,8 @@ class _Preparation:
         if any(stream in path.resolve().parents for path in reader.files):
             raise LptError(f"The stream {stream} is among the files to read. Keep it in another folder.")
         self.tokenizer = load_tokenizer(stream if is_stream(stream) else model_folder)
+        self.template = ChatTemplate(self.tokenizer, partial(chat_tokenizer or _no_template, model_folder))
+        reader.check_chat = self.template.check
         if is_stream(stream):
             create_stream(stream, model_folder)  # which only compares the dictionaries
         else:  # several commands may start one stream at once
@@ -170,6 +185,8 @@ class _Preparation:
 
     @contextmanager
     def spooled(self, on_read: Callable[[list[ReadFile]], None] | None = None) -> Iterator[Spool]:
+        if self.reader.starts_with_chats:
+            self.template.load()  # once, for all workers
         with TemporaryFile(dir=self.stream) as scratch:
             spool = Spool(self.reader, scratch, self.workers, self._stage("reading"))
             spool.reading.notes.update(self.reader.selection.unmatched(spool.reading))
@@ -208,7 +225,7 @@ class _Preparation:
             )
         with replacing(step_folder(self.stream, name)) as folder:
             folder.mkdir()
-            writer = StepWriter(name, folder, split, self.tokenizer)
+            writer = StepWriter(name, folder, split, self.tokenizer, self.template)
             if source.holdout:
                 writer.hold_out(source.holdout)
             valid = writer.write_validation(validation_tokens)
@@ -227,9 +244,8 @@ class _Preparation:
                 "notes": sorted(spool.reading.notes),
                 "origin": self.origin,
             }
-            write_step(
-                self.stream, name, folder, train=train, valid=valid, examples=self.reader.examples, info=info
-            )
+            examples = "document" if writer.has_chats else self.reader.examples
+            write_step(self.stream, name, folder, train=train, valid=valid, examples=examples, info=info)
 
     def _check_is_as_before(self, name: str, valid: Shard) -> None:
         """Models have been trained and scored on the split that a step had before it lost its shards."""

@@ -2,16 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from lpt_fairseq.corpora import changes, hashes
+from lpt_fairseq.corpora import changes, chats, hashes
 from lpt_fairseq.corpora.changes import Candidate, Fitness, History, Page
 from lpt_fairseq.corpora.hashes import Known, is_in
 from lpt_fairseq.corpora.passages import SHORTEST, passages_of, without
-from lpt_fairseq.corpora.spool import PARAGRAPHS, PLAIN, Spool
+from lpt_fairseq.corpora.spool import CHAT, PARAGRAPHS, PLAIN, Spool
 from lpt_fairseq.data.stream import Step
 from lpt_fairseq.errors import LptError
 
@@ -91,6 +92,7 @@ class Split:
         self.is_excerpted = np.zeros(len(self.documents), bool)
         share = 1 if validation_only else VALID_SHARE
         self._is_small = may_cut and share * self._may_judge().sum() < ENOUGH_ITEMS
+        self.is_chat = spool.formats == CHAT  # by document of the spool, as is the next
         self.is_page = self._pages()
 
         self._judging: list[int] = []  # the hashes of all parts of the validation set
@@ -111,11 +113,11 @@ class Split:
         return is_free
 
     def _pages(self) -> np.ndarray:
-        """By document of the spool: whether it is compared and held out passage by passage."""
+        """Whether each is compared and held out passage by passage."""
         spool = self.spool
-        is_page = spool.formats != PLAIN
+        is_page = spool.formats > PLAIN
         if self._is_small:
-            is_page |= spool.sizes >= LONG_DOCUMENT
+            is_page |= (spool.sizes >= LONG_DOCUMENT) & ~self.is_chat
         elif self.validation_only:
             is_page[:] = False
         changed = self.documents[~self.is_repeat]
@@ -223,6 +225,8 @@ class Split:
             return item.passage.text
         self.is_reserved[item.place] = True
         text = self._text(item.place)
+        if self.is_chat[self.documents[item.place]]:
+            return self._reserve_chat(text)
         is_page = self.is_page[self.documents[item.place]]
         if len(text) < SHORTEST and not is_page:
             return text
@@ -234,6 +238,17 @@ class Split:
         if self._is_small:  # a large corpus's documents may share a paragraph, such as a licence
             self._held_out += [int(self.hashes[item.place]), *(part.hash for part in passages_of(text))]
         return whole.text
+
+    def _reserve_chat(self, chat: str) -> str:
+        """A chat may go on from one that another step has. It judges by its new answers."""
+        answers = chats.answer_hashes(chat)
+        old = _places_among(answers, self._history.trained.has)
+        if not self._history.allows_repeats:
+            old |= _places_among(answers, self._history.judging.has)
+        judging = [value for place, value in answers.items() if place not in old]
+        self._judging += judging
+        self._held_out += judging
+        return chats.without_answers(chat, old)
 
     def judging_hashes(self) -> np.ndarray:
         """What later steps must leave out, beside the reserved documents."""
@@ -253,17 +268,30 @@ class Split:
     def training_texts(self, documents: np.ndarray) -> Iterator[TrainingText]:
         """Each text, less what judges any step. A page gives only what has changed."""
         held_out = np.sort(np.array(self._held_out, np.uint64))
-        is_page = self.is_page[documents]
-        plain_texts = self._plain_texts(documents[~is_page], held_out)
-        pages = zip(self.spool.texts(documents[is_page]), self.spool.formats[documents[is_page]], strict=True)
-        for is_a_page in is_page.tolist():
-            if not is_a_page:
+        is_plain = ~self.is_page[documents] & ~self.is_chat[documents]
+        plain_texts = self._plain_texts(documents[is_plain], held_out)
+        other_texts = self.spool.texts(documents[~is_plain])
+        for plain, format in zip(is_plain.tolist(), self.spool.formats[documents].tolist(), strict=True):
+            if plain:
                 yield next(plain_texts)
-                continue
-            text, format = next(pages)
-            page = Page(text, int(format), self._history)
-            page.leave_out(held_out)
-            yield TrainingText(page.training_text(), page.trained_hashes(), page.read_hashes(), page.state)
+            elif format == CHAT:
+                yield self._chat_text(next(other_texts), held_out)
+            else:
+                yield self._page_text(next(other_texts), format, held_out)
+
+    def _page_text(self, text: str, format: int, held_out: np.ndarray) -> TrainingText:
+        page = Page(text, format, self._history)
+        page.leave_out(held_out)
+        return TrainingText(page.training_text(), page.trained_hashes(), page.read_hashes(), page.state)
+
+    def _chat_text(self, chat: str, held_out: np.ndarray) -> TrainingText:
+        """Only its answers that are new and that don't judge are targets."""
+        answers, history = chats.answer_hashes(chat), self._history
+        left_out = _places_among(answers, lambda found: history.judging.has(found) | is_in(found, held_out))
+        if not history.allows_repeats:
+            left_out |= _places_among(answers, history.trained.has)
+        trained = [value for place, value in answers.items() if place not in left_out]
+        return TrainingText(chats.without_answers(chat, left_out), trained)
 
     def _plain_texts(self, documents: np.ndarray, held_out: np.ndarray) -> Iterator[TrainingText]:
         texts = list(self.spool.texts(documents))
@@ -274,6 +302,10 @@ class Split:
             held = [passage for passage in in_text if passage.hash in judging]
             trained = [passage.hash for passage in in_text if passage.hash not in judging]
             yield TrainingText(without(text, held), trained)
+
+
+def _places_among(answers: dict[int, int], has: Callable[[np.ndarray], np.ndarray]) -> set[int]:
+    return set(compress(answers, has(np.array(list(answers.values()), np.uint64))))
 
 
 def _with_shared_passages_later(items: list[Item], sentences: Counter[int]) -> Iterator[Item]:

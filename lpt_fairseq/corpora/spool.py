@@ -13,6 +13,7 @@ from typing import IO
 
 import numpy as np
 
+from lpt_fairseq.corpora.chats import CHAT_TYPE
 from lpt_fairseq.corpora.documents import DocumentReader
 from lpt_fairseq.corpora.fields import folded
 from lpt_fairseq.corpora.formats.archives import Portion
@@ -26,7 +27,7 @@ MAX_STEPS = 1000  # from one split
 BLOCK_BYTES = 1 << 20  # that a worker gathers before it writes them
 
 # A document's format. Each higher number stands for one or more types of file.
-PLAIN, PARAGRAPHS = range(2)  # a line or a record, without and with a blank line in it
+CHAT, PLAIN, PARAGRAPHS = range(3)  # the last two: a line or a record, without and with a blank line in it
 
 
 class _StepNumbers(dict[str, int]):
@@ -48,8 +49,10 @@ class _StepNumbers(dict[str, int]):
 
 
 def _format(text: str, file_type: str) -> int:
+    if file_type == CHAT_TYPE:
+        return CHAT
     if file_type:
-        return PARAGRAPHS + 1 + exact_hash(file_type) % 254
+        return PARAGRAPHS + 1 + exact_hash(file_type) % 253
     return PARAGRAPHS if len(text) >= SHORTEST and "\n\n" in text else PLAIN
 
 

@@ -16,6 +16,7 @@ from lpt_fairseq.corpora.spool import PARAGRAPHS
 from lpt_fairseq.corpora.workers import Advance, parallel_map
 from lpt_fairseq.data.shards import Shard, write_shard
 from lpt_fairseq.data.tokenizers.base import Tokenizer
+from lpt_fairseq.data.tokenizers.chat_template import ChatTemplate
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 
@@ -47,7 +48,11 @@ class _Batch(NamedTuple):
 class StepWriter:
     """Call `hold_out`, `write_validation` and `write_training` in that order: each takes its share."""
 
-    def __init__(self, name: str, folder: Path, split: Split, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self, name: str, folder: Path, split: Split, tokenizer: Tokenizer, template: ChatTemplate
+    ) -> None:
+        self.template = template
+        self.has_chats = bool(split.is_chat[split.documents].any())
         self.name, self.folder, self.split, self.tokenizer = name, folder, split, tokenizer
         self.tokens = self.unknown = self.held_out = 0
         self.pages: Counter[str] = Counter()
@@ -70,8 +75,13 @@ class StepWriter:
         longest = max(VALID_DOCUMENT_TOKENS, wanted // max(len(candidates), 1))
         items: list[np.ndarray] = []
         for candidate in candidates:
-            (ids,) = self.tokenizer.encode([split.reserve(candidate)])
-            items.append(ids[:longest])
+            text = split.reserve(candidate)
+            if not split.is_chat[split.documents[candidate.place]]:
+                items.append(self.tokenizer.encode([text])[0][:longest])
+            elif text:
+                items.append(self.template.encode(text))  # whole, since its answers come last
+            else:
+                continue
             wanted -= len(items[-1])
             if wanted <= 0:
                 break
@@ -127,10 +137,13 @@ class StepWriter:
             if document.state:
                 read.extend(document.read)
                 pages[document.state] += 1
-        tokenized = _join(self.tokenizer.encode(filter(None, texts)))
+        encoded = []
+        for text, is_chat in zip(texts, self.split.is_chat[documents].tolist(), strict=True):
+            if text:
+                encoded += [self.template.encode(text)] if is_chat else self.tokenizer.encode([text])
         advance(len(documents))
         has_text = np.array(list(map(bool, texts)), bool)
-        return _Batch(tokenized, has_text, np.asarray(trained), np.asarray(read), pages)
+        return _Batch(_join(encoded), has_text, np.asarray(trained), np.asarray(read), pages)
 
     def _count_pages(self, is_trained: np.ndarray, batches: list[_Batch]) -> None:
         split = self.split
@@ -180,11 +193,13 @@ class StepWriter:
         for kind, values in self._hashes.items():
             hashes.write_hashes(self.folder, kind, values)
         has_files = (self.split.spool.formats[self.split.documents] > PARAGRAPHS).any()
-        pages = {}
+        rarer: dict[str, Any] = {}
         if self.pages[EDITED] or (has_files and self.pages.total()):
-            pages = {"pages": {state: self.pages[state] for state in (NEW, EDITED, UNCHANGED)}}
+            rarer["pages"] = {state: self.pages[state] for state in (NEW, EDITED, UNCHANGED)}
+        if self.has_chats:
+            rarer["chats"] = True
         return {
-            **pages,
+            **rarer,
             "hashes": hashes.FORMAT,
             "more_hashes": sorted(self._hashes.keys() - set(hashes.KINDS)),
             "documents_digest": self.split.digest,
@@ -197,4 +212,6 @@ class StepWriter:
 def _join(documents: Sequence[np.ndarray]) -> _Tokenized:
     sizes = np.array([len(ids) for ids in documents if len(ids)], np.int64)
     tokens = np.concatenate([np.zeros(0, np.int32), *documents], dtype=np.int32)
-    return _Tokenized(np.insert(tokens, np.cumsum(sizes), Vocabulary.eos), sizes + 1)
+    ends = np.cumsum(sizes)
+    is_chat = tokens[ends - sizes] < 0  # whose first token is no target
+    return _Tokenized(np.insert(tokens, ends, np.where(is_chat, ~Vocabulary.eos, Vocabulary.eos)), sizes + 1)

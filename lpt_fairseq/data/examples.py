@@ -4,6 +4,13 @@ With length 6, the documents `a </s>` and `b c d e f </s>` give
 
     packed:    <s> a </s> b c </s>    <s> d e f </s>
     document:  <s> a </s>             <s> b c d e </s>    <s> f </s>
+
+A chat's examples overlap by half, so that every answer is read after some of what led to it. Each target
+is in one of them. With the tokens that are no targets in brackets, `[a b] c d e [f g h </s>]` gives
+
+    [<s> a b] c d [</s>]    <s> [c d] e [f </s>]
+
+The causal objective leaves out the ends of a frame that are no targets.
 """
 
 from collections.abc import Sequence
@@ -26,13 +33,19 @@ def _spans(shard: Shard, examples: str) -> np.ndarray:
     return document_sizes
 
 
-def _examples_per_span(sizes: np.ndarray, length: int) -> np.ndarray:
+def _examples_per_span(sizes: np.ndarray, length: int | np.ndarray) -> np.ndarray:
     room = length - FRAME
     bodies = np.maximum(sizes, 1).astype(np.int64) - 1  # the last `</s>` needs no room: the frame has one
     return (bodies + room - 1) // room
 
 
+def _may_have_chats(shard: Shard) -> bool:
+    return shard.open()[0].dtype.kind == "i"
+
+
 def count_in_shard(shard: Shard, examples: str, length: int) -> int:
+    if examples != "packed" and _may_have_chats(shard):
+        return len(ShardExamples(shard, examples, length))
     return int(_examples_per_span(_spans(shard, examples), length).sum())
 
 
@@ -48,19 +61,35 @@ class ShardExamples:
         self.tokens, _ = shard.open()
         room = length - FRAME
         sizes = _spans(shard, examples)  # [spans]
-        counts = _examples_per_span(sizes, length)
         span_ends = np.cumsum(sizes, dtype=np.int64)
+        is_chat = np.zeros(len(sizes), bool)
+        if examples != "packed" and _may_have_chats(shard):
+            is_chat = self.tokens[span_ends - 1] < 0
+        overlap = is_chat * (room // 2)
+        counts = _examples_per_span(np.maximum(sizes - overlap, 2 * is_chat), length - overlap)
 
-        first_of_span = np.repeat(np.cumsum(counts) - counts, counts)  # [examples], as are the rest
-        place_in_span = np.arange(counts.sum()) - first_of_span
-        self.starts = np.repeat(span_ends - sizes, counts) + place_in_span * room
-        self.ends = np.minimum(self.starts + room, np.repeat(span_ends - 1, counts))
+        spans = np.repeat(np.arange(len(sizes)), counts)  # [examples], as are the rest
+        place_in_span = np.arange(len(spans)) - (np.cumsum(counts) - counts)[spans]
+        self.starts = (span_ends - sizes)[spans] + place_in_span * (room - overlap[spans])
+        self.ends = np.minimum(self.starts + room, span_ends[spans] - 1)
+        self._is_chat = is_chat[spans]
+        if is_chat.any():
+            self._overlaps = np.where(place_in_span > 0, overlap[spans], 0)
+            self._keep_those_with_targets()
+
+    def _keep_those_with_targets(self) -> None:
+        targets_before = np.concatenate([[0], np.cumsum(self.tokens >= 0, dtype=np.int64)])
+        kept = targets_before[self.ends] > targets_before[self.starts + self._overlaps]
+        self.starts, self.ends = self.starts[kept], self.ends[kept]
+        self._is_chat, self._overlaps = self._is_chat[kept], self._overlaps[kept]
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def __getitem__(self, number: int) -> np.ndarray:
         body = self.tokens[self.starts[number] : self.ends[number]]
+        if self._is_chat[number]:
+            return _part_of_chat(body, self._overlaps[number])
         if body[-1] == Vocabulary.eos:  # a packed document ends just here
             body = body[:-1]
         example = np.empty(len(body) + FRAME, np.int64)
@@ -68,6 +97,13 @@ class ShardExamples:
         example[1:-1] = body
         example[-1] = Vocabulary.eos
         return example
+
+
+def _part_of_chat(body: np.ndarray, overlap: int) -> np.ndarray:
+    """A chat's start needs no `<s>`: its template has put there what the model expects."""
+    opening = Vocabulary.bos if overlap else ~Vocabulary.bos
+    read_before = np.minimum(body[:overlap], ~body[:overlap])
+    return np.concatenate([[opening], read_before, body[overlap:], [~Vocabulary.eos]], dtype=np.int64)
 
 
 class ShuffledExamples:

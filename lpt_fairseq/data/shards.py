@@ -25,7 +25,10 @@ def shard_files(prefix: Path) -> tuple[Path, Path]:
 
 @dataclass(frozen=True)
 class Shard:
-    """Documents as token ids, each ending in `</s>`. It holds their counts; `open` gives the ids."""
+    """Documents as token ids, each ending in `</s>`. It holds their counts; `open` gives the ids.
+
+    In a chat, a token that is read but not predicted is stored as `~id`, which is negative. So is its `</s>`.
+    """
 
     prefix: Path
     documents: int
@@ -110,6 +113,8 @@ def write_shard(prefix: Path, tokens: np.ndarray, sizes: np.ndarray, vocabulary_
     `tokens` holds all documents end to end, and `sizes` each one's length.
     """
     type_code = 8 if vocabulary_size < 65500 else 9  # uint16 or uint32
+    if np.min(tokens, initial=0) < 0:
+        type_code = 4  # int32, for chats
     tokens = np.asarray(tokens, _TYPES[type_code])
     sizes = np.asarray(sizes, np.int32)
     starts = np.cumsum(sizes, dtype=np.int64) - sizes

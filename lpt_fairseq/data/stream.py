@@ -20,7 +20,7 @@ from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError, nearest
 from lpt_fairseq.files import digest, file_digest, read_json, replacing, slug, write_json
 
-FORMAT = 1
+FORMAT = 2  # only a step with chats has it; all else is still written as format 1
 TOKENIZER_FILES = (
     "dict.txt",
     "tokenizer.json",
@@ -71,7 +71,7 @@ def create_stream(stream: Path, model_folder: Path) -> None:
         partial.mkdir()
         for name in tokenizer_files(model_folder):
             shutil.copyfile(model_folder / name, partial / name)
-        write_json(partial / "stream.json", {"format": FORMAT, "dictionary": dictionary_digest})
+        write_json(partial / "stream.json", {"format": 1, "dictionary": dictionary_digest})
 
 
 def step_folder(stream: Path, name: str) -> Path:
@@ -92,7 +92,7 @@ def write_step(
     places = {record["name"]: record["place"] for _, record in _step_records(stream)}
     next_place = max(places.values(), default=-1) + 1
     record = {
-        "format": FORMAT,
+        "format": FORMAT if info.get("chats") else 1,
         "name": name,
         "place": places.get(name, next_place),  # a step that is prepared again keeps its place
         "examples": examples,

@@ -22,6 +22,7 @@ from lpt_fairseq.jobs.base import Job, JobSet, extra, input_job, setting
 from lpt_fairseq.jobs.folder import FORMAT, JobFolder, Outcome, folder_here
 from lpt_fairseq.jobs.outputs import check_validation_set
 from lpt_fairseq.jobs.users_files import ReadsUsersFiles
+from lpt_fairseq.models.chat_tokenizer import chat_tokenizer
 
 READ_FILES = "read.json"
 
@@ -179,6 +180,7 @@ class Prepare(ReadsUsersFiles):
                 on_read=lambda files: write_json(
                     folder.path / READ_FILES, {"format": FORMAT, "files": files}
                 ),
+                chat_tokenizer=chat_tokenizer,
             )
 
     def _adopt(self, data_bin: str, stream: Path, model: Path) -> Step:

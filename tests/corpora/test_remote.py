@@ -64,6 +64,7 @@ def hub(monkeypatch):
     server.files |= {"README.md": "# A card", ".gitattributes": "*.parquet", "dataset_infos.json": "{}"}
     server.fetched, server.address = [], f"http://127.0.0.1:{server.server_port}"
     monkeypatch.setitem(fsspec.config.conf, "hf", {"endpoint": server.address, "token": False})
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)  # it asks the real hub
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server

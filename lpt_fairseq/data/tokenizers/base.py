@@ -29,20 +29,28 @@ class Tokenizer(ABC):
 
     def encode(self, texts: Iterable[str]) -> list[np.ndarray]:
         """Each text's indices, without `<s>` and `</s>`."""
-        encoded = []
-        for text in texts:
-            ids = array("i")
-            for chunk in _CHUNK.findall(without_surrogates(text)):
-                ids.extend(self._encode(chunk))
-            encoded.append(np.array(ids, np.int64))
-        return encoded
+        return [np.array(self._encode_text(without_surrogates(text)), np.int64) for text in texts]
+
+    def _encode_text(self, text: str) -> Sequence[int]:
+        ids = array("i")
+        for chunk in _CHUNK.findall(text):
+            ids.extend(self._encode(chunk))
+        return ids
 
     def encode_words(self, words: Iterable[str]) -> list[np.ndarray]:
         """Each word's indices as in the middle of a sentence. A word that has none gets `<unk>`."""
         encoded = self.encode(f" {word}" for word in words)
         return [ids if len(ids) else np.array([Vocabulary.unk]) for ids in encoded]
 
+    def indices_of(self, hf_ids: Iterable[int]) -> list[int]:
+        """Of Hugging Face's ids, special ones too. Only a tokenizer that came from there has any."""
+        raise NotImplementedError
+
     def decode(self, ids: Iterable[int]) -> str:
+        """A chat, as a shard has it, shows its special tokens."""
+        ids = list(ids)
+        if ids and ids[-1] == ~Vocabulary.eos:
+            return self._decode([int(max(index, ~index)) for index in ids[:-1]])
         skipped = (Vocabulary.bos, Vocabulary.pad, Vocabulary.eos)
         return self._decode([int(index) for index in ids if index not in skipped])
 

@@ -3,7 +3,8 @@
 import json
 import re
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,27 @@ from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.files import read_json, replacing
 
 _SPACE_AFTER_WORD = re.compile(r" (?<=\S )")
+# The special tokens with which the families of chat models open and close a turn.
+_TURN_TOKEN = re.compile(
+    r"<[|｜]?(im_\w+|\w+_header_id|eo[tm]_id|\w*turn|user|assistant|system|start|end|message|channel)[|｜]?>"
+    r"|\[/?INST\]",
+    re.IGNORECASE,
+)
 
 
 class HuggingFaceTokenizer(Tokenizer):
     def __init__(self, vocabulary: Vocabulary, folder: Path) -> None:
         super().__init__(vocabulary)
         self._order = IdOrder(folder, len(vocabulary))
-        spec = _with_specials_as_text(read_json(folder / "tokenizer.json"), self._order.special_ids)
+        self._file = folder / "tokenizer.json"
+        spec = read_json(self._file)
+        specials = {token["id"]: token["content"] for token in spec["added_tokens"] if token["special"]}
+        turn_ids = set()
+        if self._order.is_for_decoder:
+            turn_ids = {hf_id for hf_id, text in specials.items() if _TURN_TOKEN.fullmatch(text)}
+        self._specials = tuple(specials.values())
+        self._turn_tokens = tuple(specials[hf_id] for hf_id in turn_ids)
+        spec = _with_specials_as_text(spec, self._order.special_ids | turn_ids)
         self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec))
         self._tokenizer.encode_special_tokens = True
 
@@ -29,6 +44,33 @@ class HuggingFaceTokenizer(Tokenizer):
         # A text's first word has no space before it, which can change its tokens.
         self._first_words = WordCache(self._encode_uncached)
         self._later_words = WordCache(lambda word: self._encode_uncached(f" {word}"))
+
+    def indices_of(self, hf_ids: Iterable[int]) -> list[int]:
+        return self._order.indices_of(hf_ids)
+
+    def _encode_text(self, text: str) -> Sequence[int]:
+        if self._turn_tokens and text.startswith(self._specials) and self._is_rendered_chat(text):
+            return self._encode_rendered_chat(text)
+        return super()._encode_text(text)
+
+    def _is_rendered_chat(self, text: str) -> bool:
+        """Whether a template has made it: it opens and closes with special tokens, and has turns."""
+        return text.rstrip().endswith(self._specials) and any(token in text for token in self._turn_tokens)
+
+    def _encode_rendered_chat(self, text: str) -> list[int]:
+        """Less the tokens at its ends that an example's frame brings back."""
+        tokenizer = self._as_published
+        indices = self.indices_of(tokenizer.encode(text, add_special_tokens=False).ids)
+        if indices[:1] == self.indices_of(tokenizer.encode("").ids[:1]):
+            del indices[0]
+        return indices[:-1] if indices[-1:] == [Vocabulary.eos] else indices
+
+    @cached_property
+    def _as_published(self) -> tokenizers.Tokenizer:
+        tokenizer = tokenizers.Tokenizer.from_file(str(self._file))
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        return tokenizer
 
     def _encode(self, text: str) -> Sequence[int]:
         if not self._can_cache_words:

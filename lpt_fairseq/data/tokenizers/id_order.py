@@ -33,6 +33,16 @@ class IdOrder:
             if hf_id not in self.special_ids:
                 self._indices[hf_id] = index
 
+        # An id that plays several roles is `</s>` if it can be, and never `<pad>`, which is not read.
+        self._special_indices = {id_of_role["pad"]: len(self.hf_ids) - 1}
+        for role in ("unk", "bos", "eos"):
+            self._special_indices[id_of_role[role]] = ROLES.index(role)
+        self.is_for_decoder = "mask" not in id_of_role
+
+    def indices_of(self, hf_ids: Iterable[int]) -> list[int]:
+        """Of a decoder's tokens, special ones too."""
+        return [self._special_indices.get(hf_id, self._indices[hf_id]) for hf_id in hf_ids]
+
     def indices_of_text(self, hf_ids: Iterable[int]) -> list[int]:
         """Should a tokenizer make a special token out of text, that becomes `<unk>`."""
         return [self._indices[hf_id] for hf_id in hf_ids]

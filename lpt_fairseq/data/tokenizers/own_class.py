@@ -33,6 +33,9 @@ class OwnClassTokenizer(Tokenizer):
         )
         return self._order.indices_of_text(hf_ids)
 
+    def indices_of(self, hf_ids: Iterable[int]) -> list[int]:
+        return self._order.indices_of(hf_ids)
+
     def _decode(self, ids: list[int]) -> str:
         return self._tokenizer.decode([self._order.hf_ids[index] for index in ids])
 
