@@ -15,9 +15,9 @@ from lpt_fairseq.errors import LptError, Problems
 from lpt_fairseq.execution import checks, children, local, overview, slurm
 from lpt_fairseq.execution.progress import Follower
 from lpt_fairseq.experiment.schema import choice_problem
-from lpt_fairseq.files import folder_for_text, remove
+from lpt_fairseq.files import folder_for_text, remove, working_in
 from lpt_fairseq.jobs.base import Job, JobSet
-from lpt_fairseq.jobs.folder import JobFolder, is_held
+from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here, is_held
 from lpt_fairseq.report.records import collect
 from lpt_fairseq.report.terminal import print_report
 from lpt_fairseq.runs import squeue, status
@@ -177,13 +177,23 @@ def _do_quick_jobs(console: Console, run: Path, jobs: list[Job]) -> None:
         for line in job.preview():
             console.print(line)
         if job.runs_in_launcher:
-            folder = JobFolder(run, job.name)
             with problems.noting():
-                began = time.monotonic() - folder.start(job.to_record())
-                folder.finish(job.work(folder), time.monotonic() - began)
-                for line in job.news(folder.result()):
+                for line in job.news(do_in_this_process(run, job)):
                     console.print(line)
     problems.raise_any()
+
+
+def do_in_this_process(run: Path, job: Job) -> Outcome:
+    folder = JobFolder(run, job.name)
+    began = time.monotonic() - folder.start(job.to_record())
+    try:
+        with working_in(run):
+            result = job.work(folder_here(job.name))
+    except LptError as error:
+        folder.fail(str(error))
+        raise
+    folder.finish(result, time.monotonic() - began)
+    return result
 
 
 def _reopen_damaged(console: Console, run: Path, jobs: list[Job]) -> None:

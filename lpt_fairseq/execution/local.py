@@ -77,8 +77,10 @@ class Worker:
             os.environ["CUDA_VISIBLE_DEVICES"] = self.gpus
         processes = self.local.workers * self.local.ranks
         children.warm_up(self.jobs, self.local.threads or children.share_of_cores(processes))
+        self.work()
 
-        # No training starts until all the data is there and sound.
+    def work(self) -> None:
+        """No training starts until all the data is there and sound."""
         if self._work_through([job for job in self.jobs if job.prepares]):
             self._work_through([job for job in self.jobs if not job.prepares])
 

@@ -1,6 +1,5 @@
 """The jobs of one attempt of `lpt update`, up to its verdict."""
 
-import time
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -9,12 +8,12 @@ from lpt_fairseq.corpora.split import FEWEST_DOCUMENTS, FEWEST_TO_SPLIT
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.execution import overview
-from lpt_fairseq.execution.launch import Launcher, check_complete
+from lpt_fairseq.execution.launch import Launcher, check_complete, do_in_this_process
 from lpt_fairseq.experiment.next_step import plan_next_step
 from lpt_fairseq.experiment.planner import Planned
-from lpt_fairseq.files import remove, working_in
+from lpt_fairseq.files import remove
 from lpt_fairseq.jobs.base import JobSet
-from lpt_fairseq.jobs.folder import JobFolder, folder_here
+from lpt_fairseq.jobs.folder import JobFolder
 from lpt_fairseq.jobs.kinds import forgotten_jobs
 from lpt_fairseq.jobs.prepare import Prepare, files_read
 from lpt_fairseq.jobs.train import Train
@@ -119,8 +118,10 @@ def _read_text(
         check_complete(run, starting)
         for job in corpora:
             folder = JobFolder(run, job.name)
+            if not job.stamp:  # its files may change, so a killed attempt may have read other bytes
+                remove(folder.stream)
             try:
-                _read_here(job, folder)
+                do_in_this_process(run, job)
             except NothingNew:
                 if job.step != attempt.step:
                     raise
@@ -133,19 +134,6 @@ def _read_text(
     if corpora:
         overview.print_prepared(launcher.console, JobSet(run, plan.jobs), plan, with_steps=False)
     return None
-
-
-def _read_here(job: Prepare, folder: JobFolder) -> None:
-    if not job.stamp:  # its files may change, so a killed attempt may have read other bytes
-        remove(folder.stream)
-    began = time.monotonic() - folder.start(job.to_record())
-    try:
-        with working_in(folder.path.parents[1]):
-            result = job.work(folder_here(job.name))
-    except LptError as error:
-        folder.fail(str(error))
-        raise
-    folder.finish(result, time.monotonic() - began)
 
 
 def _check_can_be_judged(jobs: JobSet, plan: Plan) -> None:
