@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 # The tested release. For a build that suits your GPU, see docs/install.md.
 TORCH ?= torch==2.13.0
+# Of pytest. One more than a small machine's cores, since the tests of SLURM spend half of their time waiting.
+WORKERS ?= 3
 BIN := $(VENV)/bin
 
 .PHONY: demo test pytest lint install gpu-check
@@ -16,7 +18,7 @@ test: $(VENV)/.test-tools
 # Many containers switch Python's bytecode off, and each process that a test starts would compile the package.
 # xdist's own order would leave the files with a few long tests for last, while the other workers stand idle.
 pytest: $(VENV)/.test-tools
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 # For its options: make gpu-check ARGS=--help
 gpu-check: $(VENV)/.test-tools

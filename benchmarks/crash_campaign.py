@@ -182,14 +182,14 @@ def differences(run: Path, reference: Path, plan: Plan) -> list[str]:
     return found
 
 
-def main() -> int:
+def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--kills", type=int, default=100, help="at least so many kills of single jobs")
     parser.add_argument("--whole-runs", type=int, default=10, help="kills of `lpt run` itself")
     parser.add_argument("--chance", type=float, default=0.75, help="that an attempt at a job is killed")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("overrides", nargs="*", metavar="key=value")
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     rng, began = random.Random(args.seed), time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         file, reference = write_inputs(Path(scratch), rng), Path(scratch) / "uninterrupted"

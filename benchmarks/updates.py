@@ -1,23 +1,26 @@
 """`lpt update` with a toy model: its cost on long streams, and what kills do to it.
 
-python benchmarks/updates.py --lengths 10 100
-python benchmarks/updates.py --kills 30
+python -m benchmarks.updates --lengths 10 100
+python -m benchmarks.updates --kills 30
 """
 
 import argparse
+import io
 import random
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
+from lpt_fairseq.cli import main
 from lpt_fairseq.files import file_digest
 from lpt_fairseq.models.store import read_checkpoint
 from lpt_fairseq.runs.history import History
 from lpt_fairseq.runs.results import find_checkpoint
+from tests.warm import warm_runs
 
 SETTINGS = [
     "model={layers: 1, width: 16, ffn_width: 32, heads: 2, positions: 16, vocab_size: 50}",
@@ -45,15 +48,18 @@ def timed(command: list[str]) -> float:
 
 
 def long_stream(folder: Path, lengths: list[int]) -> None:
+    """The steps that are not timed are made in this process, which spares each its imports."""
     run = folder / "run"
     for number in range(max(lengths) + 1):
-        corpus = write_corpus(folder, number)
-        seconds = timed(lpt("update", run, corpus, "--step", f"s{number}", *SETTINGS, "updates=2"))
+        words = ["update", run, write_corpus(folder, number), "--step", f"s{number}", *SETTINGS, "updates=2"]
         if number in lengths:
             print(
-                f"After {number} steps, one more update: {seconds:.1f} s. "
+                f"After {number} steps, one more update: {timed(lpt(*words)):.1f} s. "
                 f"Status: {timed(lpt('status', run)):.1f} s. The report: {timed(lpt('report', run)):.1f} s."
             )
+        else:
+            with warm_runs(), redirect_stdout(io.StringIO()):
+                assert main([str(word) for word in words]) == 0
 
 
 def outcome(run: Path) -> dict[str, object]:

@@ -76,7 +76,7 @@ def without_earlier_plugins():
 def warm():
     """Spares each run the seconds in which its worker imports torch: all jobs are forked from one process.
 
-    The report's plots are built, but their files are empty.
+    The report has no plots.
     """
     from tests.warm import warm_runs
 

@@ -1,12 +1,14 @@
 """Jobs and fairseq's commands without a cold start: forked from a process that has made the imports."""
 
 import gc
-import importlib
 import multiprocessing
 import os
+import pkgutil
 import signal
+import socket
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -14,8 +16,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lpt_fairseq.execution import children, launch
-from lpt_fairseq.jobs.folder import JobFolder
+from lpt_fairseq.execution import children, local
 from lpt_fairseq.jobs.kinds import KINDS
 
 PRELOADED = (
@@ -33,44 +34,39 @@ def warm_up():
     children.warm_up([SimpleNamespace(slow_imports=PRELOADED)], threads=None)
 
 
+class WarmWorker(local.Worker):
+    def _environments(self, job):
+        """The fork server has the variables of an earlier test."""
+        return [os.environ | environment for environment in super()._environments(job)]
+
+
+@contextmanager
+def working_in_this_process(run, jobs, resources, device):
+    warm_up()
+    WarmWorker(run.absolute(), jobs, resources, number=0, lifeline="", gpus=None, device=device).work()
+    yield lambda: False
+
+
 @contextmanager
 def warm_runs():
-    from matplotlib.figure import Figure
-
-    with_workers = launch._work_here
-
-    def work(console, run, plan, jobs, planned):
-        if planned.local.ranks > 1:
-            with_workers(console, run, plan, jobs, planned)
-        else:
-            work_in_turn(console, run, plan, jobs, planned)
-
     with pytest.MonkeyPatch.context() as patches:
-        patches.setattr(launch, "_work_here", work)
-        patches.setattr(Figure, "savefig", lambda _, path, **options: Path(path).touch())
+        patches.setattr(local, "working", working_in_this_process)
+        patches.setattr("lpt_fairseq.report.write.write_images", lambda *_: [])
         yield
-
-
-def work_in_turn(console, run, plan, jobs, planned):
-    warm_up()
-    for job in jobs:
-        folder = JobFolder(run, job.name)
-        folder.forget_failure()
-        try:
-            children.attempt(run.absolute(), job, [dict(os.environ)], planned.device)
-        except children.JobFailed as failure:
-            folder.fail(str(failure))
-        else:
-            console.print(*job.news(folder.result()), sep="\n")
 
 
 def run_fairseq(command, *argv, **environment):
     """As `subprocess.run` of fairseq-COMMAND. Its `stdout` has the errors too."""
+    return run_warm(f"fairseq_cli.{command}:cli_main", *argv, **environment)
+
+
+def run_warm(function, *argv, **environment):
+    """The same for any program's main function, named as `module:function`."""
     warm_up()
-    argv = [f"fairseq-{command}", *map(str, argv)]
+    argv = [function, *map(str, argv)]
     with tempfile.NamedTemporaryFile("r") as output:
         process = multiprocessing.get_context("forkserver").Process(
-            target=_run_here, args=(command, argv, os.environ | environment, output.name)
+            target=_run_here, args=(function, argv, os.environ | environment, output.name)
         )
         process.start()
         process.join(300)  # only so that a fault ends the test
@@ -79,7 +75,20 @@ def run_fairseq(command, *argv, **environment):
         return CompletedProcess(argv, process.exitcode, output.read())
 
 
-def _run_here(command, argv, environment, output):
+def on_two_ranks(function, *argv):
+    """With torchrun's variables. The tests of fine-tuning start torchrun itself."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    warm_up()
+    with ThreadPoolExecutor(2) as pool:
+        ranks = []
+        for environment in children.rank_environments(2, "127.0.0.1", port):
+            ranks.append(pool.submit(run_warm, function, *argv, **environment))
+    for rank in ranks:
+        assert rank.result().returncode == 0, rank.result().stdout
+
+
+def _run_here(function, argv, environment, output):
     # The process starts as the fork server is set up for jobs.
     gc.freeze()
     gc.enable()
@@ -89,4 +98,4 @@ def _run_here(command, argv, environment, output):
     os.environ.update(environment)
     children._log_to(Path(output))
     sys.argv = argv
-    importlib.import_module(f"fairseq_cli.{command}").cli_main()
+    pkgutil.resolve_name(function)()

@@ -1,8 +1,6 @@
 import csv
-import os
-import subprocess
-import sys
 
+import huggingface_hub
 import pytest
 import yaml
 
@@ -28,7 +26,7 @@ def test_a_folder_with_other_files_is_left_alone(tmp_path, capsys):
     assert [path.name for path in tmp_path.iterdir()] == ["plan.json"]
 
 
-def test_without_the_hub_the_demo_says_so_and_trains_from_scratch(tmp_path):
+def test_without_the_hub_the_demo_says_so_and_trains_from_scratch(tmp_path, monkeypatch, capsys, warm):
     experiment = set_up(tmp_path / "lpt-demo")
     settings = yaml.safe_load(experiment.read_text())
     for step in settings["stream"]:  # a few seconds' worth
@@ -36,14 +34,16 @@ def test_without_the_hub_the_demo_says_so_and_trains_from_scratch(tmp_path):
         corpus.write_text("".join(corpus.read_text().splitlines(keepends=True)[:1000]))
         step["updates"] = 2
     del settings["stream"][1:]
+    for split in experiment.with_name("sympy_topics").iterdir():
+        split.write_text("".join(split.read_text().splitlines(keepends=True)[::5]))
     settings |= {"methods": ["naive"], "finetune": {"seeds": [1], "max_epoch": 1}, "local": {}}
     experiment.write_text(yaml.safe_dump(settings))
 
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
-    command = [sys.executable, "-m", "lpt_fairseq", "demo"]
-    done = subprocess.run(command, cwd=tmp_path, env=offline, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    assert "from scratch" in done.stdout
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "empty"))
+    monkeypatch.chdir(tmp_path)
+    assert main(["demo"]) == 0
+    assert "from scratch" in capsys.readouterr().out
     with open(tmp_path / "lpt-demo" / "results.csv") as file:
         scored = {(row["after"], row["dataset"]) for row in csv.DictReader(file)}
     assert scored == {("base", "sympy"), ("sympy", "sympy"), ("sympy", "sympy_topics")}

@@ -54,7 +54,7 @@ def test_status_reads_as_data_and_as_text(moved):
     assert re.search(r"\d+ done, 1 waiting", str(status))
 
 
-def test_a_run_exports_predicts_reports_and_forgets(moved, tmp_path):
+def test_a_run_exports_predicts_reports_and_forgets(moved, tmp_path, warm):
     run = lpt.Run(str(moved))
     assert run.export(tmp_path / "updated", method="naive", variant=EVERY_2).endswith("ForMaskedLM")
     assert (tmp_path / "updated/model.safetensors").exists()

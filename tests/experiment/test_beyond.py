@@ -87,16 +87,14 @@ def test_each_seeds_random_weights_are_scored_under_that_seed(file):
 
 
 def test_every_further_method_runs_and_trains_its_own_way(file, reference):
-    """With a user's plug-in, in a process of its own, and a teacher from another run."""
+    """With a user's plug-in, and a teacher from another run."""
     shutil.copy(EXAMPLE, file.parent)
     shutil.copytree(folder_of(reference, "train naive c").model, file.parent / "teacher")
     names = ["er", "joint", "ewc", "seed_kd", "seed_logit_kd", "recommended", "cosine_kd"]
     methods = f"methods=[{', '.join(names)}, {{name: taught, method: logit_kd, teacher: teacher}}]"
     run = file.parent / "run"
     settings = ["plugins=[my_term.py]", "train.ewc_examples=4", "stream.b.updates=9"]
-    with start_lpt("run", file, "--out", run, methods, *settings) as process:
-        output = process.communicate()[0]
-    assert process.returncode == 0, output
+    run_experiment(file, run, [methods, *settings])
     final = {
         method: loss for (method, _, after, on), loss in losses(run).items() if (after, on) == ("b", "a")
     }

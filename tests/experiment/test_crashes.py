@@ -1,14 +1,12 @@
 """The short form of benchmarks/crash_campaign.py."""
 
 import re
-import subprocess
-import sys
-from pathlib import Path
 
-CAMPAIGN = Path(__file__).parents[2] / "benchmarks" / "crash_campaign.py"
+from benchmarks import crash_campaign
+from tests.warm import warm_up
 
 
-def test_killed_jobs_end_bit_identical_to_uninterrupted_ones():
+def test_killed_jobs_end_bit_identical_to_uninterrupted_ones(capsys):
     every_term = "{name: all, method: contrastive_kd, loss_terms: {logit_kd: 1, rep_kd: 1}}"
     stream = (
         "stream=[{name: first, files: [first.txt], updates: 8}, {name: sharded, data_bin: bin, updates: 20}]"
@@ -21,6 +19,8 @@ def test_killed_jobs_end_bit_identical_to_uninterrupted_ones():
         f"methods=[{every_term}, adapter]",
         stream,
     ]
-    done = subprocess.run([sys.executable, CAMPAIGN, *arguments], capture_output=True, text=True)
-    assert done.returncode == 0 and "bit-identical" in done.stdout, done.stdout + done.stderr
-    assert int(re.search(r"(\d+)  kills", done.stdout)[1]) >= 8 and "training" in done.stdout
+    warm_up()
+    status = crash_campaign.main(arguments)
+    printed = capsys.readouterr().out
+    assert status == 0 and "bit-identical" in printed, printed
+    assert int(re.search(r"(\d+)  kills", printed)[1]) >= 8 and "training" in printed

@@ -205,7 +205,7 @@ def test_a_data_bin_trains_in_place_and_its_validation_set_outlives_it(reference
 
 
 @pytest.mark.parametrize("fault", ["empty", "dictionary"])
-def test_bad_data_in_a_later_step_stops_the_run_before_it_trains(moved, tmp_path, fault):
+def test_bad_data_in_a_later_step_stops_the_run_before_it_trains(moved, tmp_path, fault, warm):
     (tmp_path / "empty.txt").write_text("\n")
     write_data_bin(tmp_path / "bin", open_step(folder_of(moved, "prepare a").stream))
     lines = (tmp_path / "bin/dict.txt").read_text().splitlines(keepends=True)

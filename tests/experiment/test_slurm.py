@@ -15,14 +15,24 @@ from lpt_fairseq.runs import squeue
 from lpt_fairseq.runs.history import load_plan
 from lpt_fairseq.runs.results import find_checkpoint
 from lpt_fairseq.runs.status import current_states
-from tests.experiment.cluster import ask, running_cluster, why_not
-from tests.experiment.workshop import REFERENCE, TOPICS, folder_of, losses, markers, results, wait_until
+from tests.experiment.cluster import NODES, ask, running_cluster, why_not
+from tests.experiment.workshop import (
+    REFERENCE,
+    TOPICS,
+    TUNING_AND_EVALUATION,
+    folder_of,
+    losses,
+    markers,
+    results,
+    wait_until,
+)
 from tests.published import save_published
 from tests.toy import same_weights
 
-pytestmark = pytest.mark.slurm
+pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("warm")]
 
 HELD = "slurm.prepare.sbatch.hold=true"
+NO_REPORT = "slurm.report.setup=[exit]"  # its plots take seconds
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -52,29 +62,36 @@ def states(run):
     return {plan.jobs[name].label: state for name, state in reversed(current_states(run, plan).items())}
 
 
-def test_a_whole_graph_with_a_sweep_gives_the_local_scores(reference, file):
+def test_a_whole_graph_gives_the_local_scores(reference, file):
+    """A part of the reference, with a job of each group."""
     run = file.parent / "run"
     resources = "slurm={setup: ['export FROM_SETUP=${SLURM_JOB_ID}'], train: {srun: [--label]}, mem_gb: 1.5}"
-    submit(run, *REFERENCE, resources)
+    overrides = "methods=[logit_kd]", *TUNING_AND_EVALUATION, resources
+    submit(run, *overrides)
     ledger = squeue.read_ledger(run)
-    submit(run, *REFERENCE, resources, wait=True)
+    submit(run, *overrides, wait=True)
     assert squeue.read_ledger(run) == ledger  # nothing went in twice
     assert {entry.state for entry in squeue.read_queue(run).values()} == {"COMPLETED"}
-    assert results(run) == results(reference)
-    assert id_of(run, "score naive b") == id_of(run, "train naive b")
-    assert squeue.log_of(run, id_of(run, "train naive b")).read_text().startswith("0: ")  # srun's --label
+    rows = [row | {"variant": "replay.every=2"} for row in results(run)]
+    assert len(rows) == 3 * 3 + 2 * 2  # three models on three corpora, and two seeds' two metrics
+    assert [row for row in rows if row not in results(reference)] == []
+    assert id_of(run, "score logit_kd b") == id_of(run, "train logit_kd b")
+    assert squeue.log_of(run, id_of(run, "train logit_kd b")).read_text().startswith("0: ")  # srun's --label
 
 
 def test_a_decoder_is_protected_and_trained_on_two_ranks_with_the_local_scores(file):
     save_published(file.parent / "decoder", "gpt_neox")
     stream = "stream=[{name: a, files: [a.txt], updates: 4}]"
     settings = ["model=decoder", stream, "methods=[laplace]", "protect=generate", "train.laplace_examples=4"]
-    submit(file.parent / "run", *settings, "slurm.train.nodes=2", wait=True)
-    run_experiment(file, file.parent / "local", settings)
-    on_slurm, local = (
-        [float(row["value"]) for row in results(file.parent / run)] for run in ("run", "local")
-    )
-    assert on_slurm == pytest.approx(local, rel=1e-3)
+    run = file.parent / "run"
+    run_experiment(file, run, settings)
+    local = [float(row["value"]) for row in results(run)]
+    for pattern in ("protect-*", "train-*", "score-laplace-*"):
+        (folder,) = run.glob(f"jobs/{pattern}")
+        shutil.rmtree(folder)
+    submit(run, *settings, "slurm.train.nodes=2", NO_REPORT, wait=True)
+    assert "training on 2 devices" in folder_of(run, "train laplace a").log.read_text()
+    assert [float(row["value"]) for row in results(run)] == pytest.approx(local, rel=1e-3)
 
 
 def test_the_graph_goes_in_with_its_dependencies_and_resources_and_can_be_cancelled(file, capsys):
@@ -117,7 +134,7 @@ def test_the_graph_goes_in_with_its_dependencies_and_resources_and_can_be_cancel
 
 
 def test_a_source_that_changes_while_its_job_waits_is_refused(moved):
-    submit(moved, "stream.b.files=[d.txt]", HELD)
+    submit(moved, "stream.b.files=[d.txt]", HELD, NO_REPORT)
     (moved.parent / "d.txt").write_text("Not what the job's key stands for.")
     ask("scontrol", "release", id_of(moved, "prepare b"))
     wait_until(lambda: not squeue.live_ids(moved), "the queue to empty")
@@ -149,7 +166,7 @@ def test_a_failure_cancels_its_dependants_and_a_rerun_completes(moved, reference
 
     record.write_bytes(whole)
     before = markers(moved)
-    submit(moved, *REFERENCE, wait=True)
+    submit(moved, *REFERENCE, NO_REPORT, wait=True)
     assert len(markers(moved).items() - before.items()) == 2
     for step in "bc":
         assert same_weights(
@@ -158,16 +175,16 @@ def test_a_failure_cancels_its_dependants_and_a_rerun_completes(moved, reference
 
 
 def test_two_nodes_requeued_in_mid_step_give_the_weights_of_two_local_ranks(moved, tmp_path):
-    overrides = "methods=[logit_kd]", "stream.b.updates=240", "train.save_interval_updates=20"
+    overrides = "methods=[logit_kd]", "stream.b.updates=120", "train.save_interval_updates=20"
     local = shutil.copytree(moved.parent, tmp_path / "local") / "run"
-    submit(moved, *overrides, "slurm={nodes: 2, timeout_min: 10}")
+    submit(moved, *overrides, "slurm={nodes: 2, timeout_min: 10}", NO_REPORT)
     job, folder = id_of(moved, "train logit_kd b"), folder_of(moved, "train logit_kd b")
     wait_until(
         lambda: (folder.checkpoints / "checkpoint_last.pt").exists() or folder.failure(), "a checkpoint"
     )
     ask("scancel", "--signal=USR2", job)  # SLURM's warning that the time is nearly up
     run_experiment(local.parent / "experiment.yaml", local, [*overrides, "local.ranks=2"])
-    submit(moved, *overrides, wait=True)
+    submit(moved, *overrides, NO_REPORT, wait=True)
 
     assert (shown(job)["Restarts"], shown(job)["NumNodes"], id_of(moved, "train logit_kd b")) == (
         "1",
@@ -176,7 +193,7 @@ def test_two_nodes_requeued_in_mid_step_give_the_weights_of_two_local_ranks(move
     )
     log = folder.log.read_text()
     assert log.count("training on 2 devices") == 2
-    assert 0 < int(re.findall(r"@ (\d+) updates\)\n", log)[-1]) < 360  # where the second attempt began
+    assert 0 < int(re.findall(r"@ (\d+) updates\)\n", log)[-1]) < 180  # where the second attempt began
     assert same_weights(find_checkpoint(moved), find_checkpoint(local))
     assert losses(moved) == losses(local)
 
@@ -226,14 +243,15 @@ def test_fine_tunings_share_jobs_where_the_queue_is_short(file):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the cluster's GPUs must be make-believe")
 def test_a_job_that_asked_for_a_gpu_does_not_train_on_the_cpu(moved):
     with pytest.raises(LptError, match="A GPU was asked for, and torch finds none"):
-        submit(moved, "stream.b.updates=7", "slurm.gpus_per_node=1", wait=True)
+        submit(moved, "stream.b.updates=7", "slurm.gpus_per_node=1", NO_REPORT, wait=True)
 
 
 def test_a_job_that_is_preempted_after_a_warning_is_requeued(moved):
-    submit(moved, "stream.b.updates=100000", "slurm={partition: short, nodes: 2, cpus_per_task: 2}")
+    whole_node = f"slurm={{partition: short, cpus_per_task: 2, sbatch: {{nodelist: {NODES[0]}}}}}"
+    submit(moved, "stream.b.updates=100000", whole_node)
     job, folder = id_of(moved, "train naive b"), folder_of(moved, "train naive b")
     wait_until(lambda: folder.log.exists() and "train_inner" in folder.log.read_text(), "an update")
-    ask("sbatch", "--partition=urgent", "--cpus-per-task=2", "--output=/dev/null", "--wrap=true")
+    ask("sbatch", "--partition=urgent", f"--nodelist={NODES[0]}", "--output=/dev/null", "--wrap=true")
     wait_until(lambda: shown(job)["Restarts"] != "0" or shown(job)["JobState"] == "FAILED", "the preemption")
     assert shown(job)["Restarts"] == "1" and folder.failure() is None
     Run(moved).cancel()

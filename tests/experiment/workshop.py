@@ -26,13 +26,16 @@ THREE_STEPS = (
     " {name: c, files: [c.txt], updates: 6}]"
 )
 TOPICS = "downstream=[{name: topics, step: a, kind: classification, path: topics}]"
+TUNING_AND_EVALUATION = [
+    "downstream=[{name: topics, step: a, kind: classification, path: topics, after: [a]}]",
+    "finetune={seeds: [1, 2], max_epoch: 1, lr: 1e-2, keep_weights: true}",
+    "evaluate=[{name: general, files: [d.txt]}]",
+]
 REFERENCE = [
     THREE_STEPS,
     "methods=[naive, logit_kd]",
     "sweep.replay.every=[2, 6]",
-    "downstream=[{name: topics, step: a, kind: classification, path: topics, after: [a]}]",
-    "finetune={seeds: [1, 2], max_epoch: 1, lr: 1e-2, keep_weights: true}",
-    "evaluate=[{name: general, files: [d.txt]}]",
+    *TUNING_AND_EVALUATION,
     "train.tensorboard_logdir=boards",
 ]
 

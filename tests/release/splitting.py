@@ -6,10 +6,8 @@ import pytest
 
 from lpt_fairseq.corpora import split
 from lpt_fairseq.execution import children, launch
-from lpt_fairseq.files import working_in
-from lpt_fairseq.jobs.folder import folder_here
 from lpt_fairseq.jobs.prepare import Prepare
-from tests.warm import work_in_turn
+from tests.warm import warm_runs
 
 
 @contextmanager
@@ -18,15 +16,12 @@ def splitting_as_released():
     in_a_child = children.attempt
 
     def attempt(run, job, *arguments):
-        if not isinstance(job, Prepare):
-            return in_a_child(run, job, *arguments)
-        with working_in(run):
-            folder = folder_here(job.name)
-            folder.start(job.to_record())
-            folder.finish(job.work(folder), seconds=0)
+        if isinstance(job, Prepare):
+            launch.do_in_this_process(run, job)
+        else:
+            in_a_child(run, job, *arguments)
 
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, warm_runs():
         patch.setattr(split, "ENOUGH_ITEMS", 0)
         patch.setattr(children, "attempt", attempt)
-        patch.setattr(launch, "_work_here", work_in_turn)
         yield

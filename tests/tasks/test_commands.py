@@ -4,9 +4,7 @@ import json
 import math
 import os
 import re
-import socket
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +14,12 @@ import torch
 from lpt_fairseq.data.memory import Memory, write_memory
 from lpt_fairseq.data.stream import open_step
 from lpt_fairseq.evaluation.loss import validation_loss
-from lpt_fairseq.execution.children import rank_environments
 from tests.toy import NO_DROPOUT, documents, program, run, same_weights, weights
-from tests.warm import run_fairseq, warm_up
+from tests.warm import on_two_ranks, run_fairseq
 
 USER_DIR = Path(__file__).parents[2] / "user_dir"
+TRAIN = "fairseq_cli.train:cli_main"
+PLUGIN = ("--plugins", USER_DIR.parent / "examples/my_term.py", "--loss-terms", "cosine_kd=1")
 
 
 def test_fairseq_preprocess_train_and_validate_work_together(toy, tmp_path):
@@ -79,23 +78,10 @@ def test_hydra_trains_the_same_model(toy, tmp_path):
     assert same_weights(tmp_path / "hydra/checkpoint_last.pt", expected)
 
 
-def test_an_error_has_no_traceback(toy, tmp_path):
-    failed = run(program("fairseq-train"), *toy.argv(tmp_path, "--criterion", "mlm_logit_kd"))
-    assert failed.returncode == 1 and "needs a teacher" in failed.stderr and "Traceback" not in failed.stderr
-
-
-def on_two_ranks(argv):
-    """With torchrun's variables. The tests of fine-tuning start torchrun itself."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    warm_up()
-    with ThreadPoolExecutor(2) as pool:
-        ranks = [
-            pool.submit(run_fairseq, "train", *argv, **environment)
-            for environment in rank_environments(2, "127.0.0.1", port)
-        ]
-    for rank in ranks:
-        assert rank.result().returncode == 0, rank.result().stdout
+def test_a_cold_start_finds_a_plug_in_and_its_error_has_no_traceback(toy, tmp_path):
+    failed = run(program("fairseq-train"), *toy.argv(tmp_path, *PLUGIN))
+    assert failed.returncode == 1 and "Traceback" not in failed.stderr
+    assert "cosine_kd needs a teacher" in failed.stderr
 
 
 def test_two_ranks_give_one_ranks_weights_and_resume(toy, tmp_path):
@@ -106,8 +92,8 @@ def test_two_ranks_give_one_ranks_weights_and_resume(toy, tmp_path):
 
     argv = toy.argv(tmp_path / "two", *options, "--batch-size", 2, "--update-freq", 2, step="b")
     argv.remove("--disable-validation")
-    on_two_ranks([*argv, "--max-update", 4])
-    on_two_ranks([*argv, "--batch-size", 4, "--update-freq", 1])  # the same whole batch, split another way
+    on_two_ranks(TRAIN, *argv, "--max-update", 4)
+    on_two_ranks(TRAIN, *argv, "--batch-size", 4, "--update-freq", 1)  # the same batch, split another way
     torch.testing.assert_close(weights(tmp_path / "two/checkpoint_last.pt"), weights(one), atol=5e-4, rtol=0)
 
 
@@ -124,7 +110,6 @@ def test_the_example_chain_is_a_whole_experiment(toy, tmp_path):
 
 
 def test_bare_fairseq_train_takes_a_plug_in(toy, tmp_path):
-    options = ("--plugins", USER_DIR.parent / "examples/my_term.py", "--loss-terms", "cosine_kd=1")
-    trained = run(program("fairseq-train"), *toy.argv(tmp_path, *options, "--teacher", toy.teacher))
-    assert trained.returncode == 0, trained.stderr
+    trained = run_fairseq("train", *toy.argv(tmp_path, *PLUGIN, "--teacher", toy.teacher))
+    assert trained.returncode == 0, trained.stdout
     assert float(re.findall(r'"cosine_kd": "(.*?)"', trained.stdout)[-1]) > 0

@@ -6,7 +6,7 @@ import torch
 from fairseq.distributed import LegacyDistributedDataParallel
 from torch import distributed, nn
 
-from tests.toy import program, run
+from tests.warm import on_two_ranks
 
 
 def gradients_on(rank, layers, around_backward):
@@ -47,11 +47,5 @@ def on_each_rank():
     distributed.destroy_process_group()
 
 
-def test_the_mean_is_exact_and_is_sent_before_the_pass_ends(request):
-    command = ("--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2)
-    ended = run(program("torchrun"), *command, __file__, PYTHONPATH=str(request.config.rootpath))
-    assert ended.returncode == 0, ended.stderr
-
-
-if __name__ == "__main__":
-    on_each_rank()
+def test_the_mean_is_exact_and_is_sent_before_the_pass_ends():
+    on_two_ranks("tests.tasks.test_reduction:on_each_rank")

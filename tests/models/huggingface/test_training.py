@@ -17,7 +17,8 @@ from tests.methods.test_examples import KILLER
 from tests.models.huggingface.test_architectures import train_one
 from tests.models.io.samples import TEXTS
 from tests.published import save_published
-from tests.toy import program, run, same_weights
+from tests.toy import same_weights
+from tests.warm import run_fairseq
 
 
 def imported(folder, kind, auto=None, **settings):
@@ -37,8 +38,8 @@ def test_a_killed_decoder_resumes_bit_for_bit(toy, tmp_path, adaptations):
     (tmp_path / "update5").touch()
     task = ["--task", "lifelong_clm", "--criterion", "lifelong_clm", "--arch", "lifelong_model"]
     argv = toy.argv(tmp_path / "killed", *task, *options, data=tmp_path / "stream", start=model / "model.pt")
-    killed = run(program("fairseq-train"), *argv, KILL_MARKS=str(tmp_path))
-    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    killed = run_fairseq("train", *argv, KILL_MARKS=str(tmp_path))
+    assert killed.returncode == -signal.SIGKILL, killed.stdout
     assert not same_weights(tmp_path / "killed/checkpoint_last.pt", whole)
     assert same_weights(train_one(toy, model, tmp_path / "killed", *options), whole)
 

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 
+import huggingface_hub
 import pytest
 import safetensors.torch
 import torch
@@ -13,9 +14,20 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import write_checkpoint
 from lpt_fairseq.models.io.convert import export_model, import_model
 from lpt_fairseq.models.store import read_checkpoint
-from tests.models.io.samples import SHAPE, TEXTS, WRITERS, edit_config, logit_difference, save_model
+from tests.models.io.samples import (
+    SHAPE,
+    TEXTS,
+    WRITERS,
+    edit_config,
+    logit_difference,
+    save_model,
+    scramble,
+)
 
 MANY_SCRIPTS = [*TEXTS, "Größe: 5 µm, 東京 🙂"]
+PUBLISHED = ["FacebookAI/roberta-base", "google/bert_uncased_L-2_H-128_A-2"]
+if os.environ.get("LPT_ALL_MODELS"):
+    PUBLISHED += ["google-bert/bert-base-uncased", "FacebookAI/xlm-roberta-base"]
 
 
 @pytest.fixture
@@ -24,11 +36,11 @@ def folders(tmp_path):
     shutil.rmtree(tmp_path)  # pytest would keep gigabytes of published models
 
 
-def assert_round_trip(original, ours, exported, texts=TEXTS):
+def assert_round_trip(original, ours, exported, texts=TEXTS, tolerance=1e-4):
     import_model(original, ours)
-    assert logit_difference(ours, original, texts) < 1e-4
+    assert logit_difference(ours, original, texts) < tolerance
     export_model(ours / "model.pt", exported)
-    assert logit_difference(ours, exported, texts) < 1e-4
+    assert logit_difference(ours, exported, texts) < tolerance
 
 
 @pytest.mark.parametrize("kind", WRITERS)
@@ -230,13 +242,21 @@ def test_export_replaces_its_own_folder_and_no_other(folders, capsys):
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("name", ["FacebookAI/roberta-base", "google-bert/bert-base-uncased"])
-def test_published_models_round_trip(folders, name):
-    assert_round_trip(name, *folders[1:], texts=MANY_SCRIPTS)
+@pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "FacebookAI/xlm-roberta-base"])
+def test_a_published_tokenizer_and_config_import_with_small_weights(folders, name):
+    original, ours, _ = folders
+    original.mkdir()
+    for file in huggingface_hub.list_repo_files(name):
+        if file.startswith(("tokenizer", "vocab", "sentencepiece")):
+            shutil.copyfile(huggingface_hub.hf_hub_download(name, file), original / file)
+    config = transformers.AutoConfig.from_pretrained(name, **SHAPE)
+    scramble(transformers.AutoModelForMaskedLM.from_config(config)).save_pretrained(original)
+    import_model(original, ours)
+    assert logit_difference(ours, original, MANY_SCRIPTS) < 1e-4
 
 
 @pytest.mark.hub
-def test_xlm_roberta_base_imports(folders):
-    import_model("FacebookAI/xlm-roberta-base", folders[1])
-    # Its logits are larger than the others', and so are their rounding errors.
-    assert logit_difference(folders[1], "FacebookAI/xlm-roberta-base", MANY_SCRIPTS) < 1e-3
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_published_models_round_trip(folders, name):
+    # XLM-R's logits are larger than the others', and so are their rounding errors.
+    assert_round_trip(name, *folders[1:], texts=MANY_SCRIPTS, tolerance=1e-3 if "xlm" in name else 1e-4)
