@@ -75,6 +75,9 @@ class _Marks:
     def count(self) -> int:
         return self._is_marked.count(1)
 
+    def has(self, place: int) -> bool:
+        return bool(self._is_marked[place])
+
     def touch(self, span: Sentence | Block) -> bool:
         return self._is_marked.find(1, span.start, span.end) >= 0
 
@@ -117,7 +120,8 @@ class Page:
         self._look_up([*self._sentences, *self._paragraphs.values()])
         if may_judge or self._known.count():
             passages = [Sentence(*passage, is_long=True) for passage in passages_of(text)]
-            self._look_up([*self._outline.possible_sentences(), *self._outline.lines(), *passages])
+            outline, is_known = self._outline, self._known.has
+            self._look_up([*outline.possible_sentences(is_known), *outline.lines(is_known), *passages])
         if not history.allows_repeats:
             self._find_changes()
 

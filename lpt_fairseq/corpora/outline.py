@@ -5,7 +5,7 @@ in a page that was wrapped anew or saved in another format.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from lpt_fairseq.corpora.hashes import hash_of, letters_of
@@ -137,9 +137,14 @@ class Outline:
                 heading = block.exact_hashes[0] >> 1
         return found
 
-    def possible_sentences(self) -> Iterator[Sentence]:
-        """All that another format may have had as one: a PDF runs a heading into its text, or cuts a list."""
+    def possible_sentences(self, is_known: Callable[[int], bool]) -> Iterator[Sentence]:
+        """All that another format may have had as one: a PDF runs a heading into its text, or cuts a list.
+
+        None starts at a place in the text that `is_known`.
+        """
         for first, opening in enumerate(self.fragments):
+            if is_known(opening.start):
+                continue
             letters = b""
             for fragment in self.fragments[first : first + MOST_LINES]:
                 letters += fragment.letters
@@ -147,8 +152,10 @@ class Outline:
                 if fragment.ends_a_sentence:
                     break
 
-    def lines(self) -> Iterator[Sentence]:
+    def lines(self, is_known: Callable[[int], bool]) -> Iterator[Sentence]:
         """As they are hashed where each line is a document."""
         for line in re.finditer(r".+\n*", self.text):
+            if is_known(line.start()) and is_known(line.end() - 1):
+                continue
             letters = letters_of(line[0])
             yield Sentence(*line.span(), hash_of(letters), len(letters) >= LONG_SENTENCE)

@@ -25,6 +25,7 @@ FEWEST_DOCUMENTS = 5  # in a validation set, to judge a model by
 FEWEST_TO_SPLIT = int((FEWEST_DOCUMENTS - 1) / LARGEST_VALID_SHARE) + 1  # items, for a set that can judge
 
 MAX_PAGE_BYTES = 256 << 20  # with more, pages are compared whole: their hashes would fill the memory
+MAX_RECORD_BYTES = 16 << 20  # the same for records alone: that many are a corpus, and speed counts more
 SURVEYED_PAGES = 1000  # the validation set is chosen among so many pages, or among more that are short
 SURVEYED_BYTES = 4 << 20
 
@@ -120,10 +121,16 @@ class Split:
             is_page |= (spool.sizes >= LONG_DOCUMENT) & ~self.is_chat
         elif self.validation_only:
             is_page[:] = False
-        changed = self.documents[~self.is_repeat]
-        if spool.sizes[changed[is_page[changed]]].sum(dtype=np.int64) > MAX_PAGE_BYTES:
+        is_record = spool.formats <= PARAGRAPHS
+        if not self._is_small and self._changed_bytes(is_page & is_record) > MAX_RECORD_BYTES:
+            is_page &= ~is_record
+        if self._changed_bytes(is_page) > MAX_PAGE_BYTES:
             is_page[:] = False
         return is_page
+
+    def _changed_bytes(self, is_counted: np.ndarray) -> int:
+        changed = self.documents[~self.is_repeat]
+        return int(self.spool.sizes[changed[is_counted[changed]]].sum(dtype=np.int64))
 
     def _text(self, place: int) -> str:
         return next(self.spool.texts(self.documents[[place]]))
