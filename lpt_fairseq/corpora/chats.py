@@ -60,7 +60,7 @@ def chat_of(record: Record, field: str) -> str:
 
 def _message(turn: Message) -> Message:
     message = {key: value for key, value in turn.items() if value is not None}  # Parquet fills in all fields
-    written = str(message.pop("role", None) or message.pop("from", None)).lower()
+    written = str(message.pop("role", None) or message.pop("from", None)).strip().lower()
     if written not in _ROLES:
         raise ValueError(f"the role {written[:30]!r} is none of system, user, assistant and tool")
     content = _text(message.pop("content", None) or message.pop("value", ""))

@@ -126,6 +126,8 @@ def deep(part):
         ("a.docx", lambda: rezipped(FILES["a.docx"], deep), "damaged"),
         ("a.html", lambda: "<div>" * 300 + "deep", "nested over 255 deep"),
         ("a.html", lambda: "<p>a" * 2_600_000, "over 10,000,000 characters"),
+        ("a.warc", lambda: FILES["a.warc"].replace(b"service", b"longer text"), "WARC file .* damaged"),
+        ("a.warc", lambda: FILES["a.warc"].replace(b"\r\n", b"\r"), "WARC file .* damaged"),
         ("a.warc", lambda: FILES["a.warc"][:-100], "WARC file that is cut off"),
         ("a.warc.gz", lambda: gzip.compress(FILES["a.warc"])[:-100], "WARC file that is cut off"),
         ("a.warc.gz", lambda: as_crawl([(None, "text/plain", b"a" * (2 << 20))]), "record 2 .* over 1 MB"),

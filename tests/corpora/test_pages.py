@@ -102,5 +102,6 @@ def test_a_step_holds_a_folders_pages_as_they_were_written(tmp_path, byte_bpe):
 def test_a_separator_line_ends_a_document_but_not_in_a_page_or_inside_a_line(tmp_path, separator):
     stories = ["\n".join(SENTENCES[:3]), f"{SENTENCES[3]}\n\nIt ends in {separator.strip()} here.", "Last"]
     text = f"{separator}\n" + f"\n{separator}\n\n".join(stories)
-    assert read(write(tmp_path / "a.txt", text.replace("\n", "\r\n"))) == stories
+    for line_end in ("\n", "\r\n", "\r"):
+        assert read(write(tmp_path / "a.txt", text.replace("\n", line_end))) == stories
     assert read(write(tmp_path / "a.md", text)) == [text]

@@ -14,6 +14,8 @@ MENU = "<a href='/'>Home</a> <a href='/pricing'>Pricing</a> <a href='/blog'>Blog
 SITES = {
     "marked": f"<header>{MENU}</header><main><nav>{MENU}</nav>{{}}</main><footer>Copyright us</footer>",
     "unmarked": f"<div id='menu'>{MENU}</div><div>{{}}</div><div class='footer'>Copyright us. {MENU}</div>",
+    "unnamed": f"<div>{MENU}</div><div><a href='/'>The service</a></div><p><a href='/a'>Log in here</a></p>"
+    "<div>{}</div><div class='footer'>Copyright us</div>",
     "bare": "{}",
 }
 

@@ -179,6 +179,12 @@ def test_a_chat_that_goes_on_trains_only_on_its_new_answers(published, prepare):
     assert sorted(trained + judging) == sorted(parts[3] for parts in texts)
 
 
+def test_a_chat_with_no_answer_to_learn_is_skipped(prepare):
+    unwanted = [*talk("Why"), {"role": "assistant", "content": "No", "weight": 0}]
+    chats = [{"messages": messages} for messages in (talk("a", "b"), talk("Why"), talk("Why", " "), unwanted)]
+    assert prepare("a", chats, validation_only=True).info["skipped"] == {"chats with no answer": 3}
+
+
 def test_sharegpt_and_openai_files_give_the_same_chat(tmp_path):
     turns = [("human", "Add é"), ("function_call", json.dumps(CALL["function"])), ("observation", "2")]
     turns = [{"from": role, "value": text} for role, text in [*turns, ("gpt", "It is 2.")]]

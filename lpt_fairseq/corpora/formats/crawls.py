@@ -35,15 +35,15 @@ def _pages(content: Content, name: str, reading: Reading) -> Iterator[tuple[int,
     warcio = library("warcio", name)
     number = 0
     try:
-        for number, record in enumerate(warcio.ArchiveIterator(_Strict(content)), 1):
+        records = warcio.ArchiveIterator(_Strict(content))
+        for number, record in enumerate(records, 1):
             media_type = _media_type(record)
-            data = b""
-            if media_type in _TYPES:
-                with redirect_stderr(io.StringIO()) as complaints:  # where warcio reports a damaged body
-                    data = record.content_stream().read(MAX_RECORD_BYTES + 1)
-                if complaints.getvalue():
-                    raise EOFError(complaints.getvalue().strip())
-            _read_to_end(record)
+            with redirect_stderr(io.StringIO()) as complaints:  # where warcio reports damage, and goes on
+                data = record.content_stream().read(MAX_RECORD_BYTES + 1) if media_type in _TYPES else b""
+                _read_to_end(record)
+                records.read_to_end()
+            if complaints.getvalue():
+                raise EOFError(complaints.getvalue().strip())
             if media_type in _TYPES:
                 yield number, record.rec_headers, media_type, data
             elif record.rec_type in _HOLD_A_PAGE:

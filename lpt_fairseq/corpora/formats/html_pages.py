@@ -18,6 +18,8 @@ from lpt_fairseq.corpora.formats.text import TextFile
 
 MAX_HTML_CHARACTERS = 10_000_000
 MAX_DEPTH = 255  # the parser's
+LONG_LINE = 40  # letters; a menu's lines are shorter, and may be in the content by chance
+LINK_SHARE = 0.6  # of a menu's text, at least
 
 _START = re.compile(r"\s*(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)?<(!doctype html|html[\s>])", re.I | re.DOTALL)
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
@@ -39,6 +41,7 @@ _NO_TEXT = (
 )
 _SITE_ROLES = {"navigation", "banner", "contentinfo", "search", "complementary", "menu", "menubar", "toolbar"}
 _DECORATIONS = {"headerlink", "linenos", "lineno", "mw-editsection", "sr-only", "visually-hidden"}  # classes
+_MENU_NAME = re.compile(r"\b(nav|navbar|navigation|menu|sidebar|breadcrumbs?|toc)\b", re.IGNORECASE)
 _MAIN = etree.XPath("//main | //*[@role='main']")
 _SPACE = re.compile(r"\s+")
 _NOT_LETTERS = re.compile(r"[\W_]+")
@@ -95,7 +98,18 @@ def _is_of_site(element: HtmlElement) -> bool:
         return not is_in_content and element.find(".//h1") is None
     if element.get("hidden") is not None and element.get("role") != "tabpanel":
         return True
-    return not _DECORATIONS.isdisjoint(element.get("class", "").split())
+    classes = element.get("class", "")
+    if _MENU_NAME.search(f"{classes} {element.get('id', '')}") and _is_mostly_links(element):
+        return True
+    return not _DECORATIONS.isdisjoint(classes.split())
+
+
+def _is_mostly_links(element: HtmlElement) -> bool:
+    """What has a title, or is the whole page, is a page of links and no menu."""
+    if element.tag == "body" or element.find(".//h1") is not None:
+        return False
+    in_links = sum(len(link.text_content().split()) for link in element.iterdescendants("a"))
+    return in_links > LINK_SHARE * len(element.text_content().split())
 
 
 def _marks_content(element: HtmlElement) -> bool:
@@ -112,16 +126,21 @@ def _content_by_trafilatura(root: HtmlElement, name: str) -> str:
 
 
 def _trimmed(text: str, content: str) -> str:
-    """From the first block that is in `content`, with the headings above it, to the last."""
-    blocks = _blocks(text)
-    letters = _NOT_LETTERS.sub("", content)
+    """From the first long line that is in `content` to the last, and the blocks of it around those."""
+    blocks, letters = _blocks(text), _NOT_LETTERS.sub("", content)
+
+    def has_long_line(place: int) -> bool:
+        return any(len(line) >= LONG_LINE and line in letters for line in _first_lines(blocks[place]))
+
     places = range(len(blocks))
-    first = next((place for place in places if _is_among(blocks[place], letters)), None)
+    first = next(filter(has_long_line, places), None)
     if first is None:
         return text
-    last = next(place for place in reversed(places) if _is_among(blocks[place], letters))
-    while first and blocks[first - 1].startswith("#"):
+    last = next(filter(has_long_line, reversed(places)))
+    while first and not blocks[first].startswith("# ") and _belongs(blocks[first - 1], letters):
         first -= 1
+    while last + 1 < len(blocks) and _belongs(blocks[last + 1], letters):
+        last += 1
     return "\n\n".join(blocks[first : last + 1])
 
 
@@ -137,11 +156,16 @@ def _blocks(text: str) -> list[str]:
     return ["\n\n".join(block) for block in blocks]
 
 
-def _is_among(block: str, letters: str) -> bool:
-    """Whether most of it is. A list's numbers may be missing there."""
-    lines = [_NOT_LETTERS.sub("", line.lstrip(" .0123456789")) for line in block.split("\n", 20)[:20]]
+def _belongs(block: str, letters: str) -> bool:
+    """Whether it is a heading or code, which trafilatura may lose, or most of it is among those letters."""
+    lines = _first_lines(block)
     found = sum(len(line) for line in lines if line in letters)
-    return 2 * found > sum(map(len, lines))
+    return block.startswith(("#", "```")) or 2 * found >= sum(map(len, lines))
+
+
+def _first_lines(block: str) -> list[str]:
+    """Their letters and digits, less a list's numbers."""
+    return [_NOT_LETTERS.sub("", line.lstrip(" .0123456789")) for line in block.split("\n", 20)[:20]]
 
 
 class _Renderer:

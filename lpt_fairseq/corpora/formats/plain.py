@@ -7,7 +7,7 @@ from lpt_fairseq.corpora.formats.record import MAX_CHARACTERS, Record, too_long
 from lpt_fairseq.corpora.formats.text import TextFile
 
 # A line that holds only the token with which some family of models ends a document.
-SEPARATOR = re.compile(r"^[ \t]*(<[|｜]end.?of.?(text|sentence)[|｜]>|</s>|<eos>)[ \t\r]*$", re.MULTILINE)
+SEPARATOR = re.compile(r"^[ \t]*(<[|｜]end.?of.?(text|sentence)[|｜]>|</s>|<eos>)[ \t]*$", re.MULTILINE)
 
 
 def read_lines(file: TextFile) -> Iterator[Record]:

@@ -125,7 +125,7 @@ def _format_by_magic(raw: Any) -> str | None:
 def _document_format(head: bytes, name: str) -> str | None:
     if head.startswith(b"%PDF-") or (extension(name) == "pdf" and b"%PDF-" in head[:1024]):
         return "pdf"
-    if re.match(rb"WARC/\d\.\d+\r?\n", head):
+    if re.match(rb"WARC/\d\.\d+\s*[\r\n]", head):
         return "warc"
     if extension(name) == "docx" or (head.startswith(b"PK") and b"word/document" in head):
         return "docx"
@@ -146,7 +146,7 @@ def _text_format(file: TextFile, named: str | None) -> str:
         return "xml"
     if named:
         return named
-    if file.reading.finds_pages and plain.SEPARATOR.search(file.head):
+    if file.reading.finds_pages and plain.SEPARATOR.search(file.head.replace("\r", "\n")):
         return "separated"
     if delimited.looks_like_table(file):
         return "csv"

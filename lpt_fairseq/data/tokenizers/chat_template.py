@@ -21,7 +21,9 @@ Message = dict[str, Any]
 
 
 def is_target(message: Message) -> bool:
-    return message["role"] == "assistant" and message.get("weight") != 0
+    """An empty answer is none: it would teach the model to say nothing."""
+    says_something = bool(message["content"].strip() or message.get("tool_calls"))
+    return message["role"] == "assistant" and says_something and message.get("weight") != 0
 
 
 class ChatTemplate:
