@@ -2,10 +2,14 @@
 
 import argparse
 import logging
+import os
 import shutil
 from collections import OrderedDict, defaultdict
+from collections.abc import Callable
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -72,6 +76,23 @@ def copy_whole(source: str | Path, target: str | Path, overwrite: bool = True) -
     with replacing(Path(target)) as partial:
         shutil.copyfile(source, partial)
     return True
+
+
+def save_checkpoint(original: Callable, cfg: Any, trainer: Any, *more: Any) -> Any:
+    """At an interval fairseq writes a numbered checkpoint and copies it, and can't be told to keep none."""
+    if not getattr(trainer.cfg.task, "only_last_checkpoint", False):
+        return original(cfg, trainer, *more)
+    cfg = deepcopy(cfg)
+    cfg.save_interval_updates = 0
+    with patch("fairseq.checkpoint_utils.PathManager.rename", _rename_once_on_disk):
+        return original(cfg, trainer, *more)
+
+
+def _rename_once_on_disk(written: str, target: str) -> None:
+    """So that a power cut leaves one of the two whole."""
+    with open(written, "rb+") as file:
+        os.fsync(file.fileno())
+    os.replace(written, target)
 
 
 def replace_if_damaged(last: Path) -> None:

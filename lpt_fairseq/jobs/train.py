@@ -151,7 +151,7 @@ class Train(FairseqJob, UsesComponents):
             "distributed_world_size": 1 if ranks == 1 else None,
             "save_dir": folder_here(self.name).checkpoints,
             "save_interval_updates": self._save_interval(total),
-            "keep_interval_updates": None if self._keeps_checkpoints else 2,
+            "only_last_checkpoint": self._keeps_only_last or None,
             "save_interval": 1_000_000,  # an epoch's end is no reason to save
             "no_epoch_checkpoints": True,
             "disable_validation": True,
@@ -173,6 +173,10 @@ class Train(FairseqJob, UsesComponents):
     @property
     def _keeps_checkpoints(self) -> bool:
         return bool(self.bookkeeping.get("keep_checkpoints"))
+
+    @property
+    def _keeps_only_last(self) -> bool:
+        return not (self._keeps_checkpoints or self.bookkeeping.get("keep_interval_updates"))
 
     def _save_interval(self, total: int) -> int:
         return self.bookkeeping.get("save_interval_updates") or min(500, max(100, total // 10))
@@ -254,8 +258,9 @@ class Train(FairseqJob, UsesComponents):
         return jobs.model_bytes(self) * (1 + CHECKPOINT_COPIES * checkpoints)
 
     def temporary_bytes(self, jobs: JobSet) -> int:
-        """The last checkpoint, two earlier ones, and the one being written."""
-        return 4 * CHECKPOINT_COPIES * jobs.model_bytes(self)
+        """The last checkpoint, the one being written, and any that the user keeps while it runs."""
+        checkpoints = 2 + max(0, self.bookkeeping.get("keep_interval_updates", 0))
+        return checkpoints * CHECKPOINT_COPIES * jobs.model_bytes(self)
 
     # Its work
 

@@ -47,6 +47,7 @@ class _TaskConfig(LifelongConfig):
     plugins: str = flag("", "your own modules or .py files, as a:b:...")
     plugin_options: str = flag("", "their options as JSON; on a command line, each has its own flag")
 
+    only_last_checkpoint: bool = flag(False, "at each interval, write checkpoint_last.pt and no other")
     cuda_graphs: bool = flag(
         False, "on a GPU, give micro-batches fixed shapes and replay them as CUDA graphs"
     )

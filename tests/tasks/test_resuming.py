@@ -10,6 +10,7 @@ from lpt_fairseq.compat.checkpoints import load_state, updates_in
 from lpt_fairseq.data.memory import Memory
 from lpt_fairseq.data.shards import write_shard
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.tasks.training import train
 from tests.toy import VOCABULARY, same_weights
 
 LAPLACE = ("--adaptations", "laplace", "--laplace-examples", 4)
@@ -27,6 +28,17 @@ def test_a_named_checkpoint_resumes_as_if_nothing_had_happened(toy, after_a, tmp
     middle = next(whole.parent.glob("checkpoint_*_3.pt"))
     resumed = toy.train(tmp_path / "resumed", *options, "--restore-file", middle, step="b", start=False)
     assert same_weights(whole, resumed)
+
+
+def test_on_request_each_interval_writes_only_the_last_checkpoint(toy, tmp_path):
+    on_disk = {}
+
+    def look(update):
+        on_disk[update.number] = {path.name: updates_in(load_state(path)) for path in tmp_path.glob("*.pt")}
+
+    train(toy.argv(tmp_path, "--save-interval-updates", 2, "--only-last-checkpoint"), look)
+    assert on_disk[3] == {"checkpoint_last.pt": 2}
+    assert on_disk[5] == {"checkpoint_last.pt": 4}
 
 
 def test_resetting_both_starts_a_step_as_finetuning_does(toy, after_a, tmp_path):
