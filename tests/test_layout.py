@@ -16,7 +16,7 @@ LAYERS = [
     *("__main__", "cli", "demo", "api", "extend"),
     *("updating", "exporting", "scoring", "execution", "report", "experiment", "runs", "jobs", "evaluation"),
     *("plugin", "tasks", "criterions", "methods", "models", "corpora", "data"),
-    *("compat", "migration", "transformers_library", "flags", "files", "errors"),
+    *("compat", "migration", "transformers_library", "preemption", "flags", "files", "errors"),
 ]
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path

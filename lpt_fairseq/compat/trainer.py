@@ -64,6 +64,10 @@ def explain_failures(trainer: Any) -> None:
             return None
         try:
             return save_checkpoint(filename, extra_state)
+        except torch.OutOfMemoryError:
+            raise LptError(
+                "The device ran out of memory while saving. Use a larger GPU, or a lighter method."
+            ) from None
         except (OSError, RuntimeError) as error:
             Path(f"{filename}.tmp").unlink(missing_ok=True)
             raise LptError(

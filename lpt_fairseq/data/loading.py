@@ -17,6 +17,7 @@ from lpt_fairseq.data.objectives import Objective
 from lpt_fairseq.data.replay import ReplayMix
 from lpt_fairseq.data.stream import Step
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.preemption import loader_setup
 
 
 class MicroBatches(FairseqDataset):
@@ -99,6 +100,7 @@ class UpdateIterator(EpochBatchIterating):
             sampler=self._numbers()[self._skip :],
             num_workers=self.workers,
             pin_memory=self.workers > 0,
+            worker_init_fn=loader_setup(),
         )
         self._current = CountingIterator(BufferedIterator(8, loader) if self.workers else loader, self._skip)
         self._skip = 0

@@ -25,6 +25,7 @@ from pathlib import Path
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.jobs.base import Job
 from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here
+from lpt_fairseq.preemption import work_through_warnings
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _NOTE_TIME_EVERY = 5  # seconds
@@ -81,7 +82,7 @@ def _modules_to_preload(jobs: Iterable[Job]) -> list[str]:
     for job in jobs:
         modules.append(type(job).__module__)
         if job.slow_imports:
-            modules += ["lpt_fairseq.compat.importing", *job.slow_imports]  # first: it is fairseq's fast way
+            modules += ["lpt_fairseq.execution.fairseq_without_cuda", *job.slow_imports]
     return list(dict.fromkeys(modules))
 
 
@@ -177,10 +178,7 @@ def _child(run: Path, job: Job, environment: Environment, device: str, sender: C
     parent = multiprocessing.parent_process()
     assert parent is not None
     end_group_after(parent.join)
-    # It works on through a warning of preemption. Its own pools and loaders are ended by that signal.
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+    work_through_warnings()
     multiprocessing.set_start_method(None, force=True)  # the job's own pools start as they would elsewhere
     for name in list(os.environ):
         if name.startswith("SLURM_") or name in _RANK_VARIABLES:  # the ranks are ours to set

@@ -76,7 +76,27 @@ class Launcher:
                 from lpt_fairseq.tasks.device import require_gpu
 
                 require_gpu()
+        if planned.device != "cpu" and any(job.uses_ranks for job in jobs):
+            self._check_each_rank_has_a_gpu(planned)
         return jobs
+
+    def _check_each_rank_has_a_gpu(self, planned: "Planned") -> None:
+        """NCCL refuses two ranks on one."""
+        if self.on_slurm:
+            training = planned.slurm["train"]
+            key, ranks, gpus = "slurm's ranks_per_node", training.ranks, training.gpus
+        elif planned.local.ranks > 1:
+            import torch
+
+            key, ranks = "local.ranks", planned.local.ranks
+            gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        else:
+            return
+        if 0 < gpus < ranks:
+            raise LptError(
+                f"{key} is {ranks}, and ranks can't share a GPU. Lower it to {gpus}, the number of GPUs, "
+                "or set train.device: cpu."
+            )
 
     def show(self, planned: "Planned", jobs: list[Job]) -> None:
         """For a dry run."""

@@ -29,6 +29,10 @@ class Backbone(BaseFairseqModel):
     description: Description
     can_be_captured = False  # into a CUDA graph: no pass waits for a value
 
+    def __init__(self) -> None:
+        super().__init__()
+        kernels.avoid_cudnn_attention()
+
     def forward(self, *inputs: Any, loss: Callable[..., Any] | None = None, **options: Any) -> Any:
         """`model(sample, loss=function)` is `function(model, sample)`.
 

@@ -81,6 +81,11 @@ def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, ra
     return dropout(scores.softmax(-1), rate) @ value
 
 
+def avoid_cudnn_attention() -> None:
+    """torch prefers it on an H100, but it builds a plan for each new shape, and our batches differ."""
+    torch.backends.cuda.enable_cudnn_sdp(False)
+
+
 def attention_end_to_end(
     query: Tensor, key: Tensor, value: Tensor, boundaries: Tensor, longest: int, rate: float
 ) -> Tensor:

@@ -23,6 +23,16 @@ def test_the_device_is_in_no_key_and_a_missing_gpu_stops_the_run_at_once(file, m
     assert not (file.parent / "run").exists()
 
 
+def test_two_ranks_on_one_gpu_are_refused_at_once(file, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    on_slurm = {"slurm": {"gpus_per_node": 1, "ranks_per_node": 2}}
+    for cluster, changes in (("local", {"local.ranks": 2}), ("slurm", on_slurm)):
+        with pytest.raises(lpt.LptError, match=r"can't share a GPU\. Lower it to 1"):
+            lpt.run(file, file.parent / "run", changes, cluster=cluster, dry_run=True)
+    lpt.run(file, file.parent / "run", {"local.ranks": 2, "train.device": "cpu"}, dry_run=True)
+
+
 def test_the_report_names_the_device(reference):
     assert (
         torch.cuda.is_available()
@@ -86,7 +96,8 @@ def run_on_a_small_device(file, name, batch_size, compares=False):
 def test_a_micro_batch_that_does_not_fit_is_halved_and_the_whole_batch_is_kept(file, warm):
     fitted, small = (run_on_a_small_device(file, f"run{size}", size) for size in (4, 1))
     assert losses(fitted) == pytest.approx(losses(small), abs=1e-4)
-    assert "--update-freq 4 " in folder_of(fitted, "train naive a").command.read_text()
+    command = folder_of(fitted, "train naive a").command.read_text()
+    assert "--update-freq 4 " in command and "--only-last-checkpoint" in command
 
 
 def test_it_is_never_resized_for_a_term_that_compares_examples(file, warm):

@@ -75,7 +75,7 @@ def _save_merged(module: Any, weights: dict[str, Tensor], prefix: str, _: Any) -
     for name in [name for name in weights if name.startswith(prefix)]:
         del weights[name]
     weights |= module.base_layer.state_dict(prefix=prefix)
-    weights[prefix + "weight"] = _merged(module)
+    weights[prefix + "weight"] = _merged(module).cpu()  # or the device would hold the model twice
 
 
 def _load_merged(module: Any, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:

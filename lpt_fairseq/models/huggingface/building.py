@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,6 +22,8 @@ def build_module(
     description: Description, class_name: str, settings: Mapping[str, Any], *, blank: bool
 ) -> Any:
     """A model of this class, in fp32. `settings` change its config, and `blank` weights are undefined."""
+    from transformers.initialization import no_init_weights
+
     with (
         calling_transformers(f"this model as {class_name}") as library,
         _config(library, description) as config,
@@ -31,7 +33,7 @@ def build_module(
             if is_multimodal(config):
                 setattr(config.text_config, key, value)
         model_class = class_for(class_name, config)
-        with _without_drawing(library) if blank else nullcontext():
+        with no_init_weights() if blank else nullcontext():  # drawing them takes seconds
             if class_name.startswith("Auto"):
                 trust = trusts_remote_code()
                 module = model_class.from_config(config, dtype=torch.float32, trust_remote_code=trust)
@@ -66,15 +68,6 @@ def _config(library: Any, description: Description) -> Iterator[Any]:
             if name.endswith(".py"):
                 (Path(scratch) / Path(name).name).write_bytes(content)
         yield library.AutoConfig.from_pretrained(scratch, trust_remote_code=trusts_remote_code())
-
-
-def _without_drawing(library: Any) -> AbstractContextManager:
-    """Drawing weights that a checkpoint will replace takes seconds."""
-    if library.__version__.startswith("4."):
-        from transformers.modeling_utils import no_init_weights
-    else:
-        from transformers.initialization import no_init_weights
-    return no_init_weights()
 
 
 def dropout_keys(config: Mapping[str, Any]) -> dict[str, str]:

@@ -11,7 +11,7 @@ from lpt_fairseq.transformers_library import trusts_remote_code
 LANGUAGE_MODEL_CLASS = re.compile(r"\w*(ForMaskedLM|ForCausalLM|LMHeadModel|ForConditionalGeneration)")
 # The only values that our encoder has for these keys, which are also their defaults.
 PLAIN_ENCODER = {"position_embedding_type": "absolute", "is_decoder": False, "add_cross_attention": False}
-DTYPE_KEYS = ("torch_dtype", "dtype")  # both versions of `transformers` read the first
+DTYPE_KEYS = ("torch_dtype", "dtype")  # `transformers` 4 and 5 both read the first
 QUANTISATION_KEYS = ("quantization_config", "compression_config", "quantization")
 # These describe the file that was imported, and a head that it has or once had.
 FILE_KEYS = ("_name_or_path", "transformers_version", *DTYPE_KEYS, *QUANTISATION_KEYS)
