@@ -61,7 +61,7 @@ with tempfile.TemporaryDirectory() as scratch:
             experiment,
             kind,
             f"model=models/{kind}",
-            "methods=[recommended, laplace]",
+            "methods=[memory_kd, laplace]",
             "train.laplace_examples=8",
         )
     kill_and_resume(experiment)

@@ -12,7 +12,7 @@ stream:
   - {name: computer_science, files: ["${oc.env:LPT_DATA}/papers/computer_science.jsonl.gz"], updates: 150}
   - {name: materials_science, files: ["${oc.env:LPT_DATA}/papers/materials_science.jsonl.gz"], updates: 150}
 
-methods: [base, task_specific, naive, er, adapter, logit_kd, recommended]
+methods: [base, task_specific, naive, er, adapter, logit_kd, memory_kd]
 
 train: {tokens_per_sample: 128, batch_size: 32, lr: 5e-4, warmup_updates: 0}
 replay: {size: 200, every: 10}

@@ -21,7 +21,7 @@ methods:
   - base
   - {name: laplace, later_steps: {lr: 2e-3}}
   - {name: naive, later_steps: {lr: 2.1e-4}}
-  - {name: recommended, later_steps: {lr: 3.5e-4, average_share: 0.1}}
+  - {name: memory_kd, later_steps: {lr: 3.5e-4, average_share: 0.1}}
   - {name: rep_kd, later_steps: {lr: 3.5e-4}, replay: {every: 5}}
   - {name: contrastive_kd, later_steps: {lr: 3.5e-4}, replay: {every: 5}}
 

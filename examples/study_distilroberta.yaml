@@ -15,4 +15,4 @@ replay: {size: 50, every: 10}
 methods:
   - naive
   - {name: logit_kd_tuned, method: logit_kd, loss_terms: {logit_kd: 0.5}}
-  - recommended
+  - memory_kd

@@ -27,7 +27,7 @@ methods:  # as study_tuning.yaml chose them
   - {name: er, later_steps: {lr: 2.5e-4}, replay: {share: 0.5}}
   - {name: ewc, later_steps: {lr: 2.5e-4}, loss_terms: {ewc: 10}}
   - {name: logit_kd, later_steps: {lr: 3.5e-4}, loss_terms: {logit_kd: 0.25}, replay: {every: 5}}
-  - {name: recommended, later_steps: {lr: 3.5e-4, average_share: 0.1}}
+  - {name: memory_kd, later_steps: {lr: 3.5e-4, average_share: 0.1}}
   - {name: joint, train: {lr: 3.5e-4}}
 
 local: {workers: 2}

@@ -20,8 +20,8 @@ methods:
   - {name: ewc_tuned, method: ewc, loss_terms: {ewc: 10}}
   - {name: er_tuned, method: er, replay: {every: 5}}
   - {name: logit_kd_tuned, method: logit_kd, loss_terms: {logit_kd: 0.5}}
-  - recommended
-  - {name: recommended_no_memory, method: recommended, replay: {size: 0}}
-  - {name: recommended_protected, method: recommended, protect_first_step: true}
+  - memory_kd
+  - {name: recommended_no_memory, method: memory_kd, replay: {size: 0}}
+  - {name: recommended_protected, method: memory_kd, protect_first_step: true}
 
 local: {workers: 2}

@@ -16,6 +16,6 @@ score_matrix: thin
 methods:
   - {name: laplace, later_steps: {lr: 2e-4}}
   - {name: er, later_steps: {lr: 2.5e-5}, replay: {share: 0.25}}
-  - {name: recommended, later_steps: {lr: 2.5e-5}}
+  - {name: memory_kd, later_steps: {lr: 2.5e-5}}
 
 local: {workers: 2}

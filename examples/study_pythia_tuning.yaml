@@ -20,9 +20,9 @@ methods:
   - {name: er_2.5e-5, method: er, later_steps: {lr: 2.5e-5}, replay: {share: 0.25}}
   - {name: er_5e-5, method: er, later_steps: {lr: 5e-5}, replay: {share: 0.25}}
 
-  - {name: recommended_1.25e-5, method: recommended, later_steps: {lr: 1.25e-5}}
-  - {name: recommended_2.5e-5, method: recommended, later_steps: {lr: 2.5e-5}}
-  - {name: recommended_5e-5, method: recommended, later_steps: {lr: 5e-5}}
-  - {name: recommended_1e-4, method: recommended, later_steps: {lr: 1e-4}}
+  - {name: recommended_1.25e-5, method: memory_kd, later_steps: {lr: 1.25e-5}}
+  - {name: recommended_2.5e-5, method: memory_kd, later_steps: {lr: 2.5e-5}}
+  - {name: recommended_5e-5, method: memory_kd, later_steps: {lr: 5e-5}}
+  - {name: recommended_1e-4, method: memory_kd, later_steps: {lr: 1e-4}}
 
 local: {workers: 2}

@@ -62,25 +62,25 @@ methods:
   - {name: logit_kd_1e-3_1, method: logit_kd, later_steps: {lr: 1e-3}, loss_terms: {logit_kd: 1}, replay: {every: 5}}
   - {name: logit_kd_2e-3_0.5, method: logit_kd, later_steps: {lr: 2e-3}, loss_terms: {logit_kd: 0.5}, replay: {every: 5}}
 
-  - {name: recommended_2.5e-4_0.25, method: recommended, later_steps: {lr: 2.5e-4, average_share: 0.25}}
-  - {name: recommended_3.5e-4_0.03, method: recommended, later_steps: {lr: 3.5e-4, average_share: 0.03}}
-  - {name: recommended_3.5e-4_0.1, method: recommended, later_steps: {lr: 3.5e-4, average_share: 0.1}}
-  - {name: recommended_5e-4_0.1, method: recommended, later_steps: {lr: 5e-4, average_share: 0.1}}
-  - {name: recommended_5e-4_0.25, method: recommended, later_steps: {lr: 5e-4, average_share: 0.25}}
-  - {name: recommended_5e-4_0.4, method: recommended, later_steps: {lr: 5e-4, average_share: 0.4}}
-  - {name: recommended_1e-3_0.25, method: recommended, later_steps: {lr: 1e-3, average_share: 0.25}}
-  - {name: recommended_2e-3_0.25, method: recommended, later_steps: {lr: 2e-3, average_share: 0.25}}
-  - {name: recommended_2e-3_0.4, method: recommended, later_steps: {lr: 2e-3, average_share: 0.4}}
+  - {name: recommended_2.5e-4_0.25, method: memory_kd, later_steps: {lr: 2.5e-4, average_share: 0.25}}
+  - {name: recommended_3.5e-4_0.03, method: memory_kd, later_steps: {lr: 3.5e-4, average_share: 0.03}}
+  - {name: recommended_3.5e-4_0.1, method: memory_kd, later_steps: {lr: 3.5e-4, average_share: 0.1}}
+  - {name: recommended_5e-4_0.1, method: memory_kd, later_steps: {lr: 5e-4, average_share: 0.1}}
+  - {name: recommended_5e-4_0.25, method: memory_kd, later_steps: {lr: 5e-4, average_share: 0.25}}
+  - {name: recommended_5e-4_0.4, method: memory_kd, later_steps: {lr: 5e-4, average_share: 0.4}}
+  - {name: recommended_1e-3_0.25, method: memory_kd, later_steps: {lr: 1e-3, average_share: 0.25}}
+  - {name: recommended_2e-3_0.25, method: memory_kd, later_steps: {lr: 2e-3, average_share: 0.25}}
+  - {name: recommended_2e-3_0.4, method: memory_kd, later_steps: {lr: 2e-3, average_share: 0.4}}
 
-  - {name: no_memory_2.5e-4_0.25, method: recommended, later_steps: {lr: 2.5e-4, average_share: 0.25}, replay: {size: 0}}
-  - {name: no_memory_3.5e-4_0.2, method: recommended, later_steps: {lr: 3.5e-4, average_share: 0.2}, replay: {size: 0}}
-  - {name: no_memory_3.5e-4_0.3, method: recommended, later_steps: {lr: 3.5e-4, average_share: 0.3}, replay: {size: 0}}
-  - {name: no_memory_5e-4_0.25, method: recommended, later_steps: {lr: 5e-4, average_share: 0.25}, replay: {size: 0}}
-  - {name: no_memory_5e-4_0.4, method: recommended, later_steps: {lr: 5e-4, average_share: 0.4}, replay: {size: 0}}
-  - {name: no_memory_5e-4_0.55, method: recommended, later_steps: {lr: 5e-4, average_share: 0.55}, replay: {size: 0}}
-  - {name: no_memory_1e-3_0.25, method: recommended, later_steps: {lr: 1e-3, average_share: 0.25}, replay: {size: 0}}
-  - {name: no_memory_1e-3_0.4, method: recommended, later_steps: {lr: 1e-3, average_share: 0.4}, replay: {size: 0}}
-  - {name: no_memory_2e-3_0.4, method: recommended, later_steps: {lr: 2e-3, average_share: 0.4}, replay: {size: 0}}
+  - {name: no_memory_2.5e-4_0.25, method: memory_kd, later_steps: {lr: 2.5e-4, average_share: 0.25}, replay: {size: 0}}
+  - {name: no_memory_3.5e-4_0.2, method: memory_kd, later_steps: {lr: 3.5e-4, average_share: 0.2}, replay: {size: 0}}
+  - {name: no_memory_3.5e-4_0.3, method: memory_kd, later_steps: {lr: 3.5e-4, average_share: 0.3}, replay: {size: 0}}
+  - {name: no_memory_5e-4_0.25, method: memory_kd, later_steps: {lr: 5e-4, average_share: 0.25}, replay: {size: 0}}
+  - {name: no_memory_5e-4_0.4, method: memory_kd, later_steps: {lr: 5e-4, average_share: 0.4}, replay: {size: 0}}
+  - {name: no_memory_5e-4_0.55, method: memory_kd, later_steps: {lr: 5e-4, average_share: 0.55}, replay: {size: 0}}
+  - {name: no_memory_1e-3_0.25, method: memory_kd, later_steps: {lr: 1e-3, average_share: 0.25}, replay: {size: 0}}
+  - {name: no_memory_1e-3_0.4, method: memory_kd, later_steps: {lr: 1e-3, average_share: 0.4}, replay: {size: 0}}
+  - {name: no_memory_2e-3_0.4, method: memory_kd, later_steps: {lr: 2e-3, average_share: 0.4}, replay: {size: 0}}
 
   - {name: joint_1.25e-4, method: joint, train: {lr: 1.25e-4}}
   - {name: joint_1.8e-4, method: joint, train: {lr: 1.8e-4}}

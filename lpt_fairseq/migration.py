@@ -34,7 +34,12 @@ _COMPONENTS: dict[str, Record] = {
     "seed_kd": {"seed_queue_size": 4096, "seed_teacher_temperature": 0.01, "seed_student_temperature": 0.2},
     "ewc": {"ewc_decay": 1, "ewc_examples": 256},
     "output_kd": {"output_kd_examples": 16},
-    "adaptation laplace": {"laplace_weight": 36, "laplace_examples": 256, "laplace_every": 1},
+    "adaptation laplace": {
+        "laplace_weight": 36,
+        "laplace_growth": 1,
+        "laplace_examples": 256,
+        "laplace_every": 1,
+    },
     "adaptation lora": {"lora_rank": 8, "lora_alpha": 16},
     "adaptation adapter": {"adapter_reduction": 16},
 }
@@ -61,6 +66,9 @@ _METHODS: dict[str, Record] = {
     },
 }
 _DEFAULTS = {
+    "protect": "none",
+    "own_sample": {},
+    "rate_by_tolerance": 0,
     "train": _TRAIN,
     "later_rate_scales_any_rate": True,
     "later_rate_for_outputs": True,
@@ -146,6 +154,7 @@ def plan(record: Record) -> Record:
         for stage in chain["stages"]:
             stages.append(stage | {"adaptations": jobs[stage["model"]]["settings"].get("adaptations", [])})
         start = chain["start"] | {"scored_length": next(iter(lengths), None)}
+        start["is_from_scratch"] = jobs[start["model"]]["kind"] == "new_model"
         chains.append(chain | {"start": start, "stages": stages})
     return record | {"jobs": jobs, "scores": scores, "chains": chains, "defaults": _DEFAULTS}
 

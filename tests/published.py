@@ -81,6 +81,22 @@ def save_published(folder, kind, auto=None, **settings):
     return model.eval()
 
 
+def save_chat_model(folder, noise=0.0):
+    """Its turns end in another token than its documents do. With `noise`, it is a changed copy."""
+    model = save_published(folder, "qwen2", initializer_range=0.7)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_special_tokens({"additional_special_tokens": ["<|turn|>"]})
+    tokenizer.chat_template = (
+        "{% for turn in messages %}{{ 'Q:' if turn.role == 'user' else 'A:' }}{{ turn.content }}<|turn|>"
+        "{% endfor %}{{ 'A:' if add_generation_prompt }}"
+    )
+    tokenizer.save_pretrained(folder)
+    for weight in model.parameters():
+        weight.data += noise * torch.randn_like(weight)
+    model.save_pretrained(folder)
+    return model
+
+
 def language_model(kind):
     return transformers.AutoModelForCausalLM if kind in DECODERS else transformers.AutoModelForMaskedLM
 

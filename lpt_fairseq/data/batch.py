@@ -29,6 +29,7 @@ class Batch:
     from_memory: int = 0  # how many of the examples are replayed; they come last
     memory: "Batch | None" = None  # those examples alone, when the batch has others too
     nth_update: int = 0  # among the updates on the stream, or among those on the memory alone
+    first_example: int = 0  # how many examples the step has had before these, over all ranks
     spare_examples: int = 0  # made up to fill a fixed shape; they follow all others
     spare_tokens: int = 0  # in those
 
@@ -89,6 +90,7 @@ class Batch:
             "slot_weights": self.slot_weights,
             "from_memory": self.from_memory,
             "nth_update": self.nth_update,
+            "first_example": self.first_example,
         }
         if self.memory is not None:
             sample["memory"] = self.memory.as_sample()
@@ -107,6 +109,7 @@ class Batch:
             from_memory=sample["from_memory"],
             memory=cls.from_sample(sample["memory"]) if "memory" in sample else None,
             nth_update=sample["nth_update"],
+            first_example=sample["first_example"],
             spare_examples=len(sample["target"]) - sample["nsentences"],
             spare_tokens=len(sample["net_input"]["real"]) - sample["ntokens"],
         )

@@ -47,6 +47,7 @@ class MicroBatches(FairseqDataset):
 
         batch = self.objective.batch(drawn.examples, drawn.mask_keys)
         batch = replace(batch, from_memory=drawn.from_memory, memory=memory, nth_update=drawn.nth_update)
+        batch = replace(batch, first_example=number * self.batch_size)
         return (self.reshape(batch) if self.reshape else batch).as_sample()
 
 

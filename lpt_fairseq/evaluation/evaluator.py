@@ -17,7 +17,7 @@ from lpt_fairseq.corpora.formats.record import Reading, Record
 from lpt_fairseq.corpora.labelled.kinds import KINDS
 from lpt_fairseq.errors import LptError, nearest
 from lpt_fairseq.evaluation.intervals import Values
-from lpt_fairseq.evaluation.metrics import LOSS, OBJECTIVES, Metric
+from lpt_fairseq.evaluation.metrics import DRIFT, LOSS, OBJECTIVES, Metric
 from lpt_fairseq.methods.component import Component
 from lpt_fairseq.methods.registry import Registry
 
@@ -78,7 +78,9 @@ def _field(record: Record, name: str) -> Any:
 
 
 # The reserved names are in the column `kind` of results.csv already.
-EVALUATORS = Registry(Evaluator, "evaluator", prefix="evaluator ", reserved=(LOSS.name, *OBJECTIVES, *KINDS))
+EVALUATORS = Registry(
+    Evaluator, "evaluator", prefix="evaluator ", reserved=(LOSS.name, DRIFT.name, *OBJECTIVES, *KINDS)
+)
 register_evaluator = EVALUATORS.register
 
 

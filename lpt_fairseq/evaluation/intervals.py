@@ -4,7 +4,7 @@ The item is the unit that is sampled. For a loss that is a document, since the t
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from lpt_fairseq.errors import LptError
 
 LEVEL = 0.95
+CHOOSING, JUDGING = 0, 1  # the halves of a set, where a choice has to be made on it
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Values:
 
     totals: np.ndarray  # such as the nats of a document's targets
     weights: np.ndarray  # such as the number of those
+    are_squares: bool = False  # both are, so the metric is the root of their ratio
 
     @classmethod
     def of(cls, values: ArrayLike) -> "Values":
@@ -56,7 +58,20 @@ class Values:
 
     @property
     def mean(self) -> float:
-        return float(self.totals.sum() / self.weights.sum())
+        return float(self._ratio(self.totals.sum(), self.weights.sum()))
+
+    @property
+    def count(self) -> int:
+        """Of the items that have any weight."""
+        return int(np.count_nonzero(self.weights))
+
+    def _ratio(self, totals: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.sqrt(totals / weights) if self.are_squares else totals / weights
+
+    def half(self, which: int) -> "Values":
+        """Every second one of the items that count."""
+        chosen = np.flatnonzero(self.weights > 0)[which::2]
+        return replace(self, totals=self.totals[chosen], weights=self.weights[chosen])
 
     def interval(self) -> Interval:
         """By the jackknife, which holds its level where a few items have most of the weight."""
@@ -64,7 +79,7 @@ class Values:
         count = len(weights)
         if count < 2:
             return Interval(self.mean)
-        leaving_one_out = (totals.sum() - totals) / (weights.sum() - weights)
+        leaving_one_out = self._ratio(totals.sum() - totals, weights.sum() - weights)
         standard_error = math.sqrt((count - 1) * leaving_one_out.var())
         return Interval.around(self.mean, standard_error, count)
 
@@ -75,11 +90,14 @@ class Values:
         return Values(self.totals - other.totals, self.weights).interval()
 
     def save(self, path: Path) -> None:
-        np.save(path, np.stack([self.totals, self.weights]))
+        """A third row, of ones, marks squares."""
+        mark = [np.ones_like(self.totals)] if self.are_squares else []
+        np.save(path, np.stack([self.totals, self.weights, *mark]))
 
     @classmethod
     def load(cls, path: Path) -> "Values":
         try:
-            return cls(*np.load(path))
+            totals, weights, *mark = np.load(path)
+            return cls(totals, weights, are_squares=bool(mark))
         except (OSError, ValueError, EOFError):
             raise LptError(f"{path} is damaged. Delete it: the run does without it.") from None

@@ -30,8 +30,20 @@ class Metric:
 # docs/gate.md has the evidence for the limits.
 LOSS = Metric("loss", "nats", higher_is_better=False, limit=0.3)
 PERPLEXITY = Metric("perplexity", "", higher_is_better=False, digits=1)
+DRIFT = Metric("drift", "nats", higher_is_better=False, limit=0.15)
+ANSWER_DRIFT = Metric("answer_drift", "nats", higher_is_better=False, limit=0.15)
+END_OF_TURN = Metric("end_of_turn", "nats", higher_is_better=False, limit=0.3)
 OUTPUT_DRIFT = Metric("output_drift", "of the output's size", higher_is_better=False, limit=0.2)
 TEST_SCORE = Metric("test_score", "points", higher_is_better=True, limit=5.0, digits=1)  # such as F1
+
+# What is measured on the starting model's own writing, and how a verdict names each.
+OWN_WRITING = "its own writing"
+DRIFTS = {
+    DRIFT: OWN_WRITING,
+    ANSWER_DRIFT: "its own answers",
+    END_OF_TURN: "the end of its turn",
+    OUTPUT_DRIFT: OWN_WRITING,
+}
 
 MLM, CLM = OBJECTIVES = "mlm", "clm"  # the `kind` of a validation set's scores
 

@@ -51,7 +51,7 @@ def print_choices(console: Console, plan: Plan, to_run: list[Job]) -> None:
             step = f"{chain.method} {stage.step}"
             every_step[step] = None
             for key, choice in stage.choices.items():
-                value = "counted later" if choice.value is None else str(choice.value)
+                value = "known later" if choice.value is None else str(choice.value)
                 users[key, value, choice.reason][step] = None
 
     table = Table("setting", "value", "why", "for", box=None, pad_edge=False)
@@ -74,12 +74,18 @@ def print_prepared(console: Console, jobs: JobSet, plan: Plan, with_steps: bool 
 
 def print_commands(console: Console, jobs: JobSet, to_run: list[Job], ranks: int) -> None:
     console.print("# These are run from the run's folder, once their inputs are done.")
-    one_pass = {job.name for job in jobs.of_kind(Train) if job.updates is None}
+    remarks: dict[str, list[str]] = defaultdict(list)
+    for training in jobs.of_kind(Train):
+        if training.updates is None:
+            remarks[training.name].append(" (its updates are counted when it starts)")
+        if training.lr_per_tolerance and not jobs.folder(str(training.sample)).done:
+            remarks[training.name].append(
+                " (its rate will follow the model's tolerance, once that is measured)"
+            )
     for job in to_run:
         argv = job.command(jobs, ranks)
         if argv is not None:
-            remark = " (its updates are counted when it starts)" if job.name in one_pass else ""
-            console.out(f"\n# {job.label}{remark}\n{as_shell(argv)}")
+            console.out(f"\n# {job.label}{''.join(remarks[job.name])}\n{as_shell(argv)}")
     console.print()
 
 

@@ -22,6 +22,7 @@ from lpt_fairseq.runs.checking import check_step
 from lpt_fairseq.runs.history import Attempt, History
 from lpt_fairseq.runs.inbox import Inbox
 from lpt_fairseq.runs.locking import locked
+from lpt_fairseq.runs.mending import mending_targets
 from lpt_fairseq.runs.plan import Choice, Plan
 from lpt_fairseq.runs.verdict import Verdict
 
@@ -72,11 +73,25 @@ def try_step(
 
     planned = plan_next_step(history, prepared, is_read=True)
     _check_can_be_judged(JobSet(run, planned.plan.jobs), planned.plan)
-    trained = JobFolder(run, planned.plan.chains[0].stages[-1].model)
-    if trained.done and not trained.weights.exists():  # the same attempt was made before, and pruned
-        trained.reopen()
+    verdict = _judge(launcher, history, prepared, planned)
+    targets = mending_targets(run, planned.plan, verdict)
+    if not targets:
+        return verdict
+    for check in verdict.failures:
+        launcher.console.print(f"As trained, it misses a limit: {check.finding}.")
+    return _judge(
+        launcher, history, prepared, plan_next_step(history, prepared, is_read=True, targets=targets)
+    )
+
+
+def _judge(launcher: Launcher, history: History, attempt: Attempt, planned: Planned) -> Verdict:
+    """Do the plan's jobs, and put its last step to the gate."""
+    run = launcher.run
+    model = JobFolder(run, planned.plan.chains[0].stages[-1].model)
+    if model.done and not model.weights.exists():  # the same attempt was made before, and pruned
+        model.reopen()
     launcher.check(planned._replace(notes=[]))
-    launcher.work(planned, wait=True, save=lambda plan: history.begin(prepared, plan))
+    launcher.work(planned, wait=True, save=lambda plan: history.begin(attempt, plan))
     collect(run)
     check_complete(run, planned.plan)
     return check_step(run, attempt.step)

@@ -1,14 +1,17 @@
 """A step's rate, length and other options: each with its value, and the reason that the plan shows."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from lpt_fairseq.experiment.defaults import Defaults
 from lpt_fairseq.experiment.sections import StreamStep
 from lpt_fairseq.experiment.settings import MethodEntry
+from lpt_fairseq.jobs.folder import JobFolder
+from lpt_fairseq.jobs.own_sample import rate_by_tolerance
 from lpt_fairseq.jobs.train import updates_for
-from lpt_fairseq.runs.plan import Choice
+from lpt_fairseq.runs.plan import Choice, State
 
 Choices = dict[str, Choice]  # by the option's name
 
@@ -20,6 +23,14 @@ class RatedModel:
     objective: str
     width: Callable[[], int]  # asked only if need be, since it may take reading the weights
     is_held: bool  # the method has measured what to keep of it
+    sample: JobFolder | None  # with its tolerance, if it is a language model that writes one
+
+
+@dataclass(frozen=True)
+class Rate:
+    choice: Choice
+    value: float  # that stands if there is no tolerance
+    job_fields: dict[str, Any] = field(default_factory=dict)
 
 
 def given_options(entry: MethodEntry, corpus: StreamStep, is_later_step: bool) -> Choices:
@@ -35,15 +46,43 @@ def given_options(entry: MethodEntry, corpus: StreamStep, is_later_step: bool) -
 
 
 def learning_rate(
-    given: Choice | None, entry: MethodEntry, corpus: StreamStep, defaults: Defaults, model: RatedModel
-) -> Choice:
+    options: Choices, entry: MethodEntry, corpus: StreamStep, defaults: Defaults, model: RatedModel
+) -> Rate:
     """The rate that the user has set, or else a default that follows the model."""
-    if given is None:
-        return _raised(_by_width(defaults, model), entry, model)
+    given = options.get("lr")
+    if given is None and model.sample:
+        return _by_tolerance(options, entry, defaults, model, model.sample)
     is_for_this_step = corpus.lr is not None or "lr" in entry.method.later_steps
-    if defaults.later_rate_scales_any_rate and not is_for_this_step:
-        return _raised(given, entry, model)
-    return given
+    if given is None:
+        choice = _raised(_by_width(defaults, model), entry, model)
+    elif defaults.later_rate_scales_any_rate and not is_for_this_step:
+        choice = _raised(given, entry, model)
+    else:
+        choice = given
+    return Rate(choice, choice.value)
+
+
+def _by_tolerance(
+    options: Choices, entry: MethodEntry, defaults: Defaults, model: RatedModel, sample: JobFolder
+) -> Rate:
+    numerator, width = defaults.rate_by_tolerance, max(model.width(), defaults.narrowest_width)
+    reason = f"the default: {numerator:g} times the model's measured tolerance, over a width of {width}"
+    raised = _raised(Choice(numerator / width, reason), entry, model)
+    factor, reason = raised.value, raised.reason
+
+    tokens = options["global_batch_size"].value * options["tokens_per_sample"].value
+    if tokens < defaults.small_batch:
+        factor *= math.sqrt(tokens / defaults.small_batch)
+        reason += ", less for a small batch"
+    updates = options["updates"].value
+    if updates and updates < defaults.short_step:
+        reason += ", less for a short step"
+
+    by_width, shown = _by_width(defaults, model), Choice(None, reason)
+    if updates and sample.done:
+        measured = rate_by_tolerance(sample, factor, updates, defaults.short_step)
+        shown = Choice(measured, reason) if measured else by_width
+    return Rate(shown, by_width.value, {"lr_per_tolerance": factor, "short_step": defaults.short_step})
 
 
 def _by_width(defaults: Defaults, model: RatedModel) -> Choice:
@@ -97,3 +136,19 @@ def length_of(corpus: StreamStep, options: Choices, defaults: Defaults, examples
         else:
             choices["warmup_updates"] = Choice(int(defaults.warm_up_share * updates.value), rule)
     return Length(fields, choices)
+
+
+def protection(state: State, entry: MethodEntry, is_wanted: bool) -> Choice:
+    """What keeps the abilities that the starting model came with."""
+    if state.is_from_scratch:
+        return Choice("none", "a model from scratch came with nothing to keep")
+    if not entry.protecting:
+        return Choice("none", f"{entry.row_name} has no part that protects")
+    if not is_wanted:
+        return Choice("none", "set by protect")
+    if state.traits.output:
+        return Choice(
+            "generate",
+            f"text that the model writes through a new head, and output_kd on its {state.traits.output}",
+        )
+    return Choice("generate", "text that the starting model writes itself")

@@ -93,6 +93,7 @@ class Continuation:
             memory=left.memory and inherit(left.memory),
             first=left.first and inherit(left.first),
             original=left.original and inherit(left.original),
+            sample=None,  # the same model writes it again
             steps={name: inherit(job) for name, job in left.steps.items()},
             evaluate={name: inherit(job) for name, job in left.evaluate.items()},
         )

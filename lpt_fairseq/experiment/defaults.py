@@ -28,6 +28,10 @@ def _table(**values: Any) -> Any:
 @dataclass(frozen=True)
 class Defaults:
     method: str = "laplace"  # it needs no old text, and led most of the study
+    protect: str = "generate"
+    own_sample: dict[str, int] = _table(protecting=128, judging=48)  # examples that the starting model writes
+    # Beside the pull, by objective. It holds a chat model's end of turn, and does nothing for a masked model.
+    sample_protection: dict[str, dict[str, float]] = _table(mlm={}, clm={"sample_kd": 1})
     train: Options = _table(
         tokens_per_sample=128,
         batch_size=32,
@@ -37,8 +41,12 @@ class Defaults:
         seed=1,
     )
 
-    # The rate. Adam's best one falls about in proportion to a model's width (Yang et al. 2022).
-    rate_times_width: dict[str, float] = _table(mlm=0.064, clm=0.0064)  # 5e-4 for BERT-tiny
+    # The rate. Adam's best one falls about in proportion to a model's width (Yang et al. 2022). It is the
+    # first of these times the model's tolerance, or for a model that can't write the second, over the width.
+    rate_by_tolerance: float = 5
+    short_step: int = 50  # with fewer updates, the first falls as their square root
+    small_batch: int = 2048  # and likewise with fewer tokens in an update
+    rate_times_width: dict[str, float] = _table(mlm=0.064, clm=0.0064)
     narrowest_width: int = 128
     later_rate_scales_any_rate: bool = False  # a rate that the user has set too, as stored runs may record
     later_rate_for_outputs: bool = False  # an embedder's or a classifier's output drifts at that higher rate

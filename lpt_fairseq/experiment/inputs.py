@@ -83,7 +83,7 @@ class Inputs:
         if with_model and isinstance(experiment.start, str):
             with problems.noting():
                 self.model(experiment.start, "model")
-        protected = [experiment.protect] if isinstance(experiment.protect, Corpus) else []
+        protected = [experiment.protected_text] if experiment.protected_text else []
         for corpus in [*experiment.stream, *experiment.evaluate, *protected]:
             with problems.noting():
                 self._find_corpus(corpus)
@@ -105,7 +105,7 @@ class Inputs:
         if isinstance(experiment.start, Scratch):
             tokenizer = self._tokenizer(experiment.start, experiment.stream[0])
             model = self.graph.add(NewModel(sizes=experiment.start.sizes, seed=seed, tokenizer=tokenizer))
-            return State(model, tokenizer, scored_length=length)
+            return State(model, tokenizer, is_from_scratch=True, scored_length=length)
         model = self.model(experiment.start, "model")
         return State(model, tokenizer=model, traits=self._traits(model), scored_length=length)
 

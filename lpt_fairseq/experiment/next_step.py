@@ -1,5 +1,6 @@
 """Planning one more step of a run that `lpt update` makes. The accepted steps are not planned again."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
@@ -16,6 +17,7 @@ from lpt_fairseq.experiment.point import Point
 from lpt_fairseq.experiment.settings import read_experiment
 from lpt_fairseq.experiment.sources import Sources, text_files
 from lpt_fairseq.experiment.update_settings import METHOD_KEYS, STEP_KEYS, section, section_of
+from lpt_fairseq.jobs.move_back import Target
 from lpt_fairseq.methods.table import METHODS
 from lpt_fairseq.runs.history import Attempt, History
 from lpt_fairseq.runs.records import BASE
@@ -23,8 +25,13 @@ from lpt_fairseq.runs.records import BASE
 NAME = "updated"  # of the run's one row in the tables, whatever each step's method
 
 
-def plan_next_step(history: History, attempt: Attempt, is_read: bool = False) -> Planned:
-    """Once its text `is_read`, the step's files count as they were then, whatever is there now."""
+def plan_next_step(
+    history: History, attempt: Attempt, is_read: bool = False, targets: Sequence[Target] = ()
+) -> Planned:
+    """Once its text `is_read`, the step's files count as they were then, whatever is there now.
+
+    With `targets`, the step is moved back until it meets them.
+    """
     run, last = history.run, history.last_accepted
     plugins = load_listed_plugins(attempt.settings.get("plugins") or [], Path.cwd())
     past_plan = history.accepted_plan()
@@ -35,7 +42,7 @@ def plan_next_step(history: History, attempt: Attempt, is_read: bool = False) ->
     if "score_matrix" not in attempt.settings:  # the models before the last one may have been pruned
         experiment = replace(experiment, thin_matrix=True)
     if last and section(attempt.settings, "protect") == section(last.settings, "protect"):
-        experiment = replace(experiment, protect=None)  # each text is measured once
+        experiment = replace(experiment, protected_text=None)  # each text is measured once
 
     graph, sources = Graph(run, past_plan.jobs if past_plan else ()), Sources(run)
     if past_plan:
@@ -47,7 +54,9 @@ def plan_next_step(history: History, attempt: Attempt, is_read: bool = False) ->
             # An earlier attempt's files may have been mended.
             sources.forget(f"stream.{attempt.step}", attempt.files)
     inputs = Inputs(graph, sources, Path.cwd(), new_step=attempt.step, is_read=is_read)
-    planned = plan_points([Point(inputs, "", experiment, past)], inputs, plugins, run.absolute().name)
+    planned = plan_points(
+        [Point(inputs, "", experiment, past, targets)], inputs, plugins, run.absolute().name
+    )
     return planned._replace(plan=replace(planned.plan, on_trial=attempt.step))
 
 

@@ -1,5 +1,6 @@
 """The jobs of one point of a sweep: its corpora, each method's way through them, and what is measured."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from lpt_fairseq.errors import LptError
@@ -8,8 +9,9 @@ from lpt_fairseq.experiment.schema import choice_problem
 from lpt_fairseq.experiment.scoring import Measuring, ScoreJobs
 from lpt_fairseq.experiment.sections import Corpus
 from lpt_fairseq.experiment.settings import DownstreamEntry, Experiment, MethodEntry
-from lpt_fairseq.experiment.step import StepSpec, plan_step, with_fitted_head
-from lpt_fairseq.methods.registry import ADAPTATIONS
+from lpt_fairseq.experiment.starting import with_fitted_head, with_own_sample
+from lpt_fairseq.experiment.step import StepSpec, plan_step
+from lpt_fairseq.jobs.move_back import Target
 from lpt_fairseq.runs.plan import Chain
 from lpt_fairseq.runs.records import Downstream, MethodRole, Variant
 
@@ -18,14 +20,19 @@ class Point:
     """`past` is the chain of accepted steps that `lpt update` goes on from. Strings are the names of jobs."""
 
     def __init__(
-        self, inputs: Inputs, variant: str, experiment: Experiment, past: Chain | None = None
+        self,
+        inputs: Inputs,
+        variant: str,
+        experiment: Experiment,
+        past: Chain | None = None,
+        targets: Sequence[Target] = (),
     ) -> None:
         self.inputs, self.variant, self.experiment, self.past = inputs, variant, experiment, past
+        self.targets = targets  # that its new step is moved back to meet
         inputs.check_files(experiment, with_model=past is None)
         self.start = past.start if past else inputs.start(experiment, experiment.train["seed"])
         self.steps = dict(past.state.steps if past else self.start.steps)
         self._check_names_are_new()
-        self._check_protect_is_used()
         self.evaluate = dict(self.start.evaluate)
         for entry in experiment.evaluate:
             if entry.is_corpus:
@@ -40,13 +47,6 @@ class Point:
         if reused:
             user = "an earlier step" if self.past else "the run in continue_from"
             raise LptError(f"{reused[0].dotted_path}: {user} has used this name. Choose another.")
-
-    def _check_protect_is_used(self) -> None:
-        names = [name for entry in self.experiment.methods for name in entry.method.adaptations]
-        if self.experiment.protect and not any(ADAPTATIONS[name].takes_protect for name in names):
-            raise LptError(
-                "protect has no effect on these methods. Add laplace to them, or set protect=null."
-            )
 
     def add_stream(self, judges: list[str], score_jobs: ScoreJobs, plugins: list[str]) -> None:
         """`judges` are the `evaluate` corpora of all points, since those share their steps."""
@@ -88,6 +88,8 @@ class Point:
             state, stages = start, []
         if role == "base":
             return Chain(entry.name, role, self.variant, seed, start, [], self.evaluate)
+        start = with_own_sample(start, experiment, self.inputs)
+        state = replace(state, original=start.original, sample=start.sample)
 
         for place, corpus in enumerate(experiment.stream):
             data = self.steps[corpus.name]
@@ -98,7 +100,9 @@ class Point:
                 defaults=experiment.defaults,
                 plugins=plugins,
                 gate=experiment.gate,
-                protect=experiment.protect if place == 0 else None,
+                protects_own_sample=experiment.protects_own_sample,
+                protected_text=experiment.protected_text if place == 0 else None,
+                targets=self.targets,
                 earlier=experiment.stream[:place],
                 examples=self.inputs.examples_of_new_step(data, entry.train["tokens_per_sample"]),
             )

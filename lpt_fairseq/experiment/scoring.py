@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from lpt_fairseq.evaluation.metrics import DRIFT, OWN_WRITING
 from lpt_fairseq.experiment.graph import Graph
 from lpt_fairseq.experiment.settings import DownstreamEntry
 from lpt_fairseq.jobs.base import JobSet
@@ -11,6 +12,7 @@ from lpt_fairseq.jobs.evaluate import Evaluate, ReadItems
 from lpt_fairseq.jobs.fairseq_options import split_off_bookkeeping
 from lpt_fairseq.jobs.finetune import Finetune
 from lpt_fairseq.jobs.folder import VALIDATION, JobFolder
+from lpt_fairseq.jobs.own_sample import MeasureDrift
 from lpt_fairseq.jobs.runs_model import model_fields
 from lpt_fairseq.jobs.score import Score
 from lpt_fairseq.runs.plan import Chain, PlannedResult, State
@@ -84,6 +86,7 @@ class Measuring:
         for model in (start, *trained):
             yield from self._losses(model, chain.start, chain.variant)
             yield from self._evaluations(model, chain.start, chain.variant)
+            yield from self._drift(model, chain.start, chain.variant)
         for entry in self.downstream:
             # A task-specific model stands for the step that the test set comes from.
             after = entry.after if chain.role == "continual" else [entry.step]
@@ -98,7 +101,7 @@ class Measuring:
             length=start.scored_length,
             model=model.job,
             corpora=[self.corpora[name] for name in wanted if name not in self._forgotten],
-            original=None if start.original == model.job else start.original,
+            original=start.original if start.traits.output and start.original != model.job else None,
             **model_fields(start.traits),
         )
         by_corpus = self.score_jobs.plan(job, model.label)
@@ -136,6 +139,17 @@ class Measuring:
                 name = self.graph.add(job, *model.label, "on", evaluated.name)
                 where = (model.method, variant, model.after, evaluated.kind, evaluated.name)
                 yield PlannedResult(name, *where, model.seed, data=evaluated.data)
+
+    def _drift(self, model: _Model, start: State, variant: str) -> Iterator[PlannedResult]:
+        if not (start.sample and start.original) or model.job == start.original:
+            return
+        job = MeasureDrift(
+            model=model.job, original=start.original, sample=start.sample, **model_fields(start.traits)
+        )
+        if self.graph.folder_if_finished(job) or not self.graph.has_lost_weights(model.job):
+            name = self.graph.add(job, *model.label)
+            where = (model.method, variant, model.after, DRIFT.name, OWN_WRITING)
+            yield PlannedResult(name, *where, model.seed, data=start.sample)
 
     def _finetunings(
         self, entry: DownstreamEntry, model: _Model, start: State, variant: str

@@ -173,12 +173,12 @@ class ProtectedText(Corpus):
         return "protect"
 
 
-GENERATE = "generate"  # `protect`, for a decoder that is to write the sample itself
+GENERATE, NONE = "generate", "none"  # `protect`: the model's own writing alone, or nothing
 
 
-def _text_or_generate(value: Any) -> str | ProtectedText:
-    if value == GENERATE:
-        return GENERATE
+def _text_or_word(value: Any) -> str | ProtectedText:
+    if value in (GENERATE, NONE):
+        return value
     return ProtectedText.model_validate(value if isinstance(value, dict) else {"files": value})
 
 
@@ -202,10 +202,19 @@ class NewHead(Section):
     lr: Amount = Defaults().new_head["lr"]
 
 
+class OwnSampleSection(Section):
+    """How many examples the starting model writes."""
+
+    protecting: Count = Defaults().own_sample["protecting"]
+    judging: Annotated[Whole, Field(ge=6)] = Defaults().own_sample["judging"]  # each half needs a chat
+
+
 class GateSection(Section):
     min_gain: Number | None = None  # in nats
     max_gain: Number | None = None  # in nats
     max_forgetting: Number | None = None  # in nats
+    max_drift: Number | None = None  # in nats
+    max_end_of_turn: Number | None = None  # in nats
     max_output_drift: Number | None = None  # as a share of the output's size
     max_drop: Number | None = None  # in points
 
@@ -285,7 +294,8 @@ class ExperimentFile(Section):
     continue_from: ContinueFrom | None = None
     stream: ListOf[StreamStep] = Field([], validate_default=True)
     evaluate: ListOf[EvaluateEntry] = []
-    protect: Annotated[str | ProtectedText, PlainValidator(_text_or_generate)] | None = None
+    protect: Annotated[str | ProtectedText, PlainValidator(_text_or_word)] | None = None
+    own_sample: OwnSampleSection = OwnSampleSection()
     methods: ListOf[MethodSection] = []
     train: TrainOptions = {}
     replay: Replay = Replay()

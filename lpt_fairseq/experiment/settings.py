@@ -11,6 +11,8 @@ from lpt_fairseq.experiment.downstream import DownstreamSection
 from lpt_fairseq.experiment.resources import Local, Resources
 from lpt_fairseq.experiment.schema import Amount, choice_problem, validated
 from lpt_fairseq.experiment.sections import (
+    GENERATE,
+    NONE,
     ContinueFrom,
     EvaluateEntry,
     MethodSection,
@@ -23,6 +25,7 @@ from lpt_fairseq.experiment.sections import (
     read_file,
 )
 from lpt_fairseq.jobs.fairseq_options import Options
+from lpt_fairseq.methods.registry import ADAPTATIONS
 from lpt_fairseq.methods.table import Method
 
 
@@ -43,6 +46,11 @@ class MethodEntry:
     def starts_afresh(self) -> bool:
         """At each step, from the starting model."""
         return self.method.joint or self.method.role == "task_specific"
+
+    @property
+    def protecting(self) -> list[str]:
+        """Its adaptations that measure what to keep of a model."""
+        return [name for name in self.method.adaptations if ADAPTATIONS[name].takes_protect]
 
     @property
     def has_memory(self) -> bool:
@@ -70,7 +78,9 @@ class Experiment:
     start: str | Scratch | ContinueFrom
     stream: list[StreamStep]
     evaluate: list[EvaluateEntry]
-    protect: str | ProtectedText | None
+    own_sample: dict[str, int]  # empty for a run that began before models wrote one
+    protects_own_sample: bool
+    protected_text: ProtectedText | None
     methods: list[MethodEntry]
     train: Options
     new_head: NewHead
@@ -97,12 +107,17 @@ def read_experiment(
         raise LptError(problem)
     steps = [*earlier_steps, *(step.name for step in file.stream)]
     methods = file.methods or [MethodSection.model_validate(defaults.method)]
+    entries = [_method(entry, given, file.replay, defaults) for entry in methods]
+    if file.protect not in (None, NONE) and not any(entry.protecting for entry in entries):
+        raise LptError("protect has no effect on these methods. Add laplace to them, or set protect=null.")
     return Experiment(
         start=start,
         stream=file.stream,
         evaluate=file.evaluate,
-        protect=file.protect,
-        methods=[_method(entry, given, file.replay, defaults) for entry in methods],
+        own_sample=defaults.own_sample and defaults.own_sample | file.own_sample.given(),
+        protects_own_sample=GENERATE in (file.protect, defaults.protect) and file.protect != NONE,
+        protected_text=file.protect if isinstance(file.protect, ProtectedText) else None,
+        methods=entries,
         train=defaults.train | given,
         new_head=NewHead(**defaults.new_head | file.new_head.given()),
         downstream=[_downstream(entry, steps, file.finetune, defaults) for entry in file.downstream],

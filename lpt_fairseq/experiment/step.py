@@ -11,7 +11,14 @@ from typing import Any
 
 from lpt_fairseq.data.stream import is_stream
 from lpt_fairseq.errors import LptError, blaming
-from lpt_fairseq.experiment.choices import Choices, RatedModel, given_options, learning_rate, length_of
+from lpt_fairseq.experiment.choices import (
+    Choices,
+    RatedModel,
+    given_options,
+    learning_rate,
+    length_of,
+    protection,
+)
 from lpt_fairseq.experiment.components import (
     active_adaptations,
     active_terms,
@@ -21,10 +28,11 @@ from lpt_fairseq.experiment.components import (
 from lpt_fairseq.experiment.defaults import Defaults
 from lpt_fairseq.experiment.inputs import Inputs
 from lpt_fairseq.experiment.sections import ProtectedText, StreamStep
-from lpt_fairseq.experiment.settings import Experiment, MethodEntry
+from lpt_fairseq.experiment.settings import MethodEntry
 from lpt_fairseq.jobs.components import component_fields
 from lpt_fairseq.jobs.fairseq_options import Options, split_off_bookkeeping
 from lpt_fairseq.jobs.memory import WriteMemory
+from lpt_fairseq.jobs.move_back import MoveBack, Target
 from lpt_fairseq.jobs.protect import Protect
 from lpt_fairseq.jobs.runs_model import model_fields
 from lpt_fairseq.jobs.train import Train
@@ -33,7 +41,7 @@ from lpt_fairseq.methods.registry import ADAPTATIONS, MEMORY_POLICIES, TERMS, op
 from lpt_fairseq.methods.suitability import check_suited
 from lpt_fairseq.methods.table import FIRST, PREVIOUS
 from lpt_fairseq.methods.user_code import check_listed
-from lpt_fairseq.runs.plan import Choice, Stage, State
+from lpt_fairseq.runs.plan import Choice, Mending, Stage, State
 
 
 @dataclass(frozen=True)
@@ -46,19 +54,22 @@ class StepSpec:
     defaults: Defaults
     plugins: list[str]
     gate: dict[str, float]
-    protect: str | ProtectedText | None = None  # to be measured before this step
+    protects_own_sample: bool = False
+    protected_text: ProtectedText | None = None  # to be measured before this step
     earlier: Sequence[StreamStep] = ()  # for joint training
     examples: int | None = None  # of the corpus, where it is prepared before the step is planned
+    targets: Sequence[Target] = ()  # that the trained model is moved back to meet
 
 
 def plan_step(state: State, spec: StepSpec, inputs: Inputs) -> tuple[Stage, State]:
     """Add the step's jobs to the graph. Return their names, and all that the next step inherits."""
     _check(state, spec)
     method = spec.entry.method
-    if spec.protect and _protecting(spec):
+    if spec.entry.protecting:
         state = _with_protection(state, spec, inputs)
 
     trained, choices = _train(state, spec, inputs)
+    choices["protect"] = protection(state, spec.entry, spec.protects_own_sample)
     memory = None
     if spec.entry.has_memory:  # after the last step too: its shards may be gone when another is added
         memory = _write_memory(state, spec, inputs, trained)
@@ -72,7 +83,11 @@ def plan_step(state: State, spec: StepSpec, inputs: Inputs) -> tuple[Stage, Stat
         gate=spec.gate,
         adaptations=sorted({*state.adaptations, *method.adaptations}),
         choices=choices,
+        has_drift_limit=bool(state.sample),
+        keeps_own_sample=state.keeps_own_sample,
     )
+    if spec.targets:
+        stage = _moved_back(stage, state, spec, inputs)
     if spec.entry.starts_afresh:
         return stage, replace(state.after(stage), model=state.model, adaptations=state.adaptations)
     return stage, state.after(stage)
@@ -98,27 +113,27 @@ def _check(state: State, spec: StepSpec) -> None:
 # Protecting the model that the step starts from
 
 
-def _protecting(spec: StepSpec) -> list[str]:
-    """The method's adaptations that measure what to keep of a model."""
-    return [name for name in spec.entry.method.adaptations if ADAPTATIONS[name].takes_protect]
-
-
 def _with_protection(state: State, spec: StepSpec, inputs: Inputs) -> State:
-    names = _protecting(spec)
+    if spec.protects_own_sample and not (state.keeps_own_sample or state.is_from_scratch):
+        state = replace(_measured(state, spec, inputs, sample=state.sample), keeps_own_sample=True)
+    if spec.protected_text:
+        data = inputs.corpus(spec.protected_text, state.tokenizer)
+        state = _measured(state, spec, inputs, data=data, data_bin=inputs.data_bin(spec.protected_text))
+    return state
+
+
+def _measured(state: State, spec: StepSpec, inputs: Inputs, **text: Any) -> State:
+    names = spec.entry.protecting
     adaptations = [ADAPTATIONS[name] for name in names]
     job = Protect(
         adaptations=names,
         options=_options_of(adaptations, spec),
         length=spec.entry.train["tokens_per_sample"],
         model=state.model,
+        **text,
         **_component_fields(adaptations, spec),
         **model_fields(state.traits),
     )
-    if isinstance(spec.protect, ProtectedText):
-        data = inputs.corpus(spec.protect, state.tokenizer)
-        job = replace(job, data=data, data_bin=inputs.data_bin(spec.protect))
-    elif state.traits.objective != "clm":
-        raise LptError("protect: only a decoder can generate its own sample. Name files of general text.")
     measured = sorted({*state.adaptations, *names})
     return replace(state, model=inputs.graph.add(job), adaptations=measured, is_protected=True)
 
@@ -147,24 +162,19 @@ def _train(state: State, spec: StepSpec, inputs: Inputs) -> tuple[str, Choices]:
     entry, corpus = spec.entry, spec.corpus
     is_later_step = _is_later_step(state, spec)
     choices = given_options(entry, corpus, is_later_step)
-    is_held = is_later_step and set(_protecting(spec)) <= set(state.adaptations)
-    if state.traits.output and not spec.defaults.later_rate_for_outputs:
-        is_held = False  # the curvature is that of the language-model loss
-    model = RatedModel(state.traits.objective, partial(inputs.width, state), is_held)
-    choices["lr"] = learning_rate(choices.get("lr"), entry, corpus, spec.defaults, model)
     length = length_of(corpus, choices, spec.defaults, spec.examples)
     choices |= length.choices
+    rate = learning_rate(choices, entry, corpus, spec.defaults, _rated_model(state, spec, inputs))
+    choices["lr"] = rate.choice
     options = {key: choice.value for key, choice in choices.items() if choice.value is not None}
     options.pop("updates", None)
+    options["lr"] = rate.value
 
     memory = state.memory if entry.has_memory else None
     teacher = _teacher(state, spec, inputs)
     if options.get("distill_share") == 0 and not memory:  # it would see nothing
         teacher = None
-    wanted_terms = entry.method.loss_terms
-    if state.traits.output:
-        wanted_terms = spec.defaults.output_protection | wanted_terms
-    terms = active_terms(wanted_terms, entry.terms_turned_off, is_later_step, has_teacher=bool(teacher))
+    terms = active_terms(_wanted_terms(state, spec), entry.terms_turned_off, is_later_step, bool(teacher))
     if not any(TERMS[name].needs_teacher for name in terms):
         teacher = None
         options.pop("distill_share", None)
@@ -175,6 +185,7 @@ def _train(state: State, spec: StepSpec, inputs: Inputs) -> tuple[str, Choices]:
         check_suited(components, state.traits, options)
         _check_length(state, options)
     keyed, bookkeeping = split_off_bookkeeping(options_in_effect(options, components, spec.defaults))
+    reads_sample = rate.job_fields or any(TERMS[name].needs_own_sample for name in terms)
 
     job = Train(
         step=corpus.name,
@@ -190,6 +201,8 @@ def _train(state: State, spec: StepSpec, inputs: Inputs) -> tuple[str, Choices]:
         model=state.model,
         teacher=teacher,
         original=state.original if any(TERMS[name].needs_original for name in terms) else None,
+        sample=state.sample if reads_sample else None,
+        **rate.job_fields,
         **length.job_fields,
         **_replay_fields(memory, entry),
         **_joint_fields(state, spec, inputs),
@@ -198,6 +211,29 @@ def _train(state: State, spec: StepSpec, inputs: Inputs) -> tuple[str, Choices]:
     )
     shown = {key: choices.get(key, Choice(value, "the default")) for key, value in keyed.items()}
     return inputs.graph.add(job, entry.name, corpus.name), shown | length.choices
+
+
+def _rated_model(state: State, spec: StepSpec, inputs: Inputs) -> RatedModel:
+    is_held = _is_later_step(state, spec) and set(spec.entry.protecting) <= set(state.adaptations)
+    if state.traits.output and not spec.defaults.later_rate_for_outputs:
+        is_held = False  # the curvature is that of the language-model loss
+    sample = None
+    if state.sample and spec.defaults.rate_by_tolerance and not state.traits.output:
+        sample = inputs.graph.job_set.folder(state.sample)
+    return RatedModel(state.traits.objective, partial(inputs.width, state), is_held, sample)
+
+
+def _wanted_terms(state: State, spec: StepSpec) -> dict[str, float]:
+    """An embedder or a classifier is held by its output, and not by the LM head that we have given it."""
+    terms = spec.entry.method.loss_terms
+    if state.traits.output:
+        terms = spec.defaults.output_protection | terms
+    elif state.sample and spec.protects_own_sample and spec.entry.protecting:
+        terms = spec.defaults.sample_protection[state.traits.objective] | terms
+    for name in terms:
+        if TERMS[name].needs_own_sample and not state.sample:
+            raise LptError(f"{spec.entry.name}: this model writes no sample for {name}. Take that term out.")
+    return terms
 
 
 def _check_length(state: State, options: Options) -> None:
@@ -232,6 +268,29 @@ def _mixed_bin(corpus: StreamStep, inputs: Inputs) -> dict[str, str] | None:
     return {"data": data_bin, **step, **corpus.reading}
 
 
+# Mending
+
+
+def _moved_back(stage: Stage, state: State, spec: StepSpec, inputs: Inputs) -> Stage:
+    graph = inputs.graph
+    training = graph.job_set.get(stage.model, Train)
+    adaptations = [*training.adaptations, *(["adapter"] if training.adapter else [])]
+    scorers = sorted({target.scorer for target in spec.targets})
+    for name in scorers:
+        graph.jobs[name] = graph.finished[name]
+    job = MoveBack(
+        targets=[list(target) for target in spec.targets],
+        adaptations=adaptations,
+        model=stage.model,
+        previous=state.model,
+        scorers=scorers,
+        **_component_fields([ADAPTATIONS[name] for name in adaptations], spec),
+        **model_fields(state.traits),
+    )
+    mending = Mending(stage.model, chosen_on=[(target.data, target.metric) for target in spec.targets])
+    return replace(stage, model=graph.add(job, stage.step), mending=mending)
+
+
 # The memory
 
 
@@ -264,29 +323,3 @@ def _component_fields(components: list[Any], spec: StepSpec) -> dict[str, Any]:
     for component in components:
         check_listed(component, spec.plugins)
     return component_fields(components, spec.plugins)
-
-
-def with_fitted_head(state: State, experiment: Experiment, data: str, inputs: Inputs) -> State:
-    """An embedder or a classifier first gets an LM head. Sweeps of the rate or the seed share that job."""
-    if state.original or not state.traits.output:
-        return state
-    if not state.traits.needs_head:
-        return replace(state, original=state.model)
-    shared = ("tokens_per_sample", "batch_size", "precision", "cpu")
-    options = experiment.defaults.train | {
-        key: experiment.train[key] for key in shared if key in experiment.train
-    }
-    options |= {"lr": experiment.new_head.lr, "global_batch_size": options["batch_size"]}
-    corpus = experiment.stream[0]
-    job = Train(
-        step=corpus.name,
-        updates=experiment.new_head.updates,
-        options=split_off_bookkeeping(options)[0],
-        adaptations=["new_head"],
-        data=data,
-        data_bin=inputs.data_bin(corpus),
-        model=state.model,
-        **model_fields(state.traits),
-    )
-    fitted = inputs.graph.add(job, "new_head", corpus.name)
-    return replace(state, model=fitted, original=fitted)

@@ -8,7 +8,7 @@ from typing import Any
 from lpt_fairseq.corpora.remote import is_address
 from lpt_fairseq.errors import LptError, nearest
 from lpt_fairseq.experiment.document import read_override
-from lpt_fairseq.experiment.sections import GENERATE, ExperimentFile, MethodSection, StreamStep
+from lpt_fairseq.experiment.sections import GENERATE, NONE, ExperimentFile, MethodSection, StreamStep
 from lpt_fairseq.runs.history import History
 from lpt_fairseq.runs.plan import is_run
 
@@ -107,7 +107,7 @@ def _with_whole_paths(key: str, value: Any) -> Any:
         return value
     if last == "data_bin":
         return ":".join(map(_whole, value.split(":")))
-    if last in ("files", "path", "run") or (key == "protect" and value != GENERATE):
+    if last in ("files", "path", "run") or (key == "protect" and value not in (GENERATE, NONE)):
         return _whole(value)
     return _whole_if_there(value) if last in ("model", "tokenizer", "teacher", "plugins") else value
 

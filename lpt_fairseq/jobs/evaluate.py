@@ -2,17 +2,21 @@
 
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.corpora.split import FEWEST_DOCUMENTS
 from lpt_fairseq.errors import LptError, blaming
+from lpt_fairseq.evaluation.intervals import Values
 from lpt_fairseq.files import read_json, write_json
-from lpt_fairseq.jobs.base import Job, Phase, input_job, setting
+from lpt_fairseq.jobs.base import Job, input_job, setting
 from lpt_fairseq.jobs.components import UsesComponents, built_with
 from lpt_fairseq.jobs.folder import FORMAT, JobFolder, Outcome, folder_here
-from lpt_fairseq.jobs.runs_model import RunsModel
+from lpt_fairseq.jobs.measures_model import MeasuresModel
 from lpt_fairseq.jobs.users_files import ReadsUsersFiles
+
+if TYPE_CHECKING:
+    from lpt_fairseq.evaluation.model import ScoredModel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,32 +62,18 @@ class ReadItems(ReadsUsersFiles, UsesEvaluator):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluate(RunsModel, UsesEvaluator):
+class Evaluate(MeasuresModel, UsesEvaluator):
     kind = "evaluate"
-    phase = Phase.PRETRAINING
-    slurm_group = "score"
     modules = ("lpt_fairseq.evaluation.model",)
-    failure_is_tolerated = True
 
-    model: str = input_job()
     data: str = input_job()
-
-    @property
-    def starting_model(self) -> str:
-        return self.model
 
     @property
     def scored_on(self) -> list[str]:
         return [self.data]
 
-    def values_file(self, folder: JobFolder, data: str, metric: str) -> Path:
-        return folder.path / f"values-{metric}.npy"
+    def measure(self, model: "ScoredModel", data: str) -> dict[str, Values]:
+        return self.built_evaluator().measure(model, read_json(folder_here(data).items, FORMAT)["items"])
 
     def work(self, folder: JobFolder) -> Outcome:
-        from lpt_fairseq.evaluation.model import ScoredModel
-
-        items = read_json(folder_here(self.data).items, FORMAT)["items"]
-        measured = self.built_evaluator().measure(ScoredModel(folder_here(self.model).weights), items)
-        for metric, values in measured.items():
-            values.save(self.values_file(folder, self.data, metric))
-        return {"scores": {metric: values.mean for metric, values in measured.items()}}
+        return {"scores": self.measure_and_keep(self.opened(), self.data, folder)}

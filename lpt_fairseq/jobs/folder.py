@@ -5,6 +5,7 @@ RUN/jobs/KIND-LABEL-KEY/
   command.sh    the fairseq-train command, for jobs that train
   log.txt
   journal.json  its updates, losses and tokens so far, while it trains
+  progress.json the examples so far, while a model writes
   fit.json      the largest micro-batch left to try, once one has run out of memory
   attempt.json  the seconds spent so far, until it is done
   failed.json   why the last attempt failed
@@ -38,6 +39,7 @@ class JobFolder:
         self.path = run / "jobs" / name
         self.log = self.path / "log.txt"
         self.journal = self.path / "journal.json"
+        self.progress = self.path / "progress.json"
         self.command = self.path / "command.sh"
         # Outputs. A job has those of its kind.
         self.model = self.path / "model"
@@ -47,6 +49,7 @@ class JobFolder:
         self.memory = self.path / "memory"
         self.data = self.path / "data"
         self.items = self.path / "items.json"
+        self.sample = self.path / "sample.json"
 
     @classmethod
     def at(cls, path: Path) -> "JobFolder":

@@ -12,6 +12,8 @@ from lpt_fairseq.jobs.folder import JobFolder
 from lpt_fairseq.jobs.inherit import Inherit
 from lpt_fairseq.jobs.labelled import MakeHashtagSet, ReadLabelledSet
 from lpt_fairseq.jobs.memory import WriteMemory
+from lpt_fairseq.jobs.move_back import MoveBack
+from lpt_fairseq.jobs.own_sample import MeasureDrift, WriteSample
 from lpt_fairseq.jobs.prepare import Prepare
 from lpt_fairseq.jobs.protect import Protect
 from lpt_fairseq.jobs.score import Score
@@ -21,7 +23,8 @@ from lpt_fairseq.jobs.train import Train
 _CLASSES: list[type[Job]] = [
     *(ImportModel, MakeTokenizer, NewModel, Inherit),
     *(Prepare, ReadItems, ReadLabelledSet, MakeHashtagSet, WriteMemory),
-    *(Protect, Train, Score, Evaluate, Finetune),
+    *(WriteSample, Protect, Train, MoveBack),
+    *(Score, MeasureDrift, Evaluate, Finetune),
 ]
 KINDS = {each.kind: each for each in _CLASSES}
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from lpt_fairseq.data.stream import Step
 from lpt_fairseq.jobs.base import Job, JobSet, Phase, extra, input_job, setting
 from lpt_fairseq.jobs.components import UsesComponents, built_with
 from lpt_fairseq.jobs.fairseq_options import split_off_bookkeeping
@@ -25,7 +26,9 @@ class Protect(RunsModel, UsesComponents):
     options: dict[str, Any] = setting({})  # theirs
     length: int = setting()
     model: str = input_job()
-    data: str | None = input_job(None)  # or else the model writes the text
+    # The text: a corpus, or the starting model's own sample. With neither, this model writes one.
+    data: str | None = input_job(None)
+    sample: str | None = input_job(None)
     data_bin: str | None = extra(None)
 
     @property
@@ -46,11 +49,16 @@ class Protect(RunsModel, UsesComponents):
         return 2 * jobs.model_bytes(self)
 
     def work(self, folder: JobFolder) -> Outcome:
+        from lpt_fairseq.data.own_sample import OwnSample
         from lpt_fairseq.methods.registry import ADAPTATIONS
         from lpt_fairseq.tasks.protecting import protect
 
         self.load_plugins()
         adaptations = [built_with(ADAPTATIONS[name], self.options) for name in self.adaptations]
-        text = training_step(self.data, self.data_bin) if self.data else None
+        text: Step | OwnSample | None = None
+        if self.data:
+            text = training_step(self.data, self.data_bin)
+        elif self.sample:
+            text = OwnSample.load(folder_here(self.sample).sample)
         protect(folder_here(self.model).weights, adaptations, text, self.length, folder.model)
         return {}

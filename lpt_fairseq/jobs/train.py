@@ -23,6 +23,7 @@ from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here, size_of
 from lpt_fairseq.jobs.inherit import Inherit
 from lpt_fairseq.jobs.journal import Journal
 from lpt_fairseq.jobs.outputs import check_weights
+from lpt_fairseq.jobs.own_sample import rate_by_tolerance
 from lpt_fairseq.jobs.prepare import CorpusSize, Prepare, training_step
 
 MANY_EPOCHS = 10
@@ -45,11 +46,15 @@ class Train(FairseqJob, UsesComponents):
     few_updates: int | None = setting(None)
     most_passes: int | None = setting(None)
     warm_up_share: float | None = setting(None)
+    # For `rate_by_tolerance`. A model that has no tolerance takes the rate in `options`.
+    lr_per_tolerance: float | None = setting(None)
+    short_step: int | None = setting(None)
     loss_terms: dict[str, float] = setting({})
     adapter: bool = setting(False)
     adaptations: list[str] = setting([])  # beside those that an option switches on
     teacher: str | None = input_job(None)
-    original: str | None = input_job(None)  # the embedder or classifier whose output is kept
+    original: str | None = input_job(None)  # the starting model, whose output is kept
+    sample: str | None = input_job(None)  # that it has written
     data_bin: str | None = extra(None)
 
     memory: str | None = input_job(None)
@@ -76,6 +81,13 @@ class Train(FairseqJob, UsesComponents):
     def normalised(self) -> "Train":
         chosen = {"task": self.task, "criterion": self.task, "arch": self.arch}
         return replace(self, options=without_no_ops(self.options, "train", **chosen))
+
+    def with_its_rate(self, run: Path, updates: int) -> "Train":
+        """The same job with the rate in its `options`, once that has been measured."""
+        if not (self.sample and self.lr_per_tolerance and self.short_step):
+            return self
+        rate = rate_by_tolerance(JobFolder(run, self.sample), self.lr_per_tolerance, updates, self.short_step)
+        return replace(self, options=self.options | {"lr": rate}) if rate else self
 
     # Batches and updates
 
@@ -141,6 +153,7 @@ class Train(FairseqJob, UsesComponents):
             "plugins": ":".join(self.plugins) or None,
             "teacher": folder_here(self.teacher).weights if self.teacher else None,
             "original_model": folder_here(self.original).weights if self.original else None,
+            "own_sample": folder_here(self.sample).sample if self.sample and self.original else None,
             "replay_memory": folder_here(self.memory).memory if self.memory else None,
             "replay_every": self.replay_every,
             "replay_share": self.replay_share,
@@ -184,7 +197,8 @@ class Train(FairseqJob, UsesComponents):
     # Before any work
 
     def command(self, jobs: JobSet, ranks: int) -> list[str]:
-        return self.argv(self.expected_updates(jobs), ranks, jobs.get(self.data, Prepare).data_bin_examples)
+        updates, examples = self.expected_updates(jobs), jobs.get(self.data, Prepare).data_bin_examples
+        return self.with_its_rate(jobs.run, updates).argv(updates, ranks, examples)
 
     def options_needing_parser(self) -> Options:
         options = super().options_needing_parser()
@@ -312,7 +326,7 @@ class Train(FairseqJob, UsesComponents):
         while True:
             if largest := folder.largest_micro_batch():
                 print(f"Memory ran out, so a micro-batch has at most {largest} examples (see fit.json).")
-            fitted = self._with_micro_batch(largest)
+            fitted = self.with_its_rate(Path(), updates)._with_micro_batch(largest)
             argv = fitted.argv(updates, ranks, examples)
             if is_first_rank:
                 folder.write_command(argv)

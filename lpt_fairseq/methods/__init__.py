@@ -11,4 +11,12 @@ Importing this package registers ours, in the same way as a user's plug-in regis
 
 from lpt_fairseq.methods.adaptations import adapter, averaging, laplace, lora, new_head  # noqa: F401
 from lpt_fairseq.methods.memory import uniform  # noqa: F401
-from lpt_fairseq.methods.terms import contrastive, ewc, logit_kd, output_kd, rep_kd, seed_kd  # noqa: F401
+from lpt_fairseq.methods.terms import (  # noqa: F401
+    contrastive,
+    ewc,
+    logit_kd,
+    output_kd,
+    rep_kd,
+    sample_kd,
+    seed_kd,
+)

@@ -38,3 +38,10 @@ class Adaptation(TrainingComponent):
     def protect(self, step: StepContext) -> None:
         """Add to `state` what is to be kept of the model on this text, without training on it."""
         raise NotImplementedError
+
+    @classmethod
+    def move_back(cls, share: float, state: dict[str, Tensor], new_weights: dict[str, Tensor]) -> None:
+        """A finished step's weights are moved this share of the way back. Make these two agree with that.
+
+        `new_weights` are those that the step has added to the model.
+        """

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import Tensor
 
+from lpt_fairseq.errors import LptError
 from lpt_fairseq.methods.option import Option
 from lpt_fairseq.models.description import Traits
 from lpt_fairseq.models.store import read_weights
@@ -62,6 +63,16 @@ class StepContext:
     def starting_weights(self) -> dict[str, Tensor]:
         """The weights in `start` by name, on the CPU. A step from random weights has none."""
         return read_weights(self.start) if self.start else {}
+
+    def load_original(self, checkpoint: str) -> Backbone:
+        """The frozen model that this one descends from. Without a `checkpoint`, it is `start`."""
+        from lpt_fairseq.models.opening import load_model
+
+        original = load_model(Path(checkpoint or str(self.start))).requires_grad_(False)
+        theirs, ours = original.description, self.model.description
+        if theirs.dictionary != ours.dictionary or theirs.traits.own_encoder != ours.traits.own_encoder:
+            raise LptError(f"{checkpoint} is not this model's original. Check --original-model.")
+        return original
 
 
 class TrainingComponent(Component):

@@ -4,13 +4,12 @@ With x a map's input (and a 1 for its bias) and g the gradient of the summed los
 
     A = the mean of x xᵀ over its rows        G = the sum of g gᵀ over its rows / the number of targets
 
-Moving the weight by D then raises the loss per target by about trace(Dᵀ G D A) / 2. A factor is a matrix,
-or a vector that stands for a diagonal one.
+Moving the weight by D then raises the loss per target by about trace(Dᵀ G D A) / 2. Of each factor only a
+part is kept: see `factors`.
 """
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -21,6 +20,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lpt_fairseq.methods.factors import of_gradients, of_inputs, times
 from lpt_fairseq.methods.passes import Passes
 from lpt_fairseq.models.linear_maps import is_transposed, linear_maps
 
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from lpt_fairseq.models.backbone import Backbone
 
 PROJECTION = "projection"  # the name of the map that gives the logits
-WIDEST_MATRIX = 16_384  # beyond that, a factor is diagonal
 
 
 class Factors(NamedTuple):
@@ -46,6 +45,10 @@ class Map:
     @property
     def parameters(self) -> list[Tensor]:
         return [self.weight] if self.bias is None else [self.weight, self.bias]
+
+    @property
+    def is_embedding(self) -> bool:
+        return isinstance(self.module, nn.Embedding)
 
     def matrix(self) -> Tensor:
         """The weight, with the bias as that of one more input."""
@@ -74,8 +77,7 @@ class Map:
     def pull(self, change: Tensor, factors: Factors) -> Tensor:
         """G D A, the gradient of trace(Dᵀ G D A) / 2, in the layout of `matrix`."""
         left, right = self.sides(factors)
-        pulled = change @ right if right.dim() == 2 else change * right
-        return left @ pulled if left.dim() == 2 else pulled.mul_(left[:, None])
+        return times(times(change, right).T, left).T
 
 
 def maps_of(model: Backbone) -> dict[str, Map]:
@@ -109,14 +111,9 @@ class _Sums:
         if not inputs.is_floating_point():
             self.inputs += torch.bincount(inputs, minlength=len(each.weight))
         elif each.bias is None:
-            self.inputs += _second_moment(inputs)
+            self.inputs += of_inputs(inputs)
         else:
-            self.inputs += _second_moment(F.pad(inputs, (0, 1), value=1))
-
-
-def _second_moment(rows: Tensor) -> Tensor:
-    rows = rows.float()
-    return rows.T @ rows if rows.shape[1] <= WIDEST_MATRIX else rows.square().sum(0)
+            self.inputs += of_inputs(F.pad(inputs, (0, 1), value=1))
 
 
 def _uncompiled() -> AbstractContextManager:
@@ -143,16 +140,16 @@ def measure_factors(model: Backbone, samples: Iterable[Any]) -> dict[str, Factor
             gradient = gradient.flatten(0, -2)  # [rows, outputs]
             matters = gradient.any(1)  # not at padding, nor where the last layer's output isn't read
             inputs = call.input.flatten(0, -2) if call.input.is_floating_point() else call.input.flatten()
-            sums[call.name].add(maps[call.name], inputs[matters], _second_moment(gradient[matters]))
+            sums[call.name].add(maps[call.name], inputs[matters], of_gradients(gradient[matters]))
         if PROJECTION in maps:
             probs = logits.detach().softmax(-1)
             variances = probs.sum(0) - probs.square_().sum(0)  # each word's p (1 - p)
             sums[PROJECTION].add(maps[PROJECTION], passes.student.before_logits.detach(), variances)
-    return {
-        name: Factors(each.inputs / each.rows, each.outputs / targets)
-        for name, each in sums.items()
-        if each.rows
-    }
+    measured = {}
+    for name, total in sums.items():
+        if total.rows:  # divided in place, since there is no room for a second copy
+            measured[name] = Factors(total.inputs.float().div_(total.rows), total.outputs.div_(targets))
+    return measured
 
 
 class _Call(NamedTuple):
@@ -188,33 +185,3 @@ def _recording(maps: dict[str, Map]) -> Iterator[list[_Call]]:
 def _is_row_by_row(inputs: Tensor, output: Tensor) -> bool:
     rows = inputs.shape[:-1] if inputs.is_floating_point() else inputs.shape
     return rows == output.shape[:-1]
-
-
-# Storing
-
-
-def pack(factor: Tensor) -> Tensor:
-    """A matrix takes a quarter of the bytes, as the triangle of its Cholesky root in bf16.
-
-    Rounding the matrix itself could give it negative eigenvalues, along which the pull would push.
-    """
-    if factor.dim() == 1:
-        return factor.float()
-    matrix = factor.double()
-    matrix.diagonal().mul_(1 + 1e-4).add_(1e-30)  # it may be singular, and has been summed in fp32
-    root = torch.linalg.cholesky(matrix)[_triangle(len(matrix), matrix.device)]
-    return root.bfloat16().view(torch.uint8)  # as bytes, or fairseq would save it in fp32
-
-
-def unpack(stored: Tensor) -> Tensor:
-    if stored.is_floating_point():
-        return stored
-    stored = stored.view(torch.bfloat16)
-    size = math.isqrt(2 * len(stored))
-    root = stored.new_zeros(size, size, dtype=torch.float32)
-    root[_triangle(size, stored.device)] = stored.float()
-    return root @ root.T
-
-
-def _triangle(size: int, device: torch.device) -> Tensor:
-    return torch.ones(size, size, dtype=torch.bool, device=device).tril()

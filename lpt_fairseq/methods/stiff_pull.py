@@ -1,4 +1,4 @@
-"""The pull on a map whose factors are both matrices, taken as an implicit step beside the optimizer's.
+"""The pull on a map of the layers, taken as an implicit step beside the optimizer's.
 
 Along its top directions such a pull is a thousand times stiffer than along the rest. Added to the gradient,
 it would make Adam swing there, and drown the loss's own gradient. So after Adam's step, D becomes the D' with
@@ -12,16 +12,31 @@ It has the gradient's size, and the shape that the factors give it: S[i, j] ∝ 
 import torch
 from torch import Tensor
 
+from lpt_fairseq.methods.factors import diagonal_of, is_diagonal, times
+
 
 class _Side:
-    """A factor F as U diag(values) Uᵀ, once its rows and columns are divided by `scale`."""
+    """A factor as U diag(values) Uᵀ, once its rows and columns are divided by `scale`."""
 
     def __init__(self, factor: Tensor) -> None:
-        diagonal = factor.diagonal()
+        diagonal = diagonal_of(factor)
         self.trace = diagonal.sum()
         self.scale = diagonal.clamp(min=1e-30).pow(0.25)
-        values, self.vectors = torch.linalg.eigh(factor / self.scale.outer(self.scale))
-        self.values = values.clamp(min=0)
+        self.vectors: Tensor | None = None  # U, in blocks. A diagonal factor needs none
+        if is_diagonal(factor):
+            self.values = diagonal.sqrt()
+        else:
+            scale = self.scale.view(len(factor), -1)
+            values, self.vectors = torch.linalg.eigh(factor / (scale[:, :, None] * scale[:, None, :]))
+            self.values = values.clamp(min=0).flatten()
+
+    def to_directions(self, matrix: Tensor) -> Tensor:
+        """matrix @ U"""
+        return matrix if self.vectors is None else times(matrix, self.vectors)
+
+    def from_directions(self, matrix: Tensor) -> Tensor:
+        """matrix @ Uᵀ"""
+        return matrix if self.vectors is None else times(matrix, self.vectors.mT)
 
 
 class StiffPull:
@@ -32,10 +47,14 @@ class StiffPull:
     def correction(self, change: Tensor, gradient_norm: Tensor, step_size: float) -> Tensor:
         """D' - D. `step_size` is the rate times the strength."""
         left, right = self.left, self.right
-        scales = left.scale.outer(right.scale)
+        rows, columns = change.shape
+        scales = left.scale.outer(right.scale)  # of the factors' size, which whole blocks may make larger
         size = gradient_norm / (left.trace * right.trace).sqrt()  # S = size * scales²
-        stiffness = left.values.outer(right.values).mul_(step_size)
-        shrinking = stiffness / (stiffness + size).clamp_(min=1e-30)  # in [0, 1], along each direction
+        stiffness = (left.values * step_size).outer(right.values)
+        shrinking = stiffness.div_((stiffness + size).clamp_(min=1e-30))  # in [0, 1], along each direction
 
-        along_directions = left.vectors.T @ (change * scales) @ right.vectors
-        return (left.vectors @ along_directions.mul_(shrinking) @ right.vectors.T).div_(scales).neg_()
+        scaled = torch.zeros_like(scales)
+        torch.mul(change, scales[:rows, :columns], out=scaled[:rows, :columns])
+        along_directions = right.to_directions(left.to_directions(scaled.T).T)
+        shrunk = right.from_directions(left.from_directions(along_directions.mul_(shrinking).T).T)
+        return shrunk.div_(scales).neg_()[:rows, :columns]

@@ -40,7 +40,7 @@ BUILT_IN_METHODS = {
     "seed_logit_kd": Method(replay=True, loss_terms={"simcse": 1, "seed_kd": 1, "logit_kd": 1}),
     "ewc": Method(loss_terms={"ewc": 1}),
     "joint": Method(joint=True),
-    "recommended": Method(
+    "memory_kd": Method(
         replay=True,
         replay_share=0.0625,
         loss_terms={"logit_kd": 2},
@@ -49,6 +49,7 @@ BUILT_IN_METHODS = {
     "lora": Method(adaptations=["lora"]),
     "laplace": Method(adaptations=["laplace"], later_rate=4, replay_on_request=True, replay_share=0.0625),
 }
+BUILT_IN_METHODS["recommended"] = BUILT_IN_METHODS["laplace"]  # whichever leads docs/study.md
 METHODS = dict(BUILT_IN_METHODS)  # and those of plug-ins
 
 

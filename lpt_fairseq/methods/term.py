@@ -7,7 +7,10 @@ import torch
 from torch import Tensor
 
 from lpt_fairseq.methods.component import TrainingComponent
+from lpt_fairseq.methods.option import Option
 from lpt_fairseq.methods.passes import Passes
+
+ORIGINAL_MODEL = Option("", "the checkpoint whose output is kept; by default, the step's starting model")
 
 
 class Term(TrainingComponent):
@@ -19,6 +22,7 @@ class Term(TrainingComponent):
 
     needs_teacher: ClassVar[bool] = True  # so it is off in a step that has none
     needs_original: ClassVar[bool] = False  # an experiment names the run's starting model in --original-model
+    needs_own_sample: ClassVar[bool] = False  # and what that model has written, in --own-sample
     needs_equal_width: ClassVar[bool] = False  # of teacher and student
     reads_every_token: ClassVar[bool] = False  # or else the last layer is computed only where it is needed
     reads_layers: ClassVar[bool] = False  # keep every layer's output, at every token

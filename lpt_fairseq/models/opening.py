@@ -1,5 +1,6 @@
 """From a checkpoint to a model, and to what it predicts."""
 
+import sys
 from pathlib import Path
 
 import torch
@@ -33,6 +34,16 @@ def objective_of(
     if published and published.objective == "clm":
         return CausalLM(vocabulary, length, published.adds_bos)
     return MaskedLM(vocabulary, masking)
+
+
+def vocabulary_of(description: Description) -> Vocabulary:
+    with description.tokenizer_folder() as folder:
+        return Vocabulary.read(folder / "dict.txt")
+
+
+def exact_objective(description: Description) -> Objective:
+    """For examples that were not cut from a longer text, and so keep their last token."""
+    return objective_of(description, vocabulary_of(description), length=sys.maxsize)
 
 
 def load_model(path: Path) -> Backbone:

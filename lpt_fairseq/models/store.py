@@ -142,8 +142,10 @@ def write_model_folder(folder: Path, description: Description, weights: Weights)
         fill_model_folder(partial, description, weights)
 
 
-def write_with_weights(folder: Path, model: Path, weights: Weights) -> None:
-    """Write `model` with other weights, and the same description, tokenizer and states.
+def write_with_weights(
+    folder: Path, model: Path, weights: Weights, states: Mapping[str, dict[str, Tensor]] | None = None
+) -> None:
+    """Write `model` with other weights, and the same description, tokenizer and, unless given, states.
 
     `folder` may be the model's own.
     """
@@ -151,6 +153,8 @@ def write_with_weights(folder: Path, model: Path, weights: Weights) -> None:
     unmatched = weights.keys() ^ old_weights.keys()
     if unmatched:
         raise LptError(f"Only one of {model} and the new weights has {min(unmatched)}.")
+    if states is not None:
+        description = replace(description, term_states=states)
     write_model_folder(folder, description, _tied_like(old_weights, weights))
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from lpt_fairseq.evaluation.metrics import LOSS
+from lpt_fairseq.evaluation.metrics import DRIFTS, LOSS
 from lpt_fairseq.jobs.train import Train
+from lpt_fairseq.report import drift
 from lpt_fairseq.report.markdown import escape
 from lpt_fairseq.runs.copies import kept_text
 from lpt_fairseq.runs.evidence import Evidence
@@ -45,6 +46,8 @@ def history(
     )
     blocks.append(_table(["Corpus", "The starting model", "This model"], rows))
 
+    blocks += _drift(evidence, chain, stages)
+
     if evidence.variant.sets:
         blocks += ["## Other measures", "With 95% intervals over each set's items."]
         heading = ["Set", "Metric", "The starting model", "This model"]
@@ -64,9 +67,11 @@ def history(
 
 def _training(evidence: Evidence, chain: Chain, stage: Stage) -> Row:
     corpus = evidence.jobs.folder(stage.data).result()
-    updates = evidence.jobs.folder(stage.model).result()["updates"]
+    updates = evidence.jobs.folder(stage.training).result()["updates"]
     sizes = [f"{count:,}" for count in (corpus["documents"], corpus["tokens"], updates)]
-    settings = ", ".join(_settings(evidence.jobs.get(stage.model, Train)))
+    settings = ", ".join(
+        _settings(evidence.jobs.get(stage.training, Train).with_its_rate(evidence.jobs.run, updates))
+    )
     return [stage.step, *sizes, stage.method or chain.method, settings]
 
 
@@ -91,7 +96,26 @@ def _outcome(verdict: Verdict) -> str:
     if not verdict.passed:
         return f"failed: {verdict.failures[0].finding}"
     unjudged = sum(check.mean is None for check in verdict.checks)
-    return f"passed, with {unjudged} of {len(verdict.checks)} checks not made" if unjudged else "passed"
+    outcome = "passed"
+    if verdict.moved_back:
+        outcome += f", once it was moved {verdict.moved_back:.0%} of the way back"
+    if unjudged:
+        outcome += f", with {unjudged} of {len(verdict.checks)} checks not made"
+    return outcome
+
+
+def _drift(evidence: Evidence, chain: Chain, stages: list[Stage]) -> list[str]:
+    sample = chain.start.sample or ""
+    measured = evidence.means(stages[-1].model, sample) or {}
+    metrics = [metric for metric in DRIFTS if metric.name in measured]
+    if not metrics:
+        return []
+    rows = []
+    for stage in stages:
+        figures = [_figure(evidence, stage.model, sample, metric.name, metric.digits) for metric in metrics]
+        rows.append([stage.step, *figures])
+    heading = ["After", *(f"On {DRIFTS[metric]}" for metric in metrics)]
+    return [f"## {drift.TITLE}", f"{drift.meaning(metrics)} With 95% intervals.", _table(heading, rows)]
 
 
 def _other_measures(evidence: Evidence, models: list[str]) -> Iterator[Row]:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from lpt_fairseq.report.cost_table import cost_table
 from lpt_fairseq.report.downstream_tables import adaptation_table, retention_table, temporal_table
+from lpt_fairseq.report.drift import drift_table
 from lpt_fairseq.report.evaluator_tables import evaluator_table
 from lpt_fairseq.report.loss_tables import (
-    drift_table,
     evaluate_table,
     loss_table,
+    output_drift_table,
     perplexity_table,
     sweep_table,
     transfer_table,
@@ -51,10 +52,11 @@ def contents(records: Records) -> Contents:
 def _section(scores: Scores, records: Records) -> Section:
     tables = [
         loss_table(scores),
+        drift_table(scores),
         evaluate_table(scores),
         *(evaluator_table(scores, evaluated) for evaluated in scores.variant.sets),
         perplexity_table(scores),
-        drift_table(scores),
+        output_drift_table(scores),
         transfer_table(scores),
         retention_table(scores),
         adaptation_table(scores),

@@ -9,7 +9,7 @@ from pathlib import Path
 import matplotlib.style
 
 from lpt_fairseq.files import slug
-from lpt_fairseq.report import plots
+from lpt_fairseq.report import drift, plots
 from lpt_fairseq.report.scores import Scores
 from lpt_fairseq.runs.records import CurvePoint
 
@@ -53,6 +53,7 @@ def write_images(folder: Path, scores: Scores, curves: list[CurvePoint]) -> list
                 "Each corpus's loss after every step. The model trains on it in the shaded step; "
                 "a rise after that is forgetting.",
             ),
+            (plots.drift_over_time(scores), "drift", drift.TITLE, drift.meaning(scores.drift_metrics)),
             (
                 plots.retention_against_adaptation(scores),
                 "retention",

@@ -78,7 +78,7 @@ def perplexity_table(scores: Scores) -> Table | None:
     return Table("Perplexity", caption, [method.name for method in scores.methods], columns)
 
 
-def drift_table(scores: Scores) -> Table | None:
+def output_drift_table(scores: Scores) -> Table | None:
     methods = [method for method in scores.methods if method.role != "base"]
     if not (scores.variant.output and methods):
         return None

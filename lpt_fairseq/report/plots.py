@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from lpt_fairseq.evaluation.metrics import DRIFTS
 from lpt_fairseq.report.estimate import Estimate
 from lpt_fairseq.report.measures import adaptation, retention
 from lpt_fairseq.report.scores import Scores
@@ -55,6 +56,27 @@ def validation_losses(scores: Scores) -> Figure | None:
     figure.supylabel("validation loss (nats)", size="medium")
     figure.supxlabel("after training on", size="medium")
     _legend(figure, scores, list(losses))
+    return figure
+
+
+def drift_over_time(scores: Scores) -> Figure | None:
+    metrics = scores.drift_metrics
+    if not metrics:
+        return None
+    methods = [method for method in scores.methods if method.role != "base"]
+    models = _models(scores)
+    figure, panels = _panels(len(metrics), height=3.5)
+    for metric, axes in zip(metrics, panels, strict=True):
+        for method in methods:
+            estimates = [scores.drift(method, after, metric) for after in models]
+            means = [estimate.mean if estimate else math.nan for estimate in estimates]
+            if estimates[0] is None:  # or else the run goes on from another
+                means[0] = 0
+            axes.plot(means, **_line_style(scores, method))
+        axes.set(title=f"on {DRIFTS[metric]}", ylabel=metric.unit)
+        _label_x_ticks(axes, ["start", *models[1:]])
+    figure.supxlabel("after training on", size="medium")
+    _legend(figure, scores, methods)
     return figure
 
 

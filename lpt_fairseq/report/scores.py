@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from statistics import fmean
 
-from lpt_fairseq.evaluation.metrics import CLM, loss_metric
+from lpt_fairseq.evaluation.metrics import CLM, DRIFT, DRIFTS, OWN_WRITING, Metric, loss_metric
 from lpt_fairseq.report.estimate import Estimate, Seeds
 from lpt_fairseq.report.measures import Measure, forgetting
 from lpt_fairseq.runs.records import BASE, Downstream, EvaluatedSet, MethodRole, Result, Variant
@@ -81,6 +81,15 @@ class Scores:
         self, method: MethodRole, after: str, evaluated: EvaluatedSet, metric: str
     ) -> Estimate | None:
         return Estimate.over(self._values_by_seeds(method, after, (evaluated.kind, evaluated.name, metric)))
+
+    @property
+    def drift_metrics(self) -> list[Metric]:
+        """Those that have been measured on the starting model's own writing."""
+        keys = {key for _, _, key in self._values}
+        return [metric for metric in DRIFTS if (DRIFT.name, OWN_WRITING, metric.name) in keys]
+
+    def drift(self, method: MethodRole, after: str, metric: Metric) -> Estimate | None:
+        return Estimate.over(self._values_by_seeds(method, after, (DRIFT.name, OWN_WRITING, metric.name)))
 
     def downstream(self, method: MethodRole, after: str, task: Downstream) -> Estimate | None:
         return Estimate.over(self._values_by_seeds(method, after, (task.kind, task.name, task.metric)))

@@ -17,7 +17,7 @@ def adapter_base(run: Path, plan: Plan, chain: Chain, last: Stage, choice: dict[
     """A step without lora ends the series of factors, so the base is the model after the last such step."""
     jobs = JobSet(run, plan.jobs)
     for stage in reversed(chain.stages_behind(last)):
-        if ADAPTATION not in jobs.get(stage.model, Train).adaptations:
+        if ADAPTATION not in jobs.get(stage.training, Train).adaptations:
             weights = jobs.folder(stage.model).weights
             return RunsBase(weights, stage.step, _flags(choice, stage.step), is_published=False)
 

@@ -42,7 +42,7 @@ def check_step(
         verdict = Gate(Evidence(run, plan, chain.variant, may_compute=True), chain).verdict(stage)
         model = _in_words(chain, chains) if len(chains) > 1 else ""
         checks += [replace(check, model=model) for check in verdict.checks]
-    return Verdict(stage.step, checks, tuple(notes))
+    return Verdict(stage.step, checks, tuple(notes), verdict.moved_back)
 
 
 def past_verdict(run: Path, step: str | None) -> Verdict | None:

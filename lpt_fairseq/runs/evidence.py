@@ -41,12 +41,19 @@ class Evidence:
         self._result = cache(self._read_result)
         self._opened = lru_cache(maxsize=2)(self._open)
 
-    def mean(self, model: str, data: str, metric: str) -> float | None:
+    def means(self, model: str, data: str) -> dict[str, float] | None:
+        """By metric."""
         planned = self._scored.get((model, data))
         result = self._result(planned.job) if planned else None
         if planned is None or result is None:
             return None
-        return self.plan.scores_of(planned, result).get(metric)
+        return self.plan.scores_of(planned, result)
+
+    def mean(self, model: str, data: str, metric: str) -> float | None:
+        return (self.means(model, data) or {}).get(metric)
+
+    def scorer(self, model: str, data: str) -> str:
+        return self._scored[model, data].job
 
     def values(self, model: str, data: str, metric: str) -> Values | None:
         """For each item, as the run has stored them."""
@@ -72,6 +79,9 @@ class Evidence:
 
     def is_unchanged(self, model: str) -> bool:
         return (self._result(model) or {}).get("unchanged", False)
+
+    def share_moved_back(self, model: str) -> float:
+        return (self._result(model) or {}).get("share", 0)
 
     def validation_documents(self, data: str) -> int | None:
         folder = self.jobs.folder(data)

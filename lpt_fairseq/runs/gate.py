@@ -10,11 +10,21 @@ from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
 from lpt_fairseq.corpora.split import FEWEST_DOCUMENTS
-from lpt_fairseq.evaluation.intervals import Interval, Values
-from lpt_fairseq.evaluation.metrics import LOSS, OUTPUT_DRIFT, TEST_SCORE, Metric
+from lpt_fairseq.evaluation.intervals import JUDGING, Interval, Values
+from lpt_fairseq.evaluation.metrics import (
+    ANSWER_DRIFT,
+    DRIFT,
+    DRIFTS,
+    END_OF_TURN,
+    LOSS,
+    OUTPUT_DRIFT,
+    OWN_WRITING,
+    TEST_SCORE,
+    Metric,
+)
 from lpt_fairseq.runs.evidence import Evidence
 from lpt_fairseq.runs.plan import Chain, Stage
-from lpt_fairseq.runs.records import Downstream, EvaluatedSet
+from lpt_fairseq.runs.records import Downstream
 from lpt_fairseq.runs.verdict import Check, Kind, Verdict
 
 # The limits that `gate` doesn't set, besides each metric's own. docs/gate.md has the evidence.
@@ -23,6 +33,26 @@ MAX_GAIN_SHARE = 0.5  # of the loss before the step
 MAX_FORGETTING = 0.2  # of an earlier step, from its best
 RUINOUS_GAIN = -0.1
 REPEATS = "the text may repeat itself. If it is sound, raise gate.max_gain"
+DRIFT_KEYS = {
+    DRIFT: "max_drift",
+    ANSWER_DRIFT: "max_drift",
+    END_OF_TURN: "max_end_of_turn",
+    OUTPUT_DRIFT: "max_output_drift",
+}
+
+
+@dataclass(frozen=True)
+class Bound:
+    """By how much one metric on one set may get worse."""
+
+    kind: Kind
+    name: str  # of the set
+    data: str  # its job
+    metric: Metric
+    stored_as: str  # the metric's name among the run's scores
+    limit: float
+    reference: str | None  # the model that it counts from. None for a drift, which is a distance already
+    against: str  # that model in words
 
 
 @dataclass(frozen=True)
@@ -33,7 +63,13 @@ class Gate:
 
     def verdict(self, stage: Stage) -> Verdict:
         """A step that `lpt update` has accepted keeps the verdict that it got then."""
-        return self.evidence.acceptance_of(stage.model) or Verdict(stage.step, list(self._checks(stage)))
+        accepted = self.evidence.acceptance_of(stage.model)
+        if accepted:
+            return accepted
+        checks = list(self._learning(stage))
+        checks += [self.check(bound, stage) for bound in self.bounds(stage)]
+        checks += [self._drop(task, stage) for task in self.evidence.variant.downstream]
+        return Verdict(stage.step, checks, moved_back=self.evidence.share_moved_back(stage.model))
 
     def ruin(self, stage: Stage) -> Check | None:
         """A step up to this one that made its own text clearly worse, if no later step has mended that."""
@@ -57,22 +93,6 @@ class Gate:
         earlier = {step.model: f"the model after {step.step}" for step in self._earlier(stage)}
         return {self.chain.start.model: "the starting model", **earlier}
 
-    def _checks(self, stage: Stage) -> Iterator[Check]:
-        yield from self._learning(stage)
-        steps = self.chain.start.steps | {step.step: step.data for step in self._earlier(stage)}
-        evaluate = self.chain.evaluate
-        for name, data in steps.items():
-            yield self._forgetting(name, data, self._best_on(data, stage), stage, MAX_FORGETTING)
-        for name, data in evaluate.items():
-            yield self._forgetting(name, data, self.chain.start.model, stage, _limit(LOSS))
-        yield from self._drifts({stage.step: stage.data} | steps | evaluate, stage)
-        for task in self.evidence.variant.downstream:
-            yield self._drop(task, stage)
-        for evaluated in self.evidence.variant.sets:
-            for metric in evaluated.metrics:
-                if metric.limit is not None:
-                    yield replace(self._worsening(evaluated, metric, stage), metric=metric)
-
     # Its own text
 
     def _learning(self, stage: Stage) -> Iterator[Check]:
@@ -80,7 +100,7 @@ class Gate:
         least = stage.gate.get("min_gain", MIN_GAIN)
         gain = self._change("gain", stage.step, stage.data, before, stage.model, least)
         documents = self.evidence.validation_documents(stage.data)
-        if self.evidence.is_unchanged(stage.model):
+        if self.evidence.is_unchanged(stage.training):
             gain = replace(gain, passed=False, note="no weight has changed. Check train.lr")
         elif documents is not None and documents < FEWEST_DOCUMENTS:
             note = f"it takes {FEWEST_DOCUMENTS} validation documents to tell, and there are {documents}"
@@ -101,24 +121,80 @@ class Gate:
 
     # All else
 
+    def bounds(self, stage: Stage) -> Iterator[Bound]:
+        steps = self.chain.start.steps | {step.step: step.data for step in self._earlier(stage)}
+        evaluate, start = self.chain.evaluate, self.chain.start.model
+        for name, data in steps.items():
+            yield self._forgetting(name, data, self._best_on(data, stage), stage, MAX_FORGETTING)
+        for name, data in evaluate.items():
+            yield self._forgetting(name, data, start, stage, _limit(LOSS))
+        yield from self._drifts_on_own_writing(stage)
+        for name, data in ({stage.step: stage.data} | steps | evaluate).items():
+            if self.evidence.mean(stage.model, data, OUTPUT_DRIFT.name) is not None:
+                yield _drift(name, data, OUTPUT_DRIFT, stage)
+        for evaluated in self.evidence.variant.sets:
+            for metric in evaluated.metrics:
+                if metric.limit is not None:
+                    limit = (metric, metric.name, metric.limit)
+                    yield Bound("drop", evaluated.name, evaluated.data, *limit, start, "the starting model")
+
+    def check(self, bound: Bound, stage: Stage) -> Check:
+        is_halved = stage.mending is not None and (bound.data, bound.stored_as) in stage.mending.chosen_on
+        if bound.kind == "forgetting" and bound.reference and not is_halved:
+            check = self._change(
+                bound.kind, bound.name, bound.data, bound.reference, stage.model, bound.limit
+            )
+        elif (change := self._worsening(bound, stage.model, is_halved)) is not None:
+            check = _judged(bound.kind, bound.name, change, bound.limit)
+        else:
+            passed = not self.evidence.may_compute
+            check = Check(bound.kind, bound.name, bound.limit, passed, note="has not been scored")
+        if is_halved:
+            check = replace(check, note="on the half that didn't choose how far to move back")
+        return replace(check, against=bound.against, metric=None if bound.metric is LOSS else bound.metric)
+
+    def _worsening(self, bound: Bound, model: str, is_halved: bool) -> Interval | None:
+        def values_of(model: str) -> Values | None:
+            values = self.evidence.values(model, bound.data, bound.stored_as)
+            if values:
+                return values.half(JUDGING) if is_halved else values
+            mean = self.evidence.mean(model, bound.data, bound.stored_as)  # its file is lost
+            return None if mean is None else Values.of([mean])
+
+        new = values_of(model)
+        if new is None or bound.reference is None:
+            return new.interval() if new else None
+        old = values_of(bound.reference)
+        return bound.metric.worsening(old, new) if old else None
+
     def _best_on(self, data: str, stage: Stage) -> str:
         """Of the earlier models that were scored on a corpus."""
         losses = {model: self.evidence.mean_loss(model, data) for model in self._models_before(stage)}
         scored = {model: loss for model, loss in losses.items() if loss is not None}
         return min(scored, key=scored.__getitem__, default=self.model_before(stage))
 
-    def _forgetting(self, name: str, data: str, reference: str, stage: Stage, default_limit: float) -> Check:
+    def _forgetting(self, name: str, data: str, reference: str, stage: Stage, default_limit: float) -> Bound:
         limit = stage.gate.get("max_forgetting", default_limit)
-        check = self._change("forgetting", name, data, reference, stage.model, limit)
-        return replace(check, against=self._models_before(stage)[reference])
+        against = self._models_before(stage)[reference]
+        return Bound("forgetting", name, data, LOSS, self.evidence.loss, limit, reference, against)
 
-    def _drifts(self, corpora: dict[str, str], stage: Stage) -> Iterator[Check]:
-        """Of what an embedder or a classifier is used for."""
-        limit = stage.gate.get("max_output_drift", _limit(OUTPUT_DRIFT))
-        for name, data in corpora.items():
-            drift = self.evidence.mean(stage.model, data, OUTPUT_DRIFT.name)
-            if drift is not None:
-                yield replace(_judged("drift", name, Interval(drift), limit), against="the published model")
+    def _drifts_on_own_writing(self, stage: Stage) -> Iterator[Bound]:
+        sample = self.chain.start.sample
+        if not (sample and stage.has_drift_limit):
+            return
+        measured = self.evidence.means(stage.model, sample)
+        if measured is None:
+            yield _drift(OWN_WRITING, sample, DRIFT, stage)
+            return
+        unlimited = [earlier for earlier in self._earlier(stage) if not earlier.has_drift_limit]
+        for metric, name in DRIFTS.items():
+            if metric.name not in measured:
+                continue
+            bound = _drift(name, sample, metric, stage)
+            if unlimited:  # what those steps lost is not held against this one
+                lost = self.evidence.mean(unlimited[-1].model, sample, metric.name) or 0
+                bound = replace(bound, limit=round(bound.limit + max(lost, 0), 3))
+            yield bound
 
     def _drop(self, task: Downstream, stage: Stage) -> Check:
         """From the best of the earlier models that were fine-tuned on the task."""
@@ -138,17 +214,6 @@ class Gate:
             return Check("drop", task.name, limit, note=note)
         best = max(drops, key=lambda model: drops[model].mean)
         return replace(_judged("drop", task.name, drops[best], limit), against=best)
-
-    def _worsening(self, evaluated: EvaluatedSet, metric: Metric, stage: Stage) -> Check:
-        """Of an evaluator's metric, from the starting model."""
-        name, limit, models = evaluated.name, _limit(metric), (self.chain.start.model, stage.model)
-        old_mean, new_mean = (self.evidence.mean(model, evaluated.data, metric.name) for model in models)
-        if old_mean is None or new_mean is None:
-            return Check("drop", name, limit, not self.evidence.may_compute, note="has not been scored")
-        old, new = (self.evidence.values(model, evaluated.data, metric.name) for model in models)
-        if old is None or new is None:  # their files are lost
-            old, new = Values.of([old_mean]), Values.of([new_mean])
-        return replace(_judged("drop", name, metric.worsening(old, new), limit), against="the starting model")
 
     def _change(self, kind: Kind, name: str, data: str, before: str, after: str, limit: float) -> Check:
         """Of the loss on one corpus: its fall for a gain, and its rise for forgetting."""
@@ -178,6 +243,11 @@ class Gate:
 
 def _limit(metric: Metric) -> float:
     return math.inf if metric.limit is None else metric.limit
+
+
+def _drift(name: str, data: str, metric: Metric, stage: Stage) -> Bound:
+    limit = stage.gate.get(DRIFT_KEYS[metric], _limit(metric))
+    return Bound("drift", name, data, metric, metric.name, limit, None, "the starting model")
 
 
 def _drop_over(pairs: list[tuple[float, float]], test_size: int) -> Interval:

@@ -38,18 +38,34 @@ class Choice:
 
 
 @dataclass(frozen=True)
+class Mending:
+    """Of a step that `lpt update` has moved back toward the model before it."""
+
+    trained: str  # the job that trained it
+    chosen_on: list[tuple[str, str]]  # the sets and their metrics, of which only the other half may judge it
+
+
+@dataclass(frozen=True)
 class Stage:
     """The jobs of one method at one time step."""
 
     step: str
     data: str
-    model: str  # the job that trains
+    model: str  # the job that trains, or the one that mends
     memory: str | None = None  # as it is after the step
     older_teacher: str | None = None  # a model that must be kept beside this one for the next step
     method: str | None = None  # its row in the table of methods
     gate: dict[str, float] = field(default_factory=dict)  # the limits that the user has set
     adaptations: list[str] = field(default_factory=list)  # those whose states its model carries
     choices: dict[str, Choice] = field(default_factory=dict)  # by option
+    has_drift_limit: bool = False  # stored runs have steps from before there was one
+    keeps_own_sample: bool = False  # its model's adaptations have measured that
+    mending: Mending | None = None
+
+    @property
+    def training(self) -> str:
+        """The job that trains."""
+        return self.mending.trained if self.mending else self.model
 
 
 @dataclass(frozen=True)
@@ -62,9 +78,12 @@ class State:
     first: str | None = None  # the model after the very first step
     steps: dict[str, str] = field(default_factory=dict)  # the earlier corpora by name, oldest first
     traits: Traits = field(default_factory=Traits)
-    original: str | None = None  # for an embedder or a classifier: the model whose output is to be kept
+    original: str | None = None  # the starting model, whose output is to be kept
+    sample: str | None = None  # the text that it has written
+    is_from_scratch: bool = False  # so it came with nothing to keep
     adaptations: list[str] = field(default_factory=list)  # those whose states `model` carries
-    is_protected: bool = False  # they have measured a `protect` text
+    is_protected: bool = False  # they have measured a text that no step trained on
+    keeps_own_sample: bool = False  # and `sample` is among those
     scored_length: int | None = None  # of an example, for all scores, so that they compare
     # What `continue_from` brings besides.
     evaluate: dict[str, str] = field(default_factory=dict)
@@ -78,6 +97,7 @@ class State:
             first=self.first or stage.model,
             steps=self.steps | {stage.step: stage.data},
             adaptations=stage.adaptations,
+            keeps_own_sample=stage.keeps_own_sample,
         )
 
 
@@ -166,7 +186,7 @@ class Plan:
         names: list[str | None] = []
         for chain in self.chains:
             start = chain.start
-            names += [start.model, start.tokenizer, start.memory, start.first, start.original]
+            names += [start.model, start.tokenizer, start.memory, start.first, start.original, start.sample]
             names += [*start.steps.values(), *start.evaluate.values()]
             for stage in chain.stages:
                 names += [stage.data, stage.model, stage.memory]

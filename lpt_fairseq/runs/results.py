@@ -73,8 +73,8 @@ def _results(plan: Plan, done: Done) -> Iterator[Result]:
 
 def _costs(chain: Chain, done: Done) -> Iterator[Cost]:
     for stage in chain.stages:
-        if stage.model in done:
-            trained = done[stage.model]
+        if stage.training in done:
+            trained = done[stage.training]
             kept = [done.get(name, {}) for name in (stage.model, stage.memory, stage.older_teacher) if name]
             yield Cost(
                 chain.method,
@@ -90,10 +90,10 @@ def _costs(chain: Chain, done: Done) -> Iterator[Cost]:
 
 def _curves(run: Path, chain: Chain, done: Done) -> Iterator[CurvePoint]:
     for stage in chain.stages:
-        if stage.model in done:
-            curve = done[stage.model]["curve"]
+        if stage.training in done:
+            curve = done[stage.training]["curve"]
         else:
-            curve = Journal.read(JobFolder(run, stage.model).journal).curve
+            curve = Journal.read(JobFolder(run, stage.training).journal).curve
         for update, loss in curve:
             yield CurvePoint(chain.method, chain.variant, stage.step, chain.seed, update, loss)
 

@@ -24,12 +24,12 @@ class Check:
     note: str = ""
     model: str = ""  # which of the run's, if several are judged
     against: str = ""  # the earlier model, in words; for a gain, always the previous one
-    metric: Metric | None = None  # for a set that has a `kind`
+    metric: Metric | None = None  # for a drift, and for a set that has a `kind`
 
     @property
     def finding(self) -> str:
         subject = f"{self.kind} on {self.name}"
-        if self.metric:
+        if self.metric and self.kind == "drop":
             subject += f" ({self.metric.name})"
         if self.mean is None:
             return f"{subject}: {self.note}"
@@ -61,6 +61,7 @@ class Verdict:
     step: str
     checks: list[Check]
     notes: tuple[str, ...] = ()
+    moved_back: float = 0  # the share of the way to the previous model, if the step was mended
 
     @property
     def failures(self) -> list[Check]:
@@ -77,10 +78,20 @@ class Verdict:
 
     def as_json(self) -> dict[str, Any]:
         checks = [check.as_json() for check in self.checks]
-        return {"step": self.step, "passed": self.passed, "checks": checks, "notes": list(self.notes)}
+        return {
+            "step": self.step,
+            "passed": self.passed,
+            "moved_back": self.moved_back,
+            "checks": checks,
+            "notes": list(self.notes),
+        }
 
     def __repr__(self) -> str:
         if not self.checks:  # an update that found nothing new
             return "\n".join(self.notes)
         outcome = f"The step {self.step} {'passed' if self.passed else 'failed'} the gate."
+        if self.moved_back:
+            outcome += (
+                f" As trained it missed a limit, so it was moved {self.moved_back:.0%} of the way back."
+            )
         return "\n".join([*map(str, self.checks), outcome, *self.notes])

@@ -90,7 +90,7 @@ def test_every_further_method_runs_and_trains_its_own_way(file, reference):
     """With a user's plug-in, and a teacher from another run."""
     shutil.copy(EXAMPLE, file.parent)
     shutil.copytree(folder_of(reference, "train naive c").model, file.parent / "teacher")
-    names = ["er", "joint", "ewc", "seed_kd", "seed_logit_kd", "recommended", "cosine_kd"]
+    names = ["er", "joint", "ewc", "seed_kd", "seed_logit_kd", "memory_kd", "cosine_kd"]
     methods = f"methods=[{', '.join(names)}, {{name: taught, method: logit_kd, teacher: teacher}}]"
     run = file.parent / "run"
     settings = ["plugins=[my_term.py]", "train.ewc_examples=4", "stream.b.updates=9"]

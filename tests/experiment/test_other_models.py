@@ -25,7 +25,7 @@ def values(run, metric):
 
 def test_a_decoder_goes_through_the_methods_the_report_and_classification(file):
     save_published(file.parent / "decoder", "gpt2")
-    methods = "methods=[naive, recommended, ewc, joint, seed_logit_kd, contrastive_kd]"
+    methods = "methods=[naive, memory_kd, ewc, joint, seed_logit_kd, contrastive_kd]"
     tuning = "finetune={seeds: [1], max_epoch: 2, lr: 1e-2, keep_weights: true}"
     topics = TOPICS.replace("path: topics", "path: topics, after: [a]")
     settings = ["model=decoder", methods, topics, tuning, "train.ewc_examples=4"]
@@ -49,15 +49,15 @@ def test_a_decoder_goes_through_the_methods_the_report_and_classification(file):
     assert [row["predicted"] for row in ours] == [row["label"] for row in theirs]
 
     later = {
-        "continue_from": {"run": str(run.folder), "method": "recommended"},
+        "continue_from": {"run": str(run.folder), "method": "memory_kd"},
         "stream": [{"name": "c", "files": [str(file.parent / "c.txt")], "updates": 2}],
-        "methods": ["recommended"],
+        "methods": ["memory_kd"],
         "train": {"tokens_per_sample": 16, "batch_size": 4},
         "local": {"ranks": 2},
     }
     continued = values(lpt.run(later, file.parent / "later"), "clm_loss")
-    assert continued["recommended", "b", "a"] == losses["recommended", "b", "a"]
-    assert continued["recommended", "c", "c"] < continued["base", "base", "c"]
+    assert continued["memory_kd", "b", "a"] == losses["memory_kd", "b", "a"]
+    assert continued["memory_kd", "c", "c"] < continued["base", "base", "c"]
 
 
 def test_an_embedders_head_is_fitted_alone_and_its_embeddings_are_kept_by_default(file):
@@ -129,7 +129,7 @@ def test_lora_exports_merged_weights_or_an_adapter_that_gives_the_same_logits(fi
     from peft import PeftModel
 
     original = save_published(file.parent / "own", kind, tie_word_embeddings=True)
-    methods = "methods=[{name: recommended, adaptations: [lora]}]"
+    methods = "methods=[{name: memory_kd, adaptations: [lora]}]"
     run = lpt.run(file, file.parent / "run", ["model=own", methods, "train.lora_rank=2"])
     run.export(file.parent / "merged")
     merged = type(original).from_pretrained(file.parent / "merged")

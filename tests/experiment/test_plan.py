@@ -74,7 +74,7 @@ def test_each_method_is_wired_as_the_paper_says(file):
         "joint": (0, None, False, []),
         "lora": (2, None, False, []),
         "laplace": (2, None, False, []),
-        "recommended": (2, 2, True, ["logit_kd"]),
+        "memory_kd": (2, 2, True, ["logit_kd"]),
     }
     assert jobs["base"] == []
     assert jobs["contrastive_kd"][0].loss_terms == {"simcse": 1}
@@ -160,7 +160,7 @@ def test_an_embedder_keeps_its_first_rate(file):
 
 
 def test_a_run_keeps_the_defaults_that_it_began_with_unless_it_is_asked_for_todays(file, monkeypatch):
-    overrides = ["methods=[laplace, recommended]", "train.lr=null", "stream.b.updates=null", TOPICS]
+    overrides = ["methods=[laplace, memory_kd]", "train.lr=null", "stream.b.updates=null", TOPICS]
     before = plan_of(file, *overrides)
     before.write(file.parent / "run/plan.json")
 
@@ -171,7 +171,7 @@ def test_a_run_keeps_the_defaults_that_it_began_with_unless_it_is_asked_for_toda
             super().__init__()
             self.rate_times_width["mlm"] *= 2
             self.components["laplace_weight"] = 48.0
-            self.methods["recommended"] = METHODS["er"]
+            self.methods["memory_kd"] = METHODS["er"]
             self.finetune["lr"] = 1e-3
 
     monkeypatch.setattr(planner, "Defaults", Tomorrows)
@@ -337,7 +337,7 @@ def test_a_dry_run_prints_commands_that_fairseq_takes_and_writes_nothing(file, c
             "train: fairseq has no option 'warmup_update'. Did you mean 'warmup_updates'",
         ),
         ([TOPICS, "finetune.dropuot=0"], "finetune: fairseq has no option 'dropuot'"),
-        (["train.fp16=true", "methods=[recommended, naive]"], "--average-share needs"),
+        (["train.fp16=true", "methods=[memory_kd, naive]"], "--average-share needs"),
         (["train.seed_queue_size='1e3'"], "seed_queue_size should be a whole number"),
         (["local.ranks=3"], "A batch of 4 can't be split over 3 ranks"),
         (["local.ranks=2", "methods=[contrastive_kd]"], "compares the examples of a micro-batch"),

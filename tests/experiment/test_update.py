@@ -79,7 +79,7 @@ def test_a_setting_holds_from_its_step_on_and_one_path_serves_every_step(file, u
     assert (
         update("b", "train.lr=2e-3", "--forget", "--keep", "nothing", "updates=5", files="inbox.txt")[0] == 0
     )
-    status, verdict = update("c", "methods=[recommended]")
+    status, verdict = update("c", "methods=[memory_kd]")
     assert status == 0 and done.items() <= markers(run).items()
     commands = [folder_of(run, f"train updated {step}").command.read_text() for step in "abc"]
     assert "--lr 0.01 " in commands[0] and "--adaptations laplace" in commands[1]

@@ -11,9 +11,11 @@ from torch import nn
 
 import lpt_fairseq as lpt
 from lpt_fairseq.data.batch import Batch
-from lpt_fairseq.methods.adaptations.laplace import Laplace, stored_factors, with_step
+from lpt_fairseq.methods import factors as layout
+from lpt_fairseq.methods.adaptations.laplace import Laplace, add_step, stored_factors
 from lpt_fairseq.methods.component import StepContext
-from lpt_fairseq.methods.curvature import Factors, maps_of, measure_factors, pack, unpack
+from lpt_fairseq.methods.curvature import Factors, Map, maps_of, measure_factors
+from lpt_fairseq.methods.factors import is_diagonal, pack, unpack
 from lpt_fairseq.methods.passes import Passes
 from lpt_fairseq.models.backbone import Backbone
 from lpt_fairseq.models.io.convert import import_model
@@ -25,6 +27,18 @@ from tests.toy import random_sample, same_weights, student_of, weights
 
 pytestmark = pytest.mark.usefixtures("warm")
 STATE = "adaptation laplace"
+
+
+def whole(factor, size):
+    matrix = factor.diag() if is_diagonal(factor) else torch.block_diag(*factor)
+    return matrix[:size, :size]
+
+
+@pytest.fixture
+def narrow_blocks(monkeypatch):
+    """So that a toy's factors are thinned, as a large model's are."""
+    monkeypatch.setattr(layout, "WIDEST_BLOCK", 10)
+    monkeypatch.setattr(layout, "WIDEST_MATRIX", 16)
 
 
 class OneLayer(Backbone):
@@ -59,7 +73,7 @@ def test_the_factors_give_the_exact_fisher_where_it_is_a_kronecker_product():
         gradients.append(torch.cat([by_weight, by_bias[:, None]], 1).flatten())
     fisher = torch.stack([each.outer(each) for each in gradients]).mean(0)
     factors = measure_factors(model, [batch])["map"]
-    torch.testing.assert_close(torch.kron(factors.outputs, factors.inputs), fisher)
+    torch.testing.assert_close(torch.kron(factors.outputs[0], factors.inputs[0]), fisher)
 
 
 def test_padding_and_batching_leave_no_trace_in_the_factors(toy):
@@ -80,16 +94,16 @@ def test_padding_and_batching_leave_no_trace_in_the_factors(toy):
 
 
 @pytest.mark.parametrize("kind", ["ours", "gpt2", "gemma2"])
-def test_the_pull_is_the_gradient_of_the_written_penalty(toy, tmp_path, kind):
+def test_the_pull_is_the_gradient_of_the_written_penalty(toy, tmp_path, kind, narrow_blocks):
     checkpoint = toy.model
     if kind != "ours":
         save_published(tmp_path / "original", kind)
         import_model(tmp_path / "original", tmp_path / "model")
         checkpoint = tmp_path / "model/model.pt"
     model, start = load_model(checkpoint), load_model(checkpoint)
-    laplace = Laplace(Namespace(laplace_weight=3.0))
+    laplace = Laplace(Namespace(laplace_weight=3.0, laplace_growth=1.0, laplace_every=1))
     for seed in range(2):
-        laplace.state = with_step(laplace.state, measure_factors(model, [random_sample(seed, [12, 9])]))
+        add_step(laplace.state, measure_factors(model, [random_sample(seed, [12, 9])]), maps_of(model))
     step = StepContext(model, checkpoint, examples=None)
     laplace.before_training(step)
     assert not any(
@@ -106,15 +120,16 @@ def test_the_pull_is_the_gradient_of_the_written_penalty(toy, tmp_path, kind):
             change = change.T if now.is_transposed else change
             if now.bias is not None:
                 change = torch.cat([change, (now.bias - before.bias.detach())[:, None]], 1)
-            a, g = (each if each.dim() == 2 else each.diag() for each in factors[name])
+            a, g = whole(factors[name].inputs, change.shape[1]), whole(factors[name].outputs, len(change))
             penalty = penalty + 3 * 2 / 2 * torch.trace(change.T @ g @ change @ a)
         model.zero_grad()
         penalty.backward()
         return {weight: weight.grad.clone() for weight in model.parameters() if weight.grad is not None}
 
     # The vocabulary's maps get that gradient.
-    factors = stored_factors(laplace.state)
-    stiff = [name for name, each in factors.items() if each.inputs.dim() == each.outputs.dim() == 2]
+    factors = {name: stored_factors(laplace.state, name, each) for name, each in maps_of(model).items()}
+    stiff = [name for name, each in maps_of(model).items() if not each.is_embedding and name != "projection"]
+    assert {factors[name].outputs.dim() for name in stiff} == {1, 3}
     expected = gradients_of_the_penalty(factors.keys() - stiff)
     for weight in model.parameters():
         weight.grad = torch.randn_like(weight)
@@ -138,7 +153,8 @@ def test_the_pull_is_the_gradient_of_the_written_penalty(toy, tmp_path, kind):
     arrived = gradients_of_the_penalty(stiff)
     assert arrived.keys() | pulls.keys() == {weight for weight in model.parameters() if weight.requires_grad}
     for name, each in maps.items():
-        shape = torch.outer(*(side.diagonal() for side in each.sides(factors[name]))).sqrt()
+        sides = map(whole, each.sides(factors[name]), before[name].shape)
+        shape = torch.outer(*(side.diagonal() for side in sides)).sqrt()
         moved = (each.matrix() - before[name]) * shape * norms[name] / shape.norm()
         for weight, part in zip(each.parameters, each.split(moved), strict=True):
             torch.testing.assert_close(part, -0.5 * arrived[weight], atol=1e-4, rtol=1e-2)
@@ -150,21 +166,35 @@ def test_a_stored_factor_is_close_and_never_pushes_even_if_it_is_singular(seed):
     rows = torch.from_numpy(rng.normal(size=(rng.integers(1, 60), 40)) * rng.lognormal(0, 3, 40)).float()
     rows[:, 0] = 0
     factor = rows.T @ rows
-    stored = pack(factor)
+    stored = pack(factor[None])
     assert stored.nbytes <= factor.nbytes * 0.26
     scale = factor.diagonal().sqrt().clamp(min=1e-10)
-    restored = unpack(stored) / scale.outer(scale)
+    restored = unpack(stored)[0] / scale.outer(scale)
     assert (restored - factor / scale.outer(scale)).abs().max() < 0.01
     assert torch.linalg.eigvalsh(restored.double()).min() > -1e-5
 
 
 def test_the_factors_are_the_mean_over_the_steps():
-    state = {}
+    state, linear_map = {}, Map(torch.zeros(2, 2), None, False)
     for value in (1.0, 2.0, 6.0):
-        state = with_step(state, {"map": Factors(torch.full((2,), value), value * torch.eye(2))})
-    torch.testing.assert_close(
-        stored_factors(state)["map"], (torch.full((2,), 3.0), 3 * torch.eye(2)), atol=0.03, rtol=0
-    )
+        factors = Factors(value * torch.eye(2)[None], torch.full((2,), value))
+        add_step(state, {"map": factors}, {"map": linear_map})
+    expected = (3 * torch.eye(2)[None], torch.full((2,), 3.0))
+    torch.testing.assert_close(stored_factors(state, "map", linear_map), expected, atol=0.03, rtol=0)
+
+
+def test_whole_factors_of_format_1_are_thinned_as_new_ones_are_measured(narrow_blocks):
+    torch.manual_seed(0)
+    inputs, gradients = torch.randn(60, 25), torch.randn(60, 17)
+    state = {"map/A": pack((inputs.T @ inputs)[None])[0], "map/G": pack((gradients.T @ gradients)[None])[0]}
+    linear_map = Map(torch.zeros(17, 25), None, False)
+    expected = (layout.of_inputs(inputs), layout.of_gradients(gradients))
+    torch.testing.assert_close(stored_factors(state, "map", linear_map), expected, atol=0.6, rtol=0)
+
+    in_same_block = torch.block_diag(*torch.ones(3, 9, 9))[:25, :25]
+    torch.testing.assert_close(whole(expected[0], 25), inputs.T @ inputs * in_same_block)
+    state["map/A"] = diagonal = inputs.square().sum(0)  # as for a map that was too wide for a matrix
+    torch.testing.assert_close(whole(stored_factors(state, "map", linear_map).inputs, 25), diagonal.diag())
 
 
 def test_a_resumed_step_ends_with_the_same_weights_and_factors_and_a_later_format_is_refused(toy, tmp_path):
@@ -185,7 +215,7 @@ def test_a_resumed_step_ends_with_the_same_weights_and_factors_and_a_later_forma
     content = torch.load(first, weights_only=False)
     content["task_state"]["description"]["term_states"][STATE]["format"] += 1
     torch.save(content, tmp_path / "later.pt")
-    with pytest.raises(lpt.LptError, match="has format 2"):
+    with pytest.raises(lpt.LptError, match="has format 3"):
         toy.train(tmp_path / "refused", *options, step="b", start=tmp_path / "later.pt")
 
 
@@ -219,7 +249,6 @@ def test_it_has_a_memory_only_on_request(file):
     ("settings", "message"),
     [
         (["protect=d.txt"], "no effect on these methods"),
-        (["protect=generate", "methods=[laplace]"], "only a decoder"),
         (["protect=absent.txt", "methods=[laplace]"], "protect: .*absent.txt"),
         (["methods=[{name: laplace, replay: {every: 2}}]"], "unless you set"),
         (["methods=[{name: laplace, adaptations: [lora]}]"], "Choose one of the two"),
@@ -249,21 +278,3 @@ def test_it_forgets_less_with_no_text_and_goes_on_after_forget_on_two_ranks_with
     protected, trained = folder_of(folder, "protect").model, folder_of(folder, "train laplace c").model
     torch.testing.assert_close(weights(protected), weights(folder_of(run.folder, "train laplace b").model))
     assert [read_checkpoint(each)[0].term_states[STATE]["steps"] for each in (protected, trained)] == [3, 4]
-
-
-def test_a_decoder_is_protected_on_text_that_it_draws_from_its_own_distribution(tmp_path):
-    from lpt_fairseq.tasks.protecting import protect
-
-    original = save_published(tmp_path / "original", "gpt2", initializer_range=0.5)
-    import_model(tmp_path / "original", tmp_path / "model")
-    model = load_model(tmp_path / "model")
-    torch.manual_seed(0)
-    ids = model.hf_ids[torch.from_numpy(np.stack(model.sample(600, length=6)))][:, :-1]
-    log_probs = original(ids).logits[:, :-1].log_softmax(-1)
-    surprise = -log_probs.gather(2, ids[:, 1:, None]).mean()
-    entropy = -(log_probs.exp() * log_probs).sum(-1).mean()
-    assert surprise.item() == pytest.approx(entropy.item(), abs=0.1)
-
-    protect(tmp_path / "model/model.pt", [Laplace(Namespace(laplace_examples=4))], None, 8, tmp_path / "out")
-    factors = stored_factors(read_checkpoint(tmp_path / "out")[0].term_states[STATE])
-    assert factors.keys() == maps_of(model).keys()

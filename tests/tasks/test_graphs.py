@@ -82,7 +82,7 @@ def methods(toy, tmp_path_factory):
     return {
         "naive": ((), toy.model),
         "logit_kd": ((*distil, "--replay-every", 3, "--distill-share", 0.5), toy.model),
-        "recommended": ((*distil, "--replay-share", 0.25, "--distill-share", 0), toy.model),
+        "memory_kd": ((*distil, "--replay-share", 0.25, "--distill-share", 0), toy.model),
         "laplace": (laplace, toy.train(folder / "first", *laplace)),
         "adapter": (("--adapter", "b", "--adapter-reduction", 4), toy.model),
     }
@@ -97,7 +97,7 @@ def logged(caplog):
 LONG = (*NO_DROPOUT, "--update-freq", 2, "--max-update", 16, "--lr", 1e-3)
 
 
-@pytest.mark.parametrize("method", ["naive", "logit_kd", "recommended", "laplace", "adapter"])
+@pytest.mark.parametrize("method", ["naive", "logit_kd", "memory_kd", "laplace", "adapter"])
 def test_replayed_micro_batches_train_as_plain_ones_do(toy, methods, tapes, tmp_path, caplog, method):
     caplog.set_level(logging.INFO)
     options, start = methods[method]
@@ -111,7 +111,7 @@ def test_replayed_micro_batches_train_as_plain_ones_do(toy, methods, tapes, tmp_
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("method", ["naive", "logit_kd", "recommended", "laplace", "adapter"])
+@pytest.mark.parametrize("method", ["naive", "logit_kd", "memory_kd", "laplace", "adapter"])
 @pytest.mark.parametrize(("precision", "compiled"), [("fp32", False), ("bf16", False), ("bf16", True)])
 def test_a_real_capture_does_too(toy, methods, tmp_path, caplog, monkeypatch, method, precision, compiled):
     caplog.set_level(logging.INFO)

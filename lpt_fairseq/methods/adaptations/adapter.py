@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from torch import Tensor
+
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.methods.adaptation import Adaptation
 from lpt_fairseq.methods.option import Option
@@ -44,3 +46,9 @@ class StepAdapter(Adaptation):
         if not hasattr(model, "train_only_adapter"):
             raise LptError("--adapter needs --arch lifelong_roberta.")
         model.train_only_adapter(self.adapter)
+
+    @classmethod
+    def move_back(cls, share: float, state: dict[str, Tensor], new_weights: dict[str, Tensor]) -> None:
+        for name in new_weights:
+            if ".up." in name:  # it starts at 0, and what the adapter adds is linear in it
+                new_weights[name] = new_weights[name] * (1 - share)

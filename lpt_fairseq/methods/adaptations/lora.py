@@ -70,6 +70,10 @@ class LoRA(Adaptation):
                     factor.weight.copy_(self.state[key])
                 self.state[key] = factor.weight.detach()  # the same memory, so it follows the training
 
+    @classmethod
+    def move_back(cls, share: float, state: dict[str, Tensor], new_weights: dict[str, Tensor]) -> None:
+        state[SCALE] = state[SCALE] * (1 - share)
+
 
 def _save_merged(module: Any, weights: dict[str, Tensor], prefix: str, _: Any) -> None:
     for name in [name for name in weights if name.startswith(prefix)]:

@@ -1,7 +1,6 @@
 """Keeping what an embedder or a classifier is for."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from lpt_fairseq.methods.component import StepContext
 from lpt_fairseq.methods.option import Option
 from lpt_fairseq.methods.passes import Passes
 from lpt_fairseq.methods.registry import register_term
-from lpt_fairseq.methods.term import Term
+from lpt_fairseq.methods.term import ORIGINAL_MODEL, Term
 from lpt_fairseq.models.description import Traits
 
 
@@ -24,7 +23,7 @@ class OutputKD(Term):
     needs_original = True
 
     output_kd_examples = Option(16, "how many examples of a micro-batch are compared", above=0)
-    original_model = Option("", "the checkpoint whose output is kept; by default, the step's starting model")
+    original_model = ORIGINAL_MODEL
 
     @classmethod
     def check_model(cls, traits: Traits, options: Mapping[str, Any]) -> None:
@@ -34,13 +33,7 @@ class OutputKD(Term):
             )
 
     def before_training(self, step: StepContext) -> None:
-        from lpt_fairseq.models.opening import load_model  # imports fairseq, which planning avoids
-
-        self.original = load_model(Path(self.original_model or str(step.start))).requires_grad_(False)
-        if self.original.description.published is None or (
-            self.original.description.dictionary != step.model.description.dictionary
-        ):
-            raise LptError(f"{self.original_model} is not this model's original. Check --original-model.")
+        self.original = step.load_original(self.original_model)
 
     def __call__(self, passes: Passes) -> Tensor:
         from lpt_fairseq.models.huggingface.own_output import as_in_use, own_output, squared_drift

@@ -4,13 +4,11 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lpt_fairseq.data.examples import FRAME
-from lpt_fairseq.data.vocabulary import SPECIALS, Vocabulary
+from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.backbone import Backbone, Projection
 from lpt_fairseq.models.checkpoint import Weights
@@ -153,24 +151,6 @@ class HuggingFaceModel(Backbone):
 
     def logit_columns(self, indices: Tensor) -> Tensor:
         return self.hf_ids[indices]
-
-    @torch.no_grad()
-    def sample(self, count: int, length: int) -> list[np.ndarray]:
-        """Examples that a decoder writes from nothing, drawn from its own distribution."""
-        ids = self.hf_ids[Vocabulary.bos].expand(count, 1)
-        written, cache = [], None
-        for _ in range(length - FRAME):
-            output = self.module(input_ids=ids, past_key_values=cache, use_cache=True)
-            token = torch.multinomial(output.logits[:, -1].softmax(-1), 1)
-            written.append(token)
-            cache = getattr(output, "past_key_values", None)
-            ids = token if cache is not None else torch.cat([ids, token], dim=1)
-
-        indices = torch.empty_like(self.hf_ids)  # by Hugging Face id
-        indices[self.hf_ids] = torch.arange(len(self.hf_ids), device=self.device)
-        indices[self.hf_ids[: len(SPECIALS)]] = Vocabulary.eos
-        bodies = indices[torch.cat(written, dim=1)].cpu().numpy()
-        return [np.array([Vocabulary.bos, *body, Vocabulary.eos]) for body in bodies]
 
     def as_tokenizer_frames(self, src_tokens: Tensor) -> Tensor:
         """Rows of `<s> ... </s>`, less the ends that the model's tokenizer doesn't add."""

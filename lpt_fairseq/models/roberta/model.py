@@ -1,5 +1,6 @@
 """Our own backbone: the encoder, and the adapters and head that a description names."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -87,7 +88,7 @@ class LifelongRoberta(Backbone):
     def recompute_layers(self) -> None:
         self.can_be_captured = False  # it reads the random generator's state
         for layer in self.layers:
-            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+            layer.forward = partial(_recomputed_in_training, layer, layer.forward)
 
     def use_adapter(self, step: str) -> None:
         steps = self.description.adapters
@@ -147,3 +148,8 @@ class LifelongRoberta(Backbone):
         weights.clear()
         weights.update({name: w for name, w in self.state_dict().items() if not name.startswith("encoder.")})
         weights.update(renamed)
+
+
+def _recomputed_in_training(layer: nn.Module, forward: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    """A pass without dropout is kept, since dropout is on again by the time of the backward pass."""
+    return checkpoint(forward, *arguments, use_reentrant=False) if layer.training else forward(*arguments)

@@ -1,0 +1,54 @@
+"""The tokens that a chat model's template puts around a question and its answer."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from lpt_fairseq.models.description import Description
+from lpt_fairseq.transformers_library import calling_transformers, trusts_remote_code
+
+QUESTION, ANSWER = "QUESTIONMARKER", "ANSWERMARKER"
+
+
+@dataclass(frozen=True)
+class ChatFrame:
+    """In Hugging Face's ids."""
+
+    before_question: list[int]
+    before_answer: list[int]
+    end_of_turn: int
+
+
+def chat_frame(description: Description) -> ChatFrame | None:
+    """None for a model with no template, or with one that doesn't mark the end of an answer."""
+    tokenizer = _tokenizer_with_template(description)
+    if tokenizer is None:
+        return None
+    question = {"role": "user", "content": QUESTION}
+    answer = {"role": "assistant", "content": ANSWER}
+    with calling_transformers("the model's chat template"):
+        prompt = tokenizer.apply_chat_template([question], tokenize=False, add_generation_prompt=True)
+        whole_chat = tokenizer.apply_chat_template([question, answer], tokenize=False)
+
+    def ids_of(text: str) -> list[int]:
+        return tokenizer.encode(text, add_special_tokens=False)
+
+    before_question, _, before_answer = prompt.partition(QUESTION)
+    _, _, after_answer = whole_chat.partition(ANSWER)
+    ends = [token for token in ids_of(after_answer) if token in tokenizer.added_tokens_decoder]
+    if not (ends and before_question and before_answer):
+        return None
+    return ChatFrame(ids_of(before_question), ids_of(before_answer), ends[0])
+
+
+def _tokenizer_with_template(description: Description) -> Any:
+    files = description.original_files
+    settings = files.get("tokenizer_config.json", b"")
+    if b"chat_template" not in settings and not any(name.startswith("chat_template") for name in files):
+        return None  # without loading the tokenizer, which takes seconds
+    with TemporaryDirectory() as folder, calling_transformers("the model's tokenizer") as library:
+        for name, content in files.items():
+            (Path(folder) / Path(name).name).write_bytes(content)
+        tokenizer = library.AutoTokenizer.from_pretrained(folder, trust_remote_code=trusts_remote_code())
+    return tokenizer if tokenizer.chat_template else None
