@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import io
 import json
+import logging
 import statistics
 import tempfile
 from collections import defaultdict
@@ -222,6 +223,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("studies", nargs="*", metavar="STUDY", help=", ".join(STUDIES))
     args = parser.parse_args()
+    logging.root.setLevel(logging.WARNING)  # importing fairseq has lowered it
     for name in args.studies:
         print_table(name, run_study(name, args.data.absolute(), args.out.absolute()), args.data)
 

@@ -82,7 +82,10 @@ def _draw(logits: Tensor, uniform: np.ndarray) -> Tensor:
 
 
 class _MaskedWriter:
-    """An example starts as all masks, and each pass fills a random share of them."""
+    """An example starts as random tokens. Each pass masks some of those, and the model fills them in.
+
+    From nothing but masks, RoBERTa would write rare words and rows of dashes.
+    """
 
     end_of_turn = None
 
@@ -90,19 +93,26 @@ class _MaskedWriter:
         self.model, self.mask, self.room = model, vocabulary.mask, length - FRAME
         indices = torch.arange(len(SPECIALS), len(vocabulary), device=model.device)
         self.ordinary = indices[indices != vocabulary.mask]
+        # A vocabulary lists its commoner tokens first, so Zipf's law gives rough odds.
+        self.zipf = np.cumsum(1 / np.arange(2, len(self.ordinary) + 2))
+
+    def _random_example(self, uniform: np.ndarray) -> np.ndarray:
+        ranks = np.searchsorted(self.zipf, uniform * self.zipf[-1])
+        return np.r_[Vocabulary.bos, self.ordinary[ranks].cpu().numpy(), Vocabulary.eos]
 
     def write(self, numbers: np.ndarray) -> list[Written]:
         model = self.model
-        blank = np.array([Vocabulary.bos, *[self.mask] * self.room, Vocabulary.eos])
-        inputs = {name: tensor.to(model.device) for name, tensor in pad([blank] * len(numbers)).items()}
+        examples = [self._random_example(row) for row in _uniform("start", numbers, self.room)]
+        inputs = {name: tensor.to(model.device) for name, tensor in pad(examples).items()}
         tokens = inputs["src_tokens"]
-        uniform = _uniform("token", numbers, len(blank))
+        uniform = _uniform("token", numbers, tokens.shape[1])
         order = 1 + _uniform("order", numbers, self.room).argsort(axis=1)  # [examples, room]: the columns
-        row_starts = np.arange(len(numbers))[:, None] * len(blank)
+        row_starts = np.arange(len(numbers))[:, None] * tokens.shape[1]
 
         for columns in np.array_split(order, min(FILLING_PASSES, self.room), axis=1):
             positions = (row_starts + columns).flatten()
             read = torch.from_numpy(positions).to(model.device)
+            tokens.view(-1)[read] = self.mask
             logits = model.project(model.head_transform(model.features(**inputs, read=read)))
             drawn = _draw(logits[:, model.logit_columns(self.ordinary)], uniform.flat[positions])
             tokens.view(-1)[read] = self.ordinary[drawn]
