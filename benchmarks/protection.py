@@ -105,7 +105,7 @@ STUDIES = {
     "smollm": Study(
         SMOL,
         ["ukrainian/train"],
-        200,
+        60,
         20,
         ["laplace", *plain(2e-4)],
         settings=batch(8, laplace_examples=32) | SMALL_SAMPLE,

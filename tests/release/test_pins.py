@@ -21,14 +21,18 @@ from tests.release.splitting import splitting_as_released
 PINS = Path(__file__).with_name("pins")
 BUILD = "pip" if any(metadata.distributions(name="fairseq-fixed")) else "conda"
 CURVES = PINS / f"loss_curves_{BUILD}.json"
-TRAINING_METHODS = [name for name in METHODS if name != "base"]
+TRAINING_METHODS = [name for name in METHODS if name not in ("base", "recommended")]  # that is laplace
+RELEASED_LAPLACE = {  # with what were the release's defaults
+    "name": "laplace",
+    "train": {"laplace_weight": 36, "laplace_growth": 1, "laplace_examples": 256, "laplace_every": 1},
+    "later_steps": {"lr": 4e-2},
+}
 
 
 def loss_curves(folder, methods=TRAINING_METHODS):
     """Each method's training loss at every update of three steps, then its last loss on each corpus."""
     write_inputs(folder)
-    higher_rate = {"name": "laplace", "later_steps": {"lr": 4e-2}}  # which the release took by itself
-    entries = [higher_rate if name == "laplace" else name for name in methods]
+    entries = [RELEASED_LAPLACE if name == "laplace" else name for name in methods]
     experiment = write_experiment(folder / "all.yaml", "abc", methods=entries)
     with splitting_as_released():
         lpt.run(experiment, folder / "run")
