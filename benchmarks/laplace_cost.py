@@ -1,76 +1,97 @@
-"""`laplace`'s cost for a model too large to train here: its parts are timed, and a step's ratio is computed.
+"""What protection costs: its parts are timed beside a plain micro-batch, and a step's ratio is computed.
 
-python benchmarks/laplace_cost.py FacebookAI/roberta-base [--batch 2048] [--updates 4000]
+python benchmarks/laplace_cost.py MODEL [--batch 32] [--updates 100 4000]
 """
 
 import argparse
 import logging
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from lpt_fairseq.criterions.vocabulary_loss import vocabulary_loss
-from lpt_fairseq.data.vocabulary import Vocabulary
-from lpt_fairseq.methods.adaptations.laplace import Laplace, with_step
+from lpt_fairseq.data.own_sample import batch_of
+from lpt_fairseq.experiment.defaults import Defaults
+from lpt_fairseq.methods.adaptations.laplace import FIRST_UPDATES, Laplace, add_step
 from lpt_fairseq.methods.component import StepContext
-from lpt_fairseq.methods.curvature import measure_factors
+from lpt_fairseq.methods.curvature import maps_of, measure_factors
 from lpt_fairseq.methods.passes import Passes
+from lpt_fairseq.methods.terms.sample_kd import SampleKD
 from lpt_fairseq.models.io.convert import import_model
-from lpt_fairseq.models.opening import load_model, objective_of
+from lpt_fairseq.models.opening import exact_objective, load_model
+from lpt_fairseq.models.writing import write_sample
+from lpt_fairseq.tasks.device import keep_freed_memory
 from lpt_fairseq.tasks.hooks import Hooks
 
 EXAMPLES, LENGTH = 8, 128  # of the micro-batch that is timed
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    """Of the processor, at best."""
     times = []
     for _ in range(repeats):
-        began = time.perf_counter()
+        began = time.process_time()
         work()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times)
+        times.append(time.process_time() - began)
+    return min(times)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model")
-    parser.add_argument("--batch", type=int, default=2048, help="examples in an update")
-    parser.add_argument("--updates", type=int, default=4000)
+    parser.add_argument("--batch", type=int, default=32, help="examples in an update")
+    parser.add_argument("--updates", type=int, nargs="+", default=[100, 4000])
+    parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     logging.root.setLevel(logging.WARNING)  # importing fairseq has lowered it
+    keep_freed_memory()
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "model"
         import_model(args.model, folder)
-        model, vocabulary = load_model(folder), Vocabulary.read(folder / "dict.txt")
-    ids = np.random.default_rng(0).integers(4, 1000, (EXAMPLES, LENGTH))
-    objective = objective_of(model.description, vocabulary, LENGTH)
-    batch = objective.batch(list(ids), np.arange(EXAMPLES, dtype=np.uint64))
+        model = load_model(folder)
+        sample = write_sample(model, LENGTH, EXAMPLES, judging=0)
+        sample.save(folder / "sample.json")
+        term = SampleKD(
+            argparse.Namespace(own_sample=str(folder / "sample.json"), sample_kd_every=EXAMPLES // 2)
+        )
+        term.before_training(StepContext(model, folder, iter))
+    prose = [example for example in sample.protecting if example.answer_start is None]
+    batch = batch_of(prose, range(EXAMPLES), exact_objective(model.description))
 
-    micro_batch = seconds(lambda: vocabulary_loss(Passes(batch, model.train()))[0].backward(), 3)
+    micro_batch = seconds(lambda: vocabulary_loss(Passes(batch, model.train()))[0].backward(), args.repeats)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
+    update = micro_batch * args.batch / EXAMPLES + seconds(optimizer.step, args.repeats)
+    divergence = 0.0
+    if Defaults().sample_protection[model.description.traits.objective]:
+        on_two = seconds(lambda: term(Passes(batch, model)).backward(), args.repeats)
+        divergence = on_two / 2 * args.batch / SampleKD.sample_kd_every
+
     factors, state = {}, {}
     measuring = seconds(lambda: factors.update(measure_factors(model, [batch])))
-    packing = seconds(lambda: state.update(with_step({}, factors)))
-
+    held = sum(factor.nbytes for pair in factors.values() for factor in pair)
+    packing = seconds(lambda: add_step(state, factors, maps_of(model)))
     laplace = Laplace(argparse.Namespace())
-    hooks = Hooks(StepContext(model, None, lambda *_: iter(()), rate=1e-4), [laplace], [])
+    hooks = Hooks(StepContext(model, None, iter, rate=1e-4), [laplace], [])
     setting_up = seconds(lambda: hooks.before_training({laplace.registered_as: state}, "cpu"))
-    assert laplace.stiff_pulls
-    for weight in model.parameters():
-        weight.data += 1e-3 * torch.randn_like(weight)
-    pull = seconds(lambda: (hooks.add_penalties(1), hooks.after_update(1, last=False)), 3)
-
+    pull = seconds(lambda: (hooks.add_penalties(1), hooks.after_update(1, last=False)), args.repeats)
     once = setting_up + measuring * laplace.laplace_examples / EXAMPLES + packing
-    update = micro_batch * args.batch / EXAMPLES
-    stored, weights = (sum(each.nbytes for each in part) for part in (state.values(), model.parameters()))
-    print(f"A micro-batch of {EXAMPLES} x {LENGTH}: {micro_batch:.2f} s. A pull: {pull:.2f} s.")
-    print(f"Once in a step: {once:.0f} s. The factors: {stored / 1e6:.0f} MB, beside {weights / 1e6:.0f}.")
-    print(f"Computed: {1 + (pull + once / args.updates) / update:.3f} times the time of plain training.")
+
+    held += sum(tensor.nbytes for tensor in state.values())
+    weights = sum(weight.numel() for weight in model.parameters())
+    print(
+        f"An update: {update:.2f} s. A pull: {pull:.2f} s. The KL: {divergence:.2f} s. Once in a step: {once:.0f} s."
+    )
+    print(f"The curvature, whole and packed: {held / 1e6:.0f} MB, or {held / weights:.1f} bytes a weight.")
+    for updates in args.updates:
+        pulls = FIRST_UPDATES + (updates - FIRST_UPDATES) / laplace.laplace_every
+        ratio = 1 + (pulls * pull + once) / (updates * update)
+        print(
+            f"{updates} updates: {ratio:.2f} times plain training, and {ratio + divergence / update:.2f} with the KL."
+        )
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The study of docs/study.md: what each method gains on a stream, and what it loses on general text.
 
-    python benchmarks/protection.py DATA OUT STUDY...     runs the studies, and prints their tables
-    python benchmarks/protection.py DATA OUT --drift      sets their models' drift beside their true loss
+    python benchmarks/protection.py DATA OUT STUDY...              runs the studies, and prints their tables
+    python benchmarks/protection.py DATA OUT STUDY... --drift      then sets their models' drift beside their true loss
 
 DATA is laid out as docs/paper.md says. Each study is a run under OUT, and goes on where it was stopped.
 """
@@ -14,10 +14,13 @@ import logging
 import statistics
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import islice, pairwise
 from pathlib import Path
+
+from matplotlib.figure import Figure
 
 import lpt_fairseq as lpt
 from lpt_fairseq.corpora.documents import documents
@@ -26,7 +29,7 @@ from lpt_fairseq.data.own_sample import OwnSample
 from lpt_fairseq.evaluation.drift import Drift
 from lpt_fairseq.evaluation.model import ScoredModel
 from lpt_fairseq.jobs.folder import JobFolder
-from lpt_fairseq.models.store import read_checkpoint, write_model_folder
+from lpt_fairseq.models.store import read_weights, write_with_weights
 from lpt_fairseq.runs.history import load_plan
 
 TINY, PYTHIA = "google/bert_uncased_L-2_H-128_A-2", "EleutherAI/pythia-14m"
@@ -51,6 +54,7 @@ class Study:
     once: list = field(default_factory=list)  # with the first seed alone
     seeds: int = 1
     settings: dict = field(default_factory=dict)
+    multiples: tuple = ((1, 2.5), (0.5, 1, 2))  # for --drift
 
 
 def batch(examples: int, **options) -> dict:
@@ -150,7 +154,7 @@ class Texts:
         self.loss = cache(self._loss)
 
     def _loss(self, model: Path, file: Path) -> float:
-        stored = model.parent / f"loss-on-{file.name}.json"
+        stored = model.parent / f"loss-on-{self.tokens}-of-{file.name}.json"
         if not stored.exists():
             stored.write_text(json.dumps(lpt.score(model, file, max_tokens=self.tokens).as_json()))
         return json.loads(stored.read_text())["loss"]
@@ -196,36 +200,66 @@ def print_table(name: str, run: Path, data: Path) -> None:
         print(f"| {method} | {' | '.join(cells)} |", flush=True)
 
 
-def drift_points(name: str, data: Path, out: Path):
+def drift_points(name: str, data: Path, out: Path) -> Iterator[dict]:
     """Of models that go a multiple of the way from the start to the first two methods' last ones."""
     run = out / name
-    plan, texts = load_plan(run), Texts(run, SCORED_TOKENS[STUDIES[name].model])
+    plan, texts = load_plan(run), Texts(run, SCORED_TOKENS[STUDIES[name].model] // 2)
     sample = OwnSample.load(JobFolder(run, plan.chains[0].start.sample).sample)
-    drift = Drift(ScoredModel(texts.start / "model.pt"), sample)
-    description, start = read_checkpoint(texts.start)
-    others = {"general": [data / file for file in GENERAL], "Ukrainian": [data / "ukrainian/test.jsonl.gz"]}
-    others["code"] = [Path(argparse.__file__)]
-    for chain in plan.chains[:2]:
-        _, trained = read_checkpoint(JobFolder(run, chain.stages[-1].model).model)
-        for multiple in (0.5, 1, 2, 3):
+    prose = [example for example in sample.judging if example.answer_start is None]
+    drift = Drift(ScoredModel(texts.start / "model.pt"), replace(sample, judging=prose))
+    start = read_weights(texts.start)
+    others = {
+        "general text": [data / file for file in GENERAL],
+        "Python": [Path(argparse.__file__)],
+        "Ukrainian": [data / "ukrainian/test.jsonl.gz"],
+    }
+    for chain, multiples in zip(plan.chains, STUDIES[name].multiples, strict=False):
+        trained = read_weights(JobFolder(run, chain.stages[-1].model).model)
+        for multiple in multiples:
             with tempfile.TemporaryDirectory() as scratch:
                 model = Path(scratch) / "model"
-                weights = {key: start[key].lerp(trained[key], multiple) for key in start}
-                write_model_folder(model, replace(description), weights)
+                write_with_weights(
+                    model, texts.start, {key: start[key].lerp(trained[key], multiple) for key in start}
+                )
                 point = {"study": name, "method": chain.method.split(" #")[0], "multiple": multiple}
-                point["drift"] = drift.measure(ScoredModel(model / "model.pt"), sample.judging)["drift"].mean
-                yield point | {kind: texts.rise(model, files) for kind, files in others.items()}
+                point["drift"] = drift.measure(ScoredModel(model / "model.pt"), prose)["drift"].mean
+                rises = {kind: texts.rise(model, files) for kind, files in others.items()}
+                print(point, rises, flush=True)
+                yield point | {"rises": rises}
+
+
+def plot_drift(out: Path) -> None:
+    points = [point for file in sorted(out.glob("drift-*.json")) for point in json.loads(file.read_text())]
+    models = list(dict.fromkeys(STUDIES[point["study"]].model for point in points))
+    figure = Figure(figsize=(10, 3.9), layout="constrained")
+    for axes, kind in zip(figure.subplots(1, 3, sharey=True), points[0]["rises"], strict=True):
+        axes.axline((0, 0), slope=1, color="#9ca3af", linewidth=1)
+        for model, marker in zip(models, "os^D", strict=False):
+            own = [point for point in points if STUDIES[point["study"]].model == model]
+            drifts, rises = [point["drift"] for point in own], [point["rises"][kind] for point in own]
+            axes.scatter(drifts, rises, marker=marker, s=24, label=model.partition("/")[2])
+        axes.set(title=kind, xlabel="reported drift (nats)")
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.supylabel("true rise of the loss (nats)", size="medium")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    figure.savefig(out / "drift.png", dpi=110)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("studies", nargs="*", metavar="STUDY", help=", ".join(STUDIES))
+    parser.add_argument("studies", nargs="+", choices=STUDIES)
+    parser.add_argument("--drift", action="store_true")
     args = parser.parse_args()
     logging.root.setLevel(logging.WARNING)  # importing fairseq has lowered it
+    data, out = args.data.absolute(), args.out.absolute()
     for name in args.studies:
-        print_table(name, run_study(name, args.data.absolute(), args.out.absolute()), args.data)
+        if args.drift:
+            (out / f"drift-{name}.json").write_text(json.dumps(list(drift_points(name, data, out))))
+            plot_drift(out)
+        else:
+            print_table(name, run_study(name, data, out), data)
 
 
 if __name__ == "__main__":

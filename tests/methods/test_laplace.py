@@ -197,6 +197,25 @@ def test_whole_factors_of_format_1_are_thinned_as_new_ones_are_measured(narrow_b
     torch.testing.assert_close(whole(stored_factors(state, "map", linear_map).inputs, 25), diagonal.diag())
 
 
+def test_the_curvature_of_8_billion_weights_takes_under_a_byte_for_each():
+    """It is held once in fp32, as sums or as eigenvectors, and once packed into a quarter of that."""
+    width, keys, inner = 4096, 1024, 14336  # Llama 3's
+    maps = [
+        (width, width),
+        (width, keys),
+        (width, keys),
+        (width, width),
+        (width, inner),
+        (width, inner),
+        (inner, width),
+    ]
+    held = 0
+    for inputs, outputs in maps:
+        held += layout.of_inputs(torch.empty(1, inputs, device="meta")).nbytes
+        held += layout.of_gradients(torch.empty(1, outputs, device="meta")).nbytes
+    assert 1.25 * held / sum(inputs * outputs for inputs, outputs in maps) == pytest.approx(0.91, abs=0.01)
+
+
 def test_a_resumed_step_ends_with_the_same_weights_and_factors_and_a_later_format_is_refused(toy, tmp_path):
     options = ("--adaptations", "laplace", "--laplace-examples", 8, "--save-interval-updates", 2)
     first = toy.train(tmp_path / "first", *options)
