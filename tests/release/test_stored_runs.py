@@ -128,7 +128,7 @@ def test_it_finishes_the_killed_step_and_takes_another_as_the_release_did(releas
     killed = checkpoint.parents[1]
 
     finished, trained = finished_jobs(), training_jobs()
-    assert main(release["finish"]) == 0
+    assert main(as_released(release["finish"])) == 0
     assert lpt.Run(RUN).status().complete
     assert_keeps(finished, finished_jobs())
     assert killed.name in finished_jobs()
@@ -140,11 +140,17 @@ def test_it_finishes_the_killed_step_and_takes_another_as_the_release_did(releas
 
     finished, trained = finished_jobs(), training_jobs()
     shutil.rmtree("earlier", ignore_errors=True)  # a run needs the one that it continues from only once
-    assert main(release["go_on"]) == 0
+    assert main(as_released(release["go_on"])) == 0
     assert lpt.Run(RUN).status().complete
     assert_keeps(finished, finished_jobs())
     assert len(training_jobs() - trained) == len(models_after(release["next_step"], results["gone_on"]))
     assert_scores_are(results["gone_on"], results["stored"])
+
+
+def as_released(command):
+    """An update takes today's defaults, so it is given the release's."""
+    options = [f"train.{name}={value}" for name, value in RELEASED_LAPLACE["train"].items()]
+    return [*command, "protect=none", *options] if command[0] == "update" else command
 
 
 def assert_scores_are(released, stored):
