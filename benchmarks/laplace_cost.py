@@ -82,16 +82,14 @@ def main() -> None:
 
     held += sum(tensor.nbytes for tensor in state.values())
     weights = sum(weight.numel() for weight in model.parameters())
-    print(
-        f"An update: {update:.2f} s. A pull: {pull:.2f} s. The KL: {divergence:.2f} s. Once in a step: {once:.0f} s."
-    )
+    print(f"An update: {update:.2f} s. A pull: {pull:.2f} s. The KL: {divergence:.2f} s.")
+    print(f"Once in a step: {once:.0f} s.")
     print(f"The curvature, whole and packed: {held / 1e6:.0f} MB, or {held / weights:.1f} bytes a weight.")
     for updates in args.updates:
         pulls = FIRST_UPDATES + (updates - FIRST_UPDATES) / laplace.laplace_every
         ratio = 1 + (pulls * pull + once) / (updates * update)
-        print(
-            f"{updates} updates: {ratio:.2f} times plain training, and {ratio + divergence / update:.2f} with the KL."
-        )
+        with_divergence = ratio + divergence / update
+        print(f"{updates} updates: {ratio:.2f} times plain training, and {with_divergence:.2f} with the KL.")
 
 
 if __name__ == "__main__":

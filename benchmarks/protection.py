@@ -1,7 +1,7 @@
 """The study of docs/study.md: what each method gains on a stream, and what it loses on general text.
 
     python benchmarks/protection.py DATA OUT STUDY...              runs the studies, and prints their tables
-    python benchmarks/protection.py DATA OUT STUDY... --drift      then sets their models' drift beside their true loss
+    python benchmarks/protection.py DATA OUT STUDY... --drift      plots their drift against their true loss
 
 DATA is laid out as docs/paper.md says. Each study is a run under OUT, and goes on where it was stopped.
 """

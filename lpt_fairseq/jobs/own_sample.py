@@ -15,7 +15,9 @@ from lpt_fairseq.jobs.runs_model import RunsModel
 if TYPE_CHECKING:
     from lpt_fairseq.evaluation.model import ScoredModel
 
-WRITES_NOISE = "The starting model writes only noise, as random weights do. It has nothing to keep."
+WRITES_NOISE = (
+    "The starting model writes only noise, as random weights do, so that can't protect or judge it."
+)
 
 
 @dataclass(frozen=True, kw_only=True)

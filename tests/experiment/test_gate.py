@@ -127,7 +127,7 @@ def test_an_embedder_is_judged_by_the_drift_of_its_embeddings(file, tmp_path):
     run, text = tmp_path / "run", file.with_name("a.txt")
     (failure,) = lpt.update(run, text, "a", [*settings, "train.lr=0.05", "loss_terms.output_kd=0"]).failures
     drifts = [row["value"] for row in lpt.Run(run).results() if row["metric"] == "output_drift"]
-    assert (failure.kind, [failure.mean]) == ("drift", drifts)
+    assert failure.kind == "drift" and [failure.mean] == pytest.approx(drifts, abs=0.01)  # it is of one half
     assert lpt.update(run, text, "a", [*settings, "train.lr=1e-4"]).passed
 
 

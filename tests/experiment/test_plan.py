@@ -39,6 +39,7 @@ def test_methods_share_their_first_step_unless_it_differs(file):
     assert sharing == METHODS.keys() - {
         "base",
         "adapter",
+        "recommended",
         "contrastive_kd",
         "seed_kd",
         "seed_logit_kd",
@@ -74,6 +75,7 @@ def test_each_method_is_wired_as_the_paper_says(file):
         "joint": (0, None, False, []),
         "lora": (2, None, False, []),
         "laplace": (2, None, False, []),
+        "recommended": (2, None, False, []),
         "memory_kd": (2, 2, True, ["logit_kd"]),
     }
     assert jobs["base"] == []

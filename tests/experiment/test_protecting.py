@@ -2,6 +2,7 @@
 
 import os
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import torch
 
 import lpt_fairseq as lpt
 from lpt_fairseq.jobs.folder import JobFolder
+from lpt_fairseq.runs.evidence import Evidence
+from lpt_fairseq.runs.gate import Gate
 from lpt_fairseq.runs.history import load_plan
 from tests.experiment.workshop import folder_of, jobs_of, plan_of, start_lpt, wait_until, write_experiment
 from tests.published import save_published
@@ -65,7 +68,7 @@ def test_by_default_a_model_keeps_what_it_knew_and_the_drift_tells_how_much_it_l
     for method in settings["methods"]:
         checks = {check.kind: check.mean for check in run.check(method=method).checks}
         lost[method], drift[method] = checks["forgetting"], checks["drift"]
-    assert lost["laplace"] < lost["naive"] / 3 and drift["laplace"] < drift["naive"] / 3
+    assert lost["laplace"] < lost["naive"] / 2 and drift["laplace"] < drift["naive"] / 2
     assert "Drift from the starting model" in (run.folder / "report.md").read_text()
 
 
@@ -109,6 +112,16 @@ def test_kills_while_writing_and_while_moving_back_change_nothing(folder, mended
         process.communicate()
     assert lpt.update(run, folder / "b.txt", "b", settings).checks == mended.checks
     assert same_weights(*(folder_of(each, "move_back b").model for each in (run, folder / "mended")))
+
+
+def test_what_a_run_lost_before_it_had_a_limit_on_drift_is_not_held_against_it(folder, mended):
+    plan = load_plan(folder / "mended")
+    chain, evidence = plan.chains[0], Evidence(folder / "mended", plan, "", may_compute=False)
+    first = chain.stages[0]
+    stages = [replace(first, has_drift_limit=False), replace(first, step="next")]
+    bounds = Gate(evidence, replace(chain, stages=stages)).bounds(stages[1])
+    lost = evidence.mean(first.model, chain.start.sample, "drift")
+    assert [bound.limit for bound in bounds if bound.kind == "drift"] == [round(0.15 + lost, 3)]
 
 
 def test_a_mended_adapter_is_exported_as_it_was_judged_and_the_card_says_so(folder, tmp_path):

@@ -15,8 +15,10 @@ import torch
 
 import lpt_fairseq as lpt
 from lpt_fairseq.cli import main
+from lpt_fairseq.runs.history import load_plan
 from tests.release.inputs import STORED, as_flags
 from tests.release.splitting import splitting_as_released
+from tests.release.test_pins import RELEASED_LAPLACE
 
 ARCHIVES = sorted(path.name.removesuffix(".tar.xz") for path in STORED.glob("*.tar.xz"))
 RUN = Path("run")
@@ -196,4 +198,5 @@ def test_a_next_update_has_the_remembered_settings(release):
     for corpus in ("q2", "q3", "few", "general"):
         assert checks["forgetting", corpus].mean is not None
     assert checks["forgetting", "q2"].limit == 1
+    assert load_plan(RUN).chains[0].stages[-1].keeps_own_sample
     assert {"ruinous", "q4"}.isdisjoint(check.name for check in verdict.checks)
