@@ -133,6 +133,7 @@ def _has_step(stream: Path, name: str | None) -> bool:
 def _tokenizer_folder(args: argparse.Namespace, source: "Source") -> Iterator[Path]:
     from lpt_fairseq.corpora.documents import documents
     from lpt_fairseq.data import stream, tokenizers
+    from lpt_fairseq.models.io.source import is_adapter
 
     model = Path(args.model).expanduser() if args.model else None
     if model is None and stream.is_stream(args.stream):
@@ -146,7 +147,7 @@ def _tokenizer_folder(args: argparse.Namespace, source: "Source") -> Iterator[Pa
             raise LptError("A new stream needs a tokenizer. Give --model, or --vocab-size to train one.")
         elif model.suffix == ".model" and model.is_file():
             tokenizers.write_sentencepiece_tokenizer(folder, model)
-        elif tokenizers.has_tokenizer(model) and not (model / "config.json").exists():
+        elif tokenizers.has_tokenizer(model) and not ((model / "config.json").exists() or is_adapter(model)):
             folder = model
         else:
             from lpt_fairseq.models.io.convert import import_model

@@ -144,6 +144,8 @@ class LifelongCriterion(FairseqCriterion):
         if distilled is not None:
             distilled.run_teacher()  # first, so that its memory is free again for the student's pass
 
+        balancing = passes.model.balancing_loss(passes.batch.tokens, lambda: passes.student)
+
         on_logits, on_states = [], []
         for name, term in self.terms.items():
             term.notes = dict.fromkeys(term.notes, 0.0)
@@ -161,7 +163,11 @@ class LifelongCriterion(FairseqCriterion):
             loss = loss + self.weights[name] * parts[name]
 
         zero = loss.new_zeros(())  # for a term that had nothing to see: every rank must log the same names
-        return loss, {name: parts.get(name, zero) for name in (LM, *self.terms)}
+        parts = {name: parts.get(name, zero) for name in (LM, *self.terms)}
+        if balancing is not None:
+            parts["balancing"] = balancing * passes.masked_tokens
+            loss = loss + parts["balancing"]
+        return loss, parts
 
     def _distilled_part(self, passes: Passes) -> Passes | None:
         """What the teacher sees of a micro-batch: all of it, the memory's examples, or nothing."""

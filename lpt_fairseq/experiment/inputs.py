@@ -40,7 +40,7 @@ from lpt_fairseq.jobs.starting import ImportModel, MakeTokenizer, NewModel
 from lpt_fairseq.jobs.users_files import stamp
 from lpt_fairseq.methods.user_code import check_listed
 from lpt_fairseq.models.description import Traits
-from lpt_fairseq.models.io.source import HUB_NAME, side_files
+from lpt_fairseq.models.io.source import HUB_NAME, is_adapter, local_base, side_files
 from lpt_fairseq.models.io.traits import is_for_our_encoder
 from lpt_fairseq.runs.plan import State
 from lpt_fairseq.runs.records import EvaluatedSet
@@ -166,8 +166,11 @@ class Inputs:
         files = sorted(file for file in path.iterdir() if file.is_file() and _MODEL_FILE.fullmatch(file.name))
         # Our own encoder trains the same with any of these.
         others = [path / name for name in side_files(path) if path / name not in files]
-        if others and (path / "config.json").exists() and not is_for_our_encoder(path):
+        if (others and (path / "config.json").exists() and not is_for_our_encoder(path)) or is_adapter(path):
             files += others
+        base = local_base(path) if is_adapter(path) else None
+        if base and base != path:
+            files += sorted(file for file in base.iterdir() if _MODEL_FILE.fullmatch(file.name))
         return files
 
     # Corpora

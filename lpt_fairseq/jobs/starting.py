@@ -13,16 +13,23 @@ from lpt_fairseq.data.tokenizers.sentence_piece import train_sentencepiece, writ
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.files import replacing
 from lpt_fairseq.jobs.base import Job, JobSet, extra, input_job, setting
-from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here
+from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here, size_of
 from lpt_fairseq.jobs.outputs import check_weights
 from lpt_fairseq.jobs.users_files import ReadsUsersFiles
 from lpt_fairseq.models.description import Sizes, Traits
-from lpt_fairseq.models.io.config import read_settings
-from lpt_fairseq.models.io.source import HubError, download, gpt2_files, holds_gpt2_ids, locate
-from lpt_fairseq.models.io.traits import hub_traits, hub_width, local_traits, local_width
+from lpt_fairseq.models.io.source import (
+    HubError,
+    download_settings,
+    gpt2_files,
+    holds_gpt2_ids,
+    is_adapter,
+    locate,
+    locate_base,
+)
+from lpt_fairseq.models.io.traits import hub_traits, hub_width, local_traits, local_width, weight_count
 
 USUAL_VOCABULARY = 50_000  # for estimates
-_SIZE_KEYS = ("num_hidden_layers", "n_layers", "n_layer"), ("hidden_size", "dim", "n_embd")  # in configs
+WEIGHT_BYTES = 4  # a run keeps float32, whatever was published
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,14 +42,18 @@ class ImportModel(ReadsUsersFiles):
     hub: str | None = setting(None)  # its name
     content: str | None = setting(None)  # or else the digest of its files
     path: str | None = extra(None)
+    base: str | None = extra(None)  # the folder of the model that an adapter at `path` is merged into
 
     @property
     def hub_name(self) -> str | None:
         return self.hub
 
     def fetched(self) -> "ImportModel":
+        path = locate(self.hub).absolute() if self.hub else Path(str(self.path))
+        if is_adapter(path):
+            return replace(self, path=str(path), base=str(locate_base(path)))
         if self.hub:
-            return replace(self, path=str(locate(self.hub).absolute()))
+            return replace(self, path=str(path))
         for file in map(Path, self.files):
             is_fairseqs = file.name == "dict.txt" and len(tokenizer_files(file.parent)) == 1
             if is_fairseqs and holds_gpt2_ids(Vocabulary.read(file)):
@@ -65,16 +76,16 @@ class ImportModel(ReadsUsersFiles):
             yield f"the hub didn't describe {self.hub}, so weights aren't counted."
 
     def model_bytes(self, jobs: JobSet) -> int:
-        if self.path:
-            return largest_file(Path(self.path))
-        assert self.hub is not None
+        folder = jobs.folder(self.name)
+        if folder.done and "model_bytes" in folder.result():
+            return folder.result()["model_bytes"]
         try:
-            config = read_settings(download(self.hub, only=("config.json",)) / "config.json")
+            path = download_settings(self.hub) if self.hub else Path(str(self.path))
+            if is_adapter(path) or (path / "config.json").exists():
+                return WEIGHT_BYTES * weight_count(path)
         except HubError:
             return 0
-        layers, width = (next((config[key] for key in keys if key in config), 0) for keys in _SIZE_KEYS)
-        sizes = Sizes(layers, width, config.get("intermediate_size") or 4 * width)
-        return _weight_bytes(sizes, config.get("vocab_size", 0))
+        return largest_file(path)
 
     def width(self, jobs: JobSet) -> int:
         folder = jobs.folder(self.name)
@@ -90,8 +101,14 @@ class ImportModel(ReadsUsersFiles):
 
         assert self.path is not None
         self.check_unchanged()
-        traits = import_model(self.path, folder.model).traits
-        return {"traits": asdict(traits), "width": local_width(Path(self.path))}
+        base = Path(self.base) if self.base else None
+        description = import_model(self.path, folder.model, base)
+        return {
+            "traits": asdict(description.traits),
+            "width": local_width(base or Path(self.path)),
+            "revision": description.origin.get("provenance", {}).get("revision"),
+            "model_bytes": size_of(folder.model),
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,7 +170,7 @@ class NewModel(Job):
     def model_bytes(self, jobs: JobSet) -> int:
         tokenizer = jobs.jobs[self.tokenizer]
         trained_size = tokenizer.vocab_size if isinstance(tokenizer, MakeTokenizer) else None
-        return _weight_bytes(Sizes(**self.sizes), trained_size or USUAL_VOCABULARY)
+        return WEIGHT_BYTES * Sizes(**self.sizes).weight_count(trained_size or USUAL_VOCABULARY)
 
     def width(self, jobs: JobSet) -> int:
         return Sizes(**self.sizes).width
@@ -169,12 +186,6 @@ class NewModel(Job):
 
 
 def largest_file(path: Path) -> int:
-    """The bytes of a model's weights, whatever its format."""
+    """The bytes of the weights in a model folder or a fairseq checkpoint."""
     files = [path] if path.is_file() else path.glob("*")
     return max((file.stat().st_size for file in files if file.is_file()), default=0)
-
-
-def _weight_bytes(sizes: Sizes, vocabulary_size: int) -> int:
-    layer = 4 * sizes.width**2 + 2 * sizes.width * sizes.ffn_width
-    embeddings_and_head = (vocabulary_size + sizes.positions + sizes.width) * sizes.width
-    return 4 * (sizes.layers * layer + embeddings_and_head)

@@ -55,6 +55,10 @@ class Backbone(BaseFairseqModel):
         """The embeddings' output and then each layer's, as [len(real), width]."""
         raise NotImplementedError
 
+    def balancing_loss(self, src_tokens: Tensor, run_pass: Callable[[], object]) -> Tensor | None:
+        """Of a mixture of experts whose config asks for one, with its weight. `run_pass` reads the tokens."""
+        return None
+
     def head_transform(self, features: Tensor) -> Tensor:
         """All that the LM head does before its projection."""
         raise NotImplementedError

@@ -24,6 +24,12 @@ class Sizes:
     norm_eps: float = 1e-5
     activation: str = "gelu"  # or "gelu_accurate" (the tanh form), or "relu"
 
+    def weight_count(self, vocabulary_size: int) -> int:
+        """Of a RoBERTa, less its biases and norms."""
+        layer = 4 * self.width**2 + 2 * self.width * self.ffn_width
+        embeddings_and_head = (vocabulary_size + self.positions + self.width) * self.width
+        return self.layers * layer + embeddings_and_head
+
 
 @dataclass(frozen=True)
 class Head:

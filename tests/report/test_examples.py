@@ -23,7 +23,7 @@ def dry_run(tmp_path, monkeypatch, capsys):
 
     write_example_data(tmp_path)
     monkeypatch.setenv("LPT_DATA", str(tmp_path))
-    monkeypatch.setattr(starting, "download", no_hub)
+    monkeypatch.setattr(starting, "download_settings", no_hub)
 
     def plan(name, *more):
         status = main(["run", str(EXAMPLES / name), "--out", str(tmp_path / "run"), "--dry-run", *more])

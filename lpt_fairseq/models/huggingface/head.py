@@ -11,11 +11,12 @@ import torch
 from torch import Tensor, nn
 
 
-class _BodyOutput:
+class BodyOutput:
     """Hidden states, and None for whatever else a body returns."""
 
-    def __init__(self, states: Tensor) -> None:
+    def __init__(self, states: Tensor, router_logits: Any = None) -> None:
         self.last_hidden_state = states
+        self.router_logits = router_logits
 
     def __getitem__(self, place: int) -> Tensor:
         return (self.last_hidden_state,)[place]
@@ -25,7 +26,7 @@ class _BodyOutput:
 
 
 @contextmanager
-def _replaced(module: nn.Module, forward: Callable) -> Iterator[None]:
+def replaced(module: nn.Module, forward: Callable) -> Iterator[None]:
     own, module.forward = module.forward, forward
     try:
         yield
@@ -36,13 +37,13 @@ def _replaced(module: nn.Module, forward: Callable) -> Iterator[None]:
 def head_logits(model: Any, body: nn.Module, features: Tensor) -> Tensor:
     """[positions, width] to [positions, vocabulary]"""
     unread_ids = torch.zeros(1, len(features), dtype=torch.long, device=features.device)
-    with _replaced(body, lambda *_, **__: _BodyOutput(features[None])):
+    with replaced(body, lambda *_, **__: BodyOutput(features[None])):
         return model(input_ids=unread_ids, return_dict=True).logits[0]
 
 
 def projection_input(model: Any, body: nn.Module, features: Tensor) -> Tensor:
     """What the head gives its last product. It is right only if `ends_in_product`."""
-    with _replaced(model.get_output_embeddings(), lambda transformed: transformed):
+    with replaced(model.get_output_embeddings(), lambda transformed: transformed):
         return head_logits(model, body, features)
 
 
@@ -56,5 +57,5 @@ def ends_in_product(model: Any, body: nn.Module, features: Tensor) -> bool:
     if type(projection) is not nn.Linear:
         return False
     marker = torch.linspace(-1e4, 1e4, projection.out_features).expand(1, len(features), -1)
-    with _replaced(projection, lambda _: marker.clone()):
+    with replaced(projection, lambda _: marker.clone()):
         return head_logits(model, body, features).equal(marker[0])

@@ -1,5 +1,6 @@
 """A `transformers` model as a backbone. Its weights stay as published, and ids are translated for it."""
 
+from collections.abc import Callable
 from functools import cached_property
 from itertools import takewhile
 from typing import Any
@@ -13,7 +14,7 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.backbone import Backbone, Projection
 from lpt_fairseq.models.checkpoint import Weights
 from lpt_fairseq.models.description import Description
-from lpt_fairseq.models.huggingface import building, head
+from lpt_fairseq.models.huggingface import balancing, building, head
 from lpt_fairseq.models.huggingface.text_part import (
     freeze_all_but_text,
     is_multimodal,
@@ -144,6 +145,16 @@ class HuggingFaceModel(Backbone):
         output = self._run_body(src_tokens, output_hidden_states=True)
         states = [*output.hidden_states[:-1], output[0]]  # the last, after any final norm
         return [_at(each, src_tokens, real) for each in states]
+
+    def balancing_loss(self, src_tokens: Tensor, run_pass: Callable[[], object]) -> Tensor | None:
+        weight = balancing.balancing_weight(self.module)
+        if not weight:
+            return None
+        outputs = []
+        with self.body.register_forward_hook(lambda _, __, output: outputs.append(output)):
+            run_pass()
+        is_real = src_tokens != Vocabulary.pad
+        return weight * balancing.balancing_loss(self.module, self.body, outputs[0], is_real)
 
     def head_transform(self, features: Tensor) -> Tensor:
         run_head = head.head_logits if self.published.own_head else head.projection_input

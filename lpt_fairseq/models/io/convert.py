@@ -12,28 +12,33 @@ from lpt_fairseq.models.checkpoint import Weights
 from lpt_fairseq.models.description import Description
 from lpt_fairseq.models.io.destination import output_folder
 from lpt_fairseq.models.io.fairseq import read_fairseq
-from lpt_fairseq.models.io.huggingface import read_huggingface, write_proven
+from lpt_fairseq.models.io.huggingface import read_huggingface, read_merged, write_proven
 from lpt_fairseq.models.io.model_card import CARD, write_card
 from lpt_fairseq.models.io.peft import write_adapter
 from lpt_fairseq.models.io.proof import ProofError
-from lpt_fairseq.models.io.source import RunsBase, locate
+from lpt_fairseq.models.io.source import RunsBase, is_adapter, locate, locate_base
 from lpt_fairseq.models.store import fill_model_folder
 
 DTYPES = ("float32", "bfloat16", "float16")
 
 
-def read_any_format(path: Path) -> tuple[Description, Weights]:
-    """A Hugging Face folder, a fairseq folder or a checkpoint, with its tokenizer in its description."""
-    read = read_huggingface if (path / "config.json").exists() else read_fairseq
+def read_any_format(path: Path, base: Path | None = None) -> tuple[Description, Weights]:
+    """A Hugging Face folder, a fairseq folder or a checkpoint, with its tokenizer in its description.
+
+    A `peft` adapter is merged into `base`, or else into the model that it names.
+    """
     with TemporaryDirectory() as scratch:
+        if is_adapter(path):
+            return read_merged(path, base or locate_base(path), Path(scratch))
+        read = read_huggingface if (path / "config.json").exists() else read_fairseq
         return read(path, Path(scratch))
 
 
-def import_model(name_or_path: str | Path, folder: Path) -> Description:
+def import_model(name_or_path: str | Path, folder: Path, base: Path | None = None) -> Description:
     with output_folder(folder) as partial:
         source = locate(name_or_path)
-        description, weights = read_any_format(source)
-        if (source / "config.json").exists():
+        description, weights = read_any_format(source, base)
+        if is_adapter(source) or (source / "config.json").exists():
             with TemporaryDirectory(dir=partial) as trial:
                 _try_export(description, weights, source, Path(trial))
         fill_model_folder(partial, description, weights)
@@ -98,8 +103,8 @@ def export_model(
     return class_name
 
 
-def _cure(description: Description, dtype: str, is_adapter: bool) -> str:
-    if is_adapter:
+def _cure(description: Description, dtype: str, as_adapter: bool) -> str:
+    if as_adapter:
         return "Export it without --adapter."
     if dtype != "float32":
         return "Try --dtype float32."

@@ -14,7 +14,8 @@ from lpt_fairseq.models.io.auto_model import read_auto_model, write_auto_model
 from lpt_fairseq.models.io.bert import fits_our_encoder, read_bert, write_bert
 from lpt_fairseq.models.io.config import check_not_quantised, with_dtype
 from lpt_fairseq.models.io.loading import load_as
-from lpt_fairseq.models.io.model_card import provenance
+from lpt_fairseq.models.io.merging import write_merged
+from lpt_fairseq.models.io.model_card import LICENCE_KEYS, provenance
 from lpt_fairseq.models.io.proof import expected_outputs, prove
 from lpt_fairseq.models.opening import model_with
 
@@ -27,6 +28,16 @@ def read_huggingface(folder: Path, scratch: Path) -> tuple[Description, Weights]
     read = read_bert if fits_our_encoder(folder) else read_auto_model
     description, weights = read(folder, scratch)
     origin = description.origin | {"provenance": provenance(folder), "trained_with": []}
+    return replace(description, origin=origin), weights
+
+
+def read_merged(adapter: Path, base: Path, scratch: Path) -> tuple[Description, Weights]:
+    """A `peft` adapter, merged into its base."""
+    merged = write_merged(adapter, base, scratch)
+    (scratch / "reading").mkdir()
+    description, weights = read_huggingface(merged, scratch / "reading")
+    licence = {key: value for key, value in provenance(base).items() if key in LICENCE_KEYS}
+    origin = description.origin | {"provenance": licence | provenance(adapter), "was_adapter": True}
     return replace(description, origin=origin), weights
 
 

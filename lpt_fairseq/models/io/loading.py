@@ -48,6 +48,15 @@ def objective_for(config: Any, folder: Path) -> str:
     )
 
 
+def count_weights(folder: Path) -> int:
+    """Those of the language model that its config describes. A tied one counts once."""
+    config = load_config(folder)
+    model_class = class_for(LANGUAGE_MODELS[objective_for(config, folder)], config)
+    with calling_transformers(f"the model in {folder}"), torch.device("meta"):
+        model = model_class.from_config(config, trust_remote_code=trusts_remote_code())
+    return model.num_parameters()
+
+
 def has_dropout(config: Any) -> bool:
     settings = config.get_text_config().to_dict()
     return any(settings[key] for key, place in dropout_keys(settings).items() if place != "head")

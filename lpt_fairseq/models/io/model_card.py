@@ -12,8 +12,8 @@ from lpt_fairseq.models.io.source import EMBEDDER_FILE
 
 CARD = "README.md"
 _FRONT_MATTER = re.compile(r"\s*---\s*\n(.*?)\n---", re.DOTALL)
-_HUB_CACHE = re.compile(r"models--([\w.-]+)/snapshots/\w+\Z")
-_LICENCE_KEYS = ("license", "license_name")
+_HUB_CACHE = re.compile(r"models--([\w.-]+)/snapshots/(\w+)\Z")
+LICENCE_KEYS = ("license", "license_name")
 _ADAPTER_USAGE = "Load this adapter with peft on "
 
 
@@ -25,14 +25,16 @@ class LoadedOn(NamedTuple):
 
 
 def provenance(path: Path) -> dict[str, str]:
-    """A model's name and licence. Of a local folder's path, only the last part is kept."""
+    """A model's name, revision and licence. Of a local folder's path, only the last part is kept."""
     cached = _HUB_CACHE.search(path.as_posix())
-    found = {"base_model": cached[1].replace("--", "/")} if cached else {"folder": path.absolute().name}
+    found = {"folder": path.absolute().name}
+    if cached:
+        found = {"base_model": cached[1].replace("--", "/"), "revision": cached[2]}
     with suppress(OSError, ValueError, yaml.YAMLError, RecursionError):  # a card is optional
         front_matter = _FRONT_MATTER.match((path / CARD).read_text(encoding="utf-8-sig"))
         published = yaml.safe_load(front_matter[1]) if front_matter else None
         if isinstance(published, dict):
-            found |= {key: published[key] for key in _LICENCE_KEYS if isinstance(published.get(key), str)}
+            found |= {key: published[key] for key in LICENCE_KEYS if isinstance(published.get(key), str)}
     return found
 
 
@@ -40,7 +42,7 @@ def write_card(out: Path, description: Description, sections: str, loaded_on: Lo
     """`sections` tell how it was trained."""
     library = "sentence-transformers" if (out / EMBEDDER_FILE).exists() else "transformers"
     origin = description.origin.get("provenance", {})
-    metadata: dict[str, Any] = {key: origin[key] for key in ("base_model", *_LICENCE_KEYS) if key in origin}
+    metadata: dict[str, Any] = {key: origin[key] for key in ("base_model", *LICENCE_KEYS) if key in origin}
     metadata |= {
         "library_name": "peft" if loaded_on else library,
         "tags": ["lpt_fairseq", "continual-pretraining"],
@@ -50,6 +52,8 @@ def write_card(out: Path, description: Description, sections: str, loaded_on: Lo
 
     name = origin.get("base_model") or origin.get("folder")
     start = f"The starting model is {as_code(name)}." if name else "The starting model has no published name."
+    if "revision" in origin:
+        start += f" Its revision is {as_code(origin['revision'])}."
     licence = origin.get("license_name") or origin.get("license")
     terms = f"Its licence is {as_code(licence)}." if licence else "No licence was found with it."
     blocks = [

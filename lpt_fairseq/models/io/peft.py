@@ -42,6 +42,7 @@ class Base(NamedTuple):
     in_words: str
     checkpoint: Path | None = None  # None where its weights are known only as the trained less the factors
     is_enclosed: bool = False  # in the export
+    revision: str | None = None  # on the hub
 
 
 def write_adapter(
@@ -73,7 +74,7 @@ def write_adapter(
     class_name = write_huggingface(
         _base_model(base, description, weights, checkpoint), "float32", base_folder
     )
-    _save(load_whole(declared_class(base_folder), base_folder), in_layers, dtype, base.name, out)
+    _save(load_whole(declared_class(base_folder), base_folder), in_layers, dtype, base, out)
     compare(_load(base_folder, out), description, expected)
     if not base.is_enclosed:
         remove(base_folder)
@@ -85,6 +86,8 @@ def _find_base(description: Description, in_run: RunsBase | None) -> Base:
     name = provenance.get("base_model")
     if "folder" in provenance:
         name = f"./{provenance['folder']}"  # which can't be taken for a name on the hub
+    if description.origin.get("was_adapter"):  # no model of that name has the merged weights
+        name = None
     kept = None
     if in_run and in_run.checkpoint.exists():
         kept = in_run.checkpoint
@@ -94,7 +97,7 @@ def _find_base(description: Description, in_run: RunsBase | None) -> Base:
     steps = description.origin.get("trained_with")
     has_had_only_lora = steps is not None and all(step == [STATE_NAME] for step in steps)
     if name and (has_had_only_lora or (in_run and in_run.is_published)):
-        return Base(name, f"the starting model, {as_code(name)}", kept)
+        return Base(name, f"the starting model, {as_code(name)}", kept, revision=provenance.get("revision"))
     if in_run and kept:
         folder = f"./after-{slug(in_run.step)}"
         command = f"lpt export RUN {folder} {in_run.export_flags}"
@@ -140,7 +143,7 @@ def _name_of(part: nn.Module, model: nn.Module) -> str:
 
 
 @torch.no_grad()
-def _save(base: Any, in_layers: dict[str, Factors], dtype: torch.dtype, base_name: str, out: Path) -> None:
+def _save(base: Any, in_layers: dict[str, Factors], dtype: torch.dtype, named: Base, out: Path) -> None:
     from peft import LoraConfig, get_peft_model
 
     layers = _name_of(text_layers(base), base)
@@ -156,7 +159,11 @@ def _save(base: Any, in_layers: dict[str, Factors], dtype: torch.dtype, base_nam
         adapted.save_pretrained(str(out), save_embedding_layers=False)
 
     path = out / "adapter_config.json"
-    names = {"base_model_name_or_path": base_name, "target_modules": sorted(factors)}
+    names = {
+        "base_model_name_or_path": named.name,
+        "revision": named.revision,
+        "target_modules": sorted(factors),
+    }
     write_json(path, read_settings(path) | names)
 
 

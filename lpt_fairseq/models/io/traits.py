@@ -4,9 +4,9 @@ Planning calls this, so fairseq and `transformers` are imported only where they 
 """
 
 import re
-from contextlib import suppress
 from pathlib import Path
 
+from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.description import Sizes, Traits
 from lpt_fairseq.models.io.config import (
     LANGUAGE_MODEL_CLASS,
@@ -15,7 +15,15 @@ from lpt_fairseq.models.io.config import (
     model_type,
     read_config,
 )
-from lpt_fairseq.models.io.source import EMBEDDER_FILE, HubError, download, locate
+from lpt_fairseq.models.io.source import (
+    EMBEDDER_FILE,
+    GatedError,
+    HubError,
+    download_settings,
+    is_adapter,
+    locate,
+    locate_base,
+)
 
 OUR_CLASS = re.compile(r"(Bert|Roberta|XLMRoberta)For(MaskedLM|PreTraining)")
 OUR_TYPES = ("bert", "roberta", "xlm-roberta")
@@ -25,18 +33,22 @@ USUAL_SETTINGS = PLAIN_ENCODER | {"hidden_act": "gelu", "tie_word_embeddings": T
 def hub_traits(name: str) -> Traits:
     """Without the hub they can't be known. The run then stops later, when it fetches the model."""
     try:
-        folder = download(name, only=("config.json",))
-        with suppress(HubError):
-            download(name, only=(EMBEDDER_FILE,))
-        return _from_config(folder) or _from_weights(locate(name))
+        return _from_config(_described_by(download_settings(name))) or _from_weights(locate(name))
+    except GatedError:
+        raise
     except HubError:
         return Traits()
 
 
+def _described_by(folder: Path) -> Path:
+    """An adapter has the config of its base."""
+    return locate_base(folder, with_weights=False) if is_adapter(folder) else folder
+
+
 def local_traits(path: Path) -> Traits:
     """Of a Hugging Face folder, a fairseq folder or a checkpoint."""
-    if (path / "config.json").exists():
-        return _from_config(path) or _from_weights(path)
+    if is_adapter(path) or (path / "config.json").exists():
+        return _from_config(_described_by(path)) or _from_weights(path)
     from lpt_fairseq.models.io.fairseq import checkpoint_in
     from lpt_fairseq.models.store import read_description
 
@@ -45,7 +57,7 @@ def local_traits(path: Path) -> Traits:
 
 def hub_width(name: str) -> int:
     try:
-        return _stated_width(download(name, only=("config.json",))) or local_width(locate(name))
+        return _stated_width(download_settings(name)) or local_width(locate(name))
     except HubError:  # as in `hub_traits`
         return Sizes.width
 
@@ -61,11 +73,29 @@ def local_width(path: Path) -> int:
 
 
 def _stated_width(folder: Path) -> int | None:
-    settings = read_config(folder) if folder.is_dir() else {}
+    settings = read_config(_described_by(folder)) if folder.is_dir() else {}
     settings = settings.get("text_config") or settings
     return next(
         (settings[key] for key in ("hidden_size", "dim", "n_embd", "d_model") if key in settings), None
     )
+
+
+def weight_count(folder: Path) -> int:
+    """By the config of a Hugging Face folder, however its files store them. 0 if that doesn't tell."""
+    settings = read_config(_described_by(folder))
+    if model_type(settings) in OUR_TYPES:
+        sizes = Sizes(
+            settings.get("num_hidden_layers", Sizes.layers),
+            settings.get("hidden_size", Sizes.width),
+            settings.get("intermediate_size", Sizes.ffn_width),
+        )
+        return sizes.weight_count(settings.get("vocab_size", 0))
+    from lpt_fairseq.models.io.loading import count_weights
+
+    try:
+        return count_weights(_described_by(folder))
+    except LptError:  # import will give the cause
+        return 0
 
 
 def is_for_our_encoder(folder: Path) -> bool:
@@ -103,4 +133,6 @@ def _from_config(folder: Path) -> Traits | None:
 def _from_weights(folder: Path) -> Traits:
     from lpt_fairseq.models.io.convert import read_any_format
 
-    return Traits() if is_for_our_encoder(folder) else read_any_format(folder)[0].traits
+    if not is_adapter(folder) and is_for_our_encoder(folder):
+        return Traits()
+    return read_any_format(folder)[0].traits

@@ -13,6 +13,8 @@ from lpt_fairseq.data.masked_lm import Masking
 from lpt_fairseq.data.tokenizers import load_tokenizer
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.jobs.base import JobSet
+from lpt_fairseq.jobs.starting import ImportModel
 from lpt_fairseq.methods.passes import Passes
 from lpt_fairseq.models.io.convert import export_model, import_model
 from lpt_fairseq.models.opening import load_model, objective_of
@@ -120,6 +122,35 @@ def test_gradient_checkpointing_changes_no_weight(toy, tmp_path, kind):
     plain = train_one(toy, tmp_path / "ours", tmp_path / "plain")
     recomputed = train_one(toy, tmp_path / "ours", tmp_path / "recomputed", "--gradient-checkpointing")
     torch.testing.assert_close(weights(recomputed), weights(plain), atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("is_asked_for", [True, False])
+def test_experts_get_the_balancing_loss_that_their_config_asks_for(toy, tmp_path, is_asked_for):
+    settings = {"num_local_experts": 4, "output_router_logits": is_asked_for, "router_aux_loss_coef": 0.5}
+    original = save_published(tmp_path / "original", "mixtral", **settings)
+    import_model(tmp_path / "original", tmp_path / "ours")
+    model = load_model(tmp_path / "ours").train()
+    model.recompute_layers()
+    batch = batch_of(tmp_path / "ours", model)
+    loss, targets, log = toy.criterion("", model)(model, batch.as_sample())
+    expected = original(**their_inputs(tmp_path / "original", model, batch)).loss
+    torch.testing.assert_close(loss / targets, expected)
+    assert ("nats/balancing" in log) == is_asked_for
+
+    (loss / targets).backward()
+    expected.backward()
+    ours = {name: weight.grad for name, weight in model.module.named_parameters()}
+    torch.testing.assert_close(ours, {name: weight.grad for name, weight in original.named_parameters()})
+
+
+@pytest.mark.parametrize("kind", ["qwen2", "mixtral"])
+def test_the_plan_knows_what_a_sharded_model_in_half_precision_will_take(tmp_path, kind):
+    folder = tmp_path / "original"
+    original = save_published(folder, kind).bfloat16()
+    (folder / "model.safetensors").unlink()
+    original.save_pretrained(folder, max_shard_size="4KB")
+    job = ImportModel(name="import", path=str(folder))
+    assert job.model_bytes(JobSet(tmp_path, {})) == 4 * sum(map(torch.numel, original.parameters()))
 
 
 def test_a_decoder_predicts_an_end_only_where_a_document_ends():
