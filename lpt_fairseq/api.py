@@ -215,7 +215,7 @@ class Run:
         self,
         folder: PathLike,
         *,
-        dtype: str = "float32",
+        dtype: str = "auto",
         adapter: bool = False,
         force: bool = False,
         **choice: Any,
@@ -226,7 +226,7 @@ class Run:
         """
         from lpt_fairseq.exporting import export
 
-        return export(self.folder, Path(folder).expanduser(), dtype, adapter, force, choice)
+        return export(self.folder, Path(folder).expanduser(), dtype, adapter, force, choice).class_name
 
     @_public_call()
     def predict(

@@ -21,8 +21,8 @@ from lpt_fairseq.execution.trial import NothingToLearn, Preview, preview_step, t
 from lpt_fairseq.experiment.next_step import plan_next_step
 from lpt_fairseq.experiment.sources import Sources
 from lpt_fairseq.experiment.update_settings import Settings, merged, read_settings, settings_for, whole_paths
-from lpt_fairseq.exporting import export
-from lpt_fairseq.jobs.folder import JobFolder
+from lpt_fairseq.exporting import AUTO, export, score_for_export
+from lpt_fairseq.jobs.folder import VALIDATION, JobFolder
 from lpt_fairseq.jobs.kinds import stored_jobs
 from lpt_fairseq.jobs.prepare import files_read
 from lpt_fairseq.models.io.destination import check_replaceable
@@ -158,6 +158,8 @@ class _Update:
         request, keep = self.request, attempt.keep
         if attempt.step == request.step and request.keep is not None:
             keep = sorted(request.keep)
+        if keep is not None and VALIDATION not in keep and attempt is self.history.last_accepted:
+            score_for_export(self.run)
         forgotten = (
             None if keep is None else forget(self.run, attempt.step, keep)
         )  # the card says what is kept
@@ -171,10 +173,11 @@ class _Update:
         return notes
 
     def _export(self, folder: Path) -> str:
-        export(self.run, folder, dtype="float32", adapter=False, force=False, choice={})
+        exported = export(self.run, folder, dtype=AUTO, adapter=False, force=False, choice={})
         self.history.exported = self.history.head
         self.history.save()
-        return f"Exported the model after {self.history.accepted[-1].step} to {folder}."
+        step = self.history.accepted[-1].step
+        return f"Exported the model after {step} to {folder}. {exported.note}".strip()
 
     def _clear_inbox(self, read: list[ReadFile]) -> list[str]:
         if not self.request.consume:

@@ -19,7 +19,9 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     _add_model_arguments(parser)
     parser.add_argument("folder", metavar="HF_DIR", type=Path, help="the folder to write")
     parser.add_argument(
-        "--dtype", default="float32", help="published, float32 (the default), bfloat16 or float16"
+        "--dtype",
+        default="auto",
+        help="published, float32, bfloat16 or float16 (default: as published, if it then passes the gate)",
     )
     parser.add_argument("--adapter", action="store_true", help="write lora's factors as a peft adapter")
     parser.add_argument("--force", action="store_true", help="even if it is ruined, or fails the gate")
@@ -77,11 +79,13 @@ def _export(args: argparse.Namespace) -> None:
     from lpt_fairseq.exporting import export
     from lpt_fairseq.models.io.model_card import adapter_usage
 
-    class_name = export(args.model, args.folder, args.dtype, args.adapter, args.force, choices_of(args))
+    exported = export(args.model, args.folder, args.dtype, args.adapter, args.force, choices_of(args))
     if args.adapter:
         print(f"Wrote {args.folder}: an adapter. {adapter_usage(args.folder)}")
     else:
-        print(f"Wrote {args.folder}: a {class_name} with its tokenizer and its model card.")
+        print(f"Wrote {args.folder}: a {exported.class_name} with its tokenizer and its model card.")
+    if exported.note:
+        print(exported.note)
 
 
 def _predict(args: argparse.Namespace) -> None:

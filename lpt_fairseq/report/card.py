@@ -1,7 +1,6 @@
 """The part of a model card that tells how a run made the model. It has no text and no local path."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from lpt_fairseq.evaluation.metrics import DRIFTS, LOSS
@@ -11,21 +10,22 @@ from lpt_fairseq.report.markdown import escape
 from lpt_fairseq.runs.copies import kept_text
 from lpt_fairseq.runs.evidence import Evidence
 from lpt_fairseq.runs.gate import Gate
-from lpt_fairseq.runs.plan import Chain, Plan, Stage
+from lpt_fairseq.runs.plan import Chain, Stage
 from lpt_fairseq.runs.verdict import Verdict
 
 Row = Sequence[str]
 
 
 def history(
-    run: Path, plan: Plan, chain: Chain, last: Stage, objection: str | None, dataset: str | None
+    evidence: Evidence, chain: Chain, last: Stage, objection: str | None, dataset: str | None, note: str
 ) -> str:
     """As Markdown. `objection` is why the export had to be forced, and `dataset` what it is fine-tuned on."""
-    evidence = Evidence(run, plan, chain.variant, may_compute=False)
     stages = chain.stages_behind(last)
     blocks = []
     if objection:
         blocks.append(f"**This export was forced.** The model {escape(objection)}.")
+    if note:
+        blocks.append(escape(note))
     if dataset:
         blocks.append(f"After the steps below it was fine-tuned on {escape(dataset)}.")
 
@@ -61,7 +61,9 @@ def history(
         "## Text that is still kept",
         "In the run's folder, when this was exported. None is in this one.",
     ]
-    blocks.append("\n".join(f"- {escape(name)}: {parts}" for name, parts in kept_text(run).items()))
+    blocks.append(
+        "\n".join(f"- {escape(name)}: {parts}" for name, parts in kept_text(evidence.jobs.run).items())
+    )
     return "\n\n".join(blocks) + "\n"
 
 

@@ -16,10 +16,9 @@ from lpt_fairseq.models.io.huggingface import read_huggingface, read_merged, wri
 from lpt_fairseq.models.io.model_card import CARD, write_card
 from lpt_fairseq.models.io.peft import write_adapter
 from lpt_fairseq.models.io.proof import ProofError
+from lpt_fairseq.models.io.rounding import chosen_dtype
 from lpt_fairseq.models.io.source import RunsBase, is_adapter, locate, locate_base
 from lpt_fairseq.models.store import fill_model_folder
-
-DTYPES = ("float32", "bfloat16", "float16")
 
 
 def read_any_format(path: Path, base: Path | None = None) -> tuple[Description, Weights]:
@@ -82,7 +81,7 @@ def export_model(
         if hub_name:
             origin = {"provenance": {"base_model": hub_name}} | description.origin
             description = replace(description, origin=origin)
-        dtype = _chosen_dtype(dtype, description)
+        dtype = chosen_dtype(dtype, description)
         loaded_on = None
         try:
             if adapter:
@@ -111,16 +110,3 @@ def _cure(description: Description, dtype: str, as_adapter: bool) -> str:
     if description.published and "layout" not in description.origin:
         return "An earlier release imported this model and kept too little of it. Start a new run with it."
     return "Export it with the version of transformers that imported it."
-
-
-def _chosen_dtype(asked: str, description: Description) -> str:
-    if asked == "published":
-        config = description.origin.get("config", {})
-        for settings in (config, config.get("text_config") or {}):
-            published = settings.get("dtype") or settings.get("torch_dtype")
-            if published in DTYPES:
-                return published
-        return "float32"
-    if asked not in DTYPES:
-        raise LptError(f"The dtype is one of published, {', '.join(DTYPES)}, not {asked!r}.")
-    return asked

@@ -100,7 +100,7 @@ def _find_base(description: Description, in_run: RunsBase | None) -> Base:
         return Base(name, f"the starting model, {as_code(name)}", kept, revision=provenance.get("revision"))
     if in_run and kept:
         folder = f"./after-{slug(in_run.step)}"
-        command = f"lpt export RUN {folder} {in_run.export_flags}"
+        command = f"lpt export RUN {folder} {in_run.export_flags} --dtype float32"
         in_words = f"the model after the step {as_code(in_run.step)}, which `{command}` writes"
         return Base(folder, in_words, kept)
     in_words = f"the model in its folder `{BASE_FOLDER}`, which is the one that its lora steps started from"

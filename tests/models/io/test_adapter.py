@@ -111,6 +111,7 @@ def test_the_hubs_model_is_named_only_while_nothing_but_lora_has_changed_it(tmp_
     assert main(["export", str(checkpoint), str(out), "--adapter", "--dtype", "bfloat16"]) == 0
     assert "`someone/tiny`" in capsys.readouterr().out
     assert config_in(out)["base_model_name_or_path"] == "someone/tiny"
+    assert config_in(out)["revision"] == "abc" and "revision is `abc`" in (out / "README.md").read_text()
     assert "base_model: someone/tiny" in (out / "README.md").read_text()
     assert not (out / "base").exists()
 
@@ -162,7 +163,7 @@ def test_after_a_full_step_of_a_run_the_adapter_names_that_steps_export(tmp_path
     checkpoint = lora_step(in_run.checkpoint, tmp_path / "lora.pt")
     out = tmp_path / "adapter"
     export_model(checkpoint, out, adapter=True, in_run=in_run)
-    assert "`lpt export RUN ./after-q1 --step q1 --seed 1`" in adapter_usage(out)
+    assert "`lpt export RUN ./after-q1 --step q1 --seed 1 --dtype float32`" in adapter_usage(out)
     assert "base_model:" not in (out / "README.md").read_text()
     export_model(in_run.checkpoint, tmp_path / "after-q1")
     export_model(checkpoint, tmp_path / "merged")

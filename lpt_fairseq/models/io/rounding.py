@@ -1,0 +1,36 @@
+"""The dtype of an export, and what it does to the weights."""
+
+import torch
+
+from lpt_fairseq.errors import LptError
+from lpt_fairseq.models.backbone import Backbone
+from lpt_fairseq.models.description import Description
+from lpt_fairseq.models.huggingface.model import PREFIX
+
+DTYPES = ("float32", "bfloat16", "float16")
+
+
+def chosen_dtype(asked: str, description: Description) -> str:
+    """`asked` is one of `DTYPES`, or "published"."""
+    if asked == "published":
+        config = description.origin.get("config", {})
+        for settings in (config, config.get("text_config") or {}):
+            published = settings.get("dtype") or settings.get("torch_dtype")
+            if published in DTYPES:
+                return published
+        return "float32"
+    if asked not in DTYPES:
+        raise LptError(f"The dtype is one of auto, published, {', '.join(DTYPES)}, not {asked!r}.")
+    return asked
+
+
+@torch.no_grad()
+def round_as_exported(model: Backbone, dtype: str) -> None:
+    """The weights stay float32 tensors. Those that were published in float32 among others are left."""
+    layout = model.description.origin.get("layout")
+    exact = set()
+    if layout:
+        exact = {PREFIX + layout["sources"].get(name, name) for name in layout["in_float32"]}
+    for name, weight in model.named_parameters():
+        if name not in exact:
+            weight.copy_(weight.to(getattr(torch, dtype)))
