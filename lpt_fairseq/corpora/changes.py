@@ -39,8 +39,8 @@ class Fitness(IntEnum):
     EDITED_JUDGE = 0  # to train on it would spoil the earlier validation set that has its old wording
     GOOD = 1
     FAIR = 2  # its page needs it, or it is like other text
-    PARTLY_TRAINED = 3  # it gives only its new sentences
-    WHOLE_PAGE = 4
+    SENTENCES = 3  # the new ones of an edited paragraph, or the last of a page's only one
+    MOST_OF_A_PAGE = 4
 
 
 class Candidate(NamedTuple):
@@ -189,7 +189,7 @@ class Page:
                 spans += block.sentences
         spans += [Sentence(*passage, is_long=True) for passage in passages_of(self.text)]
         judging = [span.hash for span in spans if span.is_long and not self._trained.touch(span)]
-        return Candidate(text, judging, Fitness.WHOLE_PAGE)
+        return Candidate(text, judging, Fitness.MOST_OF_A_PAGE)
 
     def passages(self) -> list[Candidate]:
         """Its new paragraphs. Code is never held out."""
@@ -227,8 +227,21 @@ class Page:
 
     def _new_sentences(self, block: Block) -> Candidate:
         new = [part for part in block.sentences if part.is_long and not self._trained.touch(part)]
-        text = "".join(self.text[sentence.start : sentence.end] for sentence in new).rstrip()
-        return Candidate(text, [sentence.hash for sentence in new], Fitness.PARTLY_TRAINED)
+        return self._of_sentences(new)
+
+    def last_sentences(self) -> list[Candidate]:
+        """For a page with one passage: the end of that, if it leaves as much to train on."""
+        block = max(self.blocks, key=lambda block: (block.kind == PROSE, block.end - block.start))
+        sentences = [sentence for sentence in block.sentences if sentence.is_long]
+        for count in range(1, len(sentences) // 2 + 1):
+            candidate = self._of_sentences(sentences[-count:])
+            if len(candidate.text) >= SHORTEST_JUDGE:
+                return [candidate]
+        return []
+
+    def _of_sentences(self, sentences: list[Sentence]) -> Candidate:
+        text = "".join(self.text[sentence.start : sentence.end] for sentence in sentences).rstrip()
+        return Candidate(text, [sentence.hash for sentence in sentences], Fitness.SENTENCES)
 
     def long_sentences(self) -> list[int]:
         return [sentence.hash for sentence in self._sentences if sentence.is_long]

@@ -14,6 +14,7 @@ from lpt_fairseq.corpora.passages import LONGEST_PARAGRAPH, PIECE, SHORTEST_PIEC
 HEADING, CODE, PROSE = "heading", "code", "prose"
 LONG_SENTENCE = 30  # letters and digits; a shorter one is in many pages by chance
 LONGEST_SENTENCE = 1000  # characters; text without full stops is cut about there
+MOST_CUTS = 250_000  # lines and sentences, twice War and Peace's; a page with more is cut only into pieces
 MOST_LINES = 12  # that a sentence is looked for in, where a conversion has lost the page's structure
 
 _BLOCK = re.compile(
@@ -68,8 +69,13 @@ class Outline:
         self.text = text
         self.blocks: list[Block] = []
         self.fragments: list[Fragment] = []
-        for match in _BLOCK.finditer(text):
-            self._add(match)
+        self._is_coarse = sum(map(text.count, "\n.!?。！？")) > MOST_CUTS
+        if self._is_coarse:
+            self.fragments += self._rough_fragments(0, len(text))
+            self.blocks += self._pieces(list(self._sentences(self.fragments, PROSE)))
+        else:
+            for match in _BLOCK.finditer(text):
+                self._add(match)
 
     def _add(self, match: re.Match[str]) -> None:
         start, end = match.span()
@@ -93,14 +99,17 @@ class Outline:
             ends.append((end, False))
         for stop, ends_a_sentence in ends:
             if stop - start > LONGEST_PARAGRAPH:
-                for piece in PIECE.finditer(self.text, start, stop):
-                    yield Fragment(*piece.span(), letters_of(piece[0]), True)
+                yield from self._rough_fragments(start, stop)
             else:
                 text = self.text[start:stop]
                 if "]" in text or "```" in text or "~~~" in text:
                     text = _NOT_SHOWN.sub("", text)
                 yield Fragment(start, stop, letters_of(text), ends_a_sentence)
             start = stop
+
+    def _rough_fragments(self, start: int, end: int) -> Iterator[Fragment]:
+        for piece in PIECE.finditer(self.text, start, end):
+            yield Fragment(*piece.span(), letters_of(piece[0]), True)
 
     def _sentences(self, fragments: list[Fragment], kind: str) -> Iterator[Sentence]:
         start, letters = fragments[0].start, b""
@@ -154,6 +163,8 @@ class Outline:
 
     def lines(self, is_known: Callable[[int], bool]) -> Iterator[Sentence]:
         """As they are hashed where each line is a document."""
+        if self._is_coarse:
+            return
         for line in re.finditer(r".+\n*", self.text):
             if is_known(line.start()) and is_known(line.end() - 1):
                 continue

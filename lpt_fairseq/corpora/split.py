@@ -215,12 +215,17 @@ class Split:
             return [self._whole(place, Fitness.GOOD)]
         passages = page.passages()
         if is_untouched and len(passages) < 2:
-            return [self._whole(place, Fitness.WHOLE_PAGE if is_file else Fitness.GOOD)]
+            passages = page.last_sentences() if passages and is_file else []
+            if not passages:
+                return [self._whole(place, Fitness.MOST_OF_A_PAGE if is_file else Fitness.GOOD)]
         first_turn = self._whole(place, Fitness.GOOD).turn
         passages.sort(key=lambda passage: (passage.fitness, passage.hashes[0]))
         items = []
         for number, passage in enumerate(passages):
-            items.append(Item(passage.fitness, (first_turn + number) / len(passages), place, passage))
+            fitness = passage.fitness
+            if is_untouched and 2 * number >= len(passages) and fitness != Fitness.EDITED_JUDGE:
+                fitness = Fitness.MOST_OF_A_PAGE
+            items.append(Item(fitness, (first_turn + number) / len(passages), place, passage))
         return items
 
     def reserve(self, item: Item) -> str:

@@ -122,6 +122,23 @@ def test_every_page_is_learned_with_its_code_and_the_judges_are_spread(next_step
     assert giving == min(surveyed, 20)
 
 
+def test_a_page_of_one_paragraph_is_learned_too(next_step):
+    manual = Manual(0, pages=0)
+    manual.pages = [
+        [("h1", "A note"), ("p", " ".join(manual.sentence() for _ in range(5)))] for _ in range(40)
+    ]
+    training, validation, _ = next_step(manual.files())
+    assert (len(training), len(validation)) == (40, 10)
+    assert marks(training) == marks(map(as_markdown, manual.pages)) - marks(validation)
+
+
+def test_a_page_of_very_many_lines_is_cut_coarsely():
+    text = "a\n" * 300_000
+    outline = Outline(text)
+    assert len(outline.fragments) < 2000
+    assert "".join(text[block.start : block.end] for block in outline.blocks) == text
+
+
 @pytest.mark.parametrize(("first", "second"), [("md", "md"), ("md", "html"), ("md", "pdf"), ("pdf", "docx")])
 def test_a_renamed_reflowed_or_converted_page_is_not_new(next_step, first, second):
     manual = Manual(1, pages=3)

@@ -126,6 +126,7 @@ def deep(part):
         ("a.docx", lambda: rezipped(FILES["a.docx"], deep), "damaged"),
         ("a.html", lambda: "<div>" * 300 + "deep", "nested over 255 deep"),
         ("a.html", lambda: "<p>a" * 2_600_000, "over 10,000,000 characters"),
+        ("a.html", lambda: "<p>" * 1_000_001, "over 1,000,000 tags"),
         ("a.warc", lambda: FILES["a.warc"].replace(b"service", b"longer text"), "WARC file .* damaged"),
         ("a.warc", lambda: FILES["a.warc"].replace(b"\r\n", b"\r"), "WARC file .* damaged"),
         ("a.warc", lambda: FILES["a.warc"][:-100], "WARC file that is cut off"),

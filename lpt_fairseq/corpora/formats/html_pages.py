@@ -17,6 +17,7 @@ from lpt_fairseq.corpora.formats.record import Record
 from lpt_fairseq.corpora.formats.text import TextFile
 
 MAX_HTML_CHARACTERS = 10_000_000
+MAX_TAGS = 1_000_000
 MAX_DEPTH = 255  # the parser's
 LONG_LINE = 40  # letters; a menu's lines are shorter, and may be in the content by chance
 LINK_SHARE = 0.6  # of a menu's text, at least
@@ -75,6 +76,8 @@ def html_text(source: str, name: str) -> str:
 def _parsed(source: str, name: str) -> HtmlElement | None:
     if len(source) > MAX_HTML_CHARACTERS:
         raise over_limit(name, f"has over {MAX_HTML_CHARACTERS:,} characters of HTML")
+    if source.count("<") > MAX_TAGS:
+        raise over_limit(name, f"has over {MAX_TAGS:,} tags")
     parser = lxml.html.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True)
     root = etree.fromstring(source.encode(), parser) if source.strip() else None
     if any(error.type == etree.ErrorTypes.ERR_RESOURCE_LIMIT for error in parser.error_log):

@@ -21,6 +21,7 @@ from lpt_fairseq.corpora.formats.text import Content
 from lpt_fairseq.errors import LptError
 
 MAX_XML_BYTES = 50 << 20  # unpacked; parsed, it takes many times that
+MAX_TAGS = 2_000_000
 MAX_UNPACKED_BYTES = 512 << 20  # with the pictures
 
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
@@ -60,11 +61,15 @@ def read_word(content: Content, name: str, reading: Reading) -> Iterator[Record]
 
 
 def _check_size(data: bytes, name: str) -> None:
-    members = zipfile.ZipFile(io.BytesIO(data)).infolist()
-    if sum(member.file_size for member in members if "/media/" not in member.filename) > MAX_XML_BYTES:
-        raise over_limit(name, f"unpacks to over {MAX_XML_BYTES >> 20} MB without its pictures")
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    members = archive.infolist()
+    parts = [member for member in members if member.filename.lower().endswith((".xml", ".rels"))]
+    if sum(part.file_size for part in parts) > MAX_XML_BYTES:
+        raise over_limit(name, f"unpacks to over {MAX_XML_BYTES >> 20} MB of XML")
     if sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
         raise over_limit(name, f"unpacks to over {MAX_UNPACKED_BYTES >> 20} MB")
+    if sum(archive.read(part).count(b"<") for part in parts) > MAX_TAGS:
+        raise over_limit(name, f"has over {MAX_TAGS:,} tags")
 
 
 class _Renderer:
@@ -81,7 +86,7 @@ class _Renderer:
 
     def add_blocks(self, parent: Any) -> None:
         for child in parent:
-            if child.tag == f"{_W}p":
+            if child.tag == f"{_W}p" and len(child):
                 self._paragraph(child)
             elif child.tag == f"{_W}tbl":
                 self._table(child)
