@@ -17,7 +17,7 @@ from lpt_fairseq.evaluation.intervals import Interval, Values
 from lpt_fairseq.evaluation.metrics import LOSS, Metric
 from lpt_fairseq.files import folder_for_text
 from lpt_fairseq.jobs.components import built_with
-from lpt_fairseq.models.chat_tokenizer import chat_tokenizer
+from lpt_fairseq.models.chat_template import chat_tokenizer
 from lpt_fairseq.models.io.source import locate
 from lpt_fairseq.runs.plan import is_run
 from lpt_fairseq.runs.results import choose_checkpoint

@@ -105,7 +105,7 @@ def _prepare(args: argparse.Namespace) -> None:
     from lpt_fairseq.corpora.prepare import prepare_split, prepare_step
     from lpt_fairseq.corpora.source import Source, expand, listing
     from lpt_fairseq.corpora.summary import progress_bar, summary_table
-    from lpt_fairseq.models.chat_tokenizer import chat_tokenizer
+    from lpt_fairseq.models.chat_template import chat_tokenizer
 
     if args.step is None and not args.split_by:
         raise LptError("Name the step with --step, or make several with --split-by.")

@@ -22,7 +22,7 @@ from lpt_fairseq.jobs.base import Job, JobSet, extra, input_job, setting
 from lpt_fairseq.jobs.folder import FORMAT, JobFolder, Outcome, folder_here
 from lpt_fairseq.jobs.outputs import check_validation_set
 from lpt_fairseq.jobs.users_files import ReadsUsersFiles
-from lpt_fairseq.models.chat_tokenizer import chat_tokenizer
+from lpt_fairseq.models.chat_template import chat_tokenizer
 
 READ_FILES = "read.json"
 

@@ -1,10 +1,11 @@
-"""The tokens that a chat model's template puts around a question and its answer."""
+"""A chat model's template: the tokenizer that has it, and the tokens that it puts around a turn."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.description import Description
 from lpt_fairseq.transformers_library import calling_transformers, trusts_remote_code
 
@@ -40,6 +41,22 @@ def chat_frame(description: Description) -> ChatFrame | None:
     if not (ends and before_question and before_answer):
         return None
     return ChatFrame(ids_of(before_question), ids_of(before_answer), ends[0])
+
+
+def chat_tokenizer(folder: Path) -> Any:
+    """Of a model's folder, for a corpus that has chats."""
+    if not (folder / "model.pt").exists():
+        raise LptError("Chats need a model's chat template, and a tokenizer alone has none. Name the model.")
+    from lpt_fairseq.models.store import read_description  # imports fairseq
+
+    description = read_description(folder)
+    tokenizer = _tokenizer_with_template(description) if description.traits.objective == "clm" else None
+    if tokenizer is None:
+        raise LptError(
+            "These files hold chats, and the model is no decoder with a chat template. Start from a chat "
+            "model, or put a chat_template.jinja in the model's folder, or give it plain text."
+        )
+    return tokenizer
 
 
 def _tokenizer_with_template(description: Description) -> Any:
