@@ -144,7 +144,7 @@ class Split:
         places = np.flatnonzero(~self.is_repeat & ~self.judges_elsewhere)
         if not self.is_page[self.documents[places]].all():
             return True
-        return any(self._page(place).training_text() for place in places)
+        return any(self._page(place).training_text() for place in places.tolist())
 
     def hold_out(self, holdout: float, name: str) -> np.ndarray:
         """Reserve the highest hashes, and return those documents in the order of the files."""
