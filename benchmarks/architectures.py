@@ -29,6 +29,7 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import write_checkpoint
 from lpt_fairseq.models.io.convert import export_model, import_model
 from lpt_fairseq.models.opening import load_model
+from lpt_fairseq.models.writing import write_sample
 
 CPU_SECONDS = 15  # for each class
 MEMORY_BYTES = 6 << 30
@@ -203,6 +204,7 @@ def judge(
         except LptError as error:
             return "refused", str(error).replace(str(folder), "")
         check_export(folder, class_name)
+        write_sample(load_model(folder / "imported"), length=6, protecting=2, judging=0)
     except (Exception, OutOfTime) as error:
         return "FAULT", repr(error)
     return "proved", ""

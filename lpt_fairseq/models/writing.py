@@ -20,6 +20,7 @@ from lpt_fairseq.models.backbone import Backbone
 from lpt_fairseq.models.chat_template import ChatFrame, chat_frame
 from lpt_fairseq.models.huggingface.model import HuggingFaceModel
 from lpt_fairseq.models.opening import exact_objective, vocabulary_of
+from lpt_fairseq.transformers_library import calling_transformers
 
 TOKENS_AT_ONCE = 6144
 FILLING_PASSES = 8  # of a masked model. It writes word salad, and more passes protect it no better
@@ -198,18 +199,26 @@ class _DecoderWriter:
         return [self._finished(draft) for draft in drafts]
 
     def _complete(self, drafts: list[_Prose], uniform: np.ndarray) -> None:
-        ids = torch.tensor([draft.tokens for draft in drafts], device=self.model.device)
-        cache, place = None, 0
-        while not all(draft.is_done for draft in drafts):
-            output = self.model.module(input_ids=ids, past_key_values=cache, use_cache=True)
-            tokens = _draw(output.logits[:, -1], uniform[:, place]).tolist()
-            for draft, drawn in zip(drafts, tokens, strict=True):
+        """`generate` knows each architecture's cache. It is left one choice at each place: the draft's."""
+
+        def next_tokens(ids: Tensor, logits: Tensor) -> Tensor:
+            drawn = _draw(logits, uniform[:, ids.shape[1] - 1]).tolist()
+            for draft, token in zip(drafts, drawn, strict=True):
                 if not draft.is_done:
-                    draft.add(drawn)
+                    draft.add(token)
             newest = ids.new_tensor([draft.tokens[-1:] for draft in drafts])
-            cache = getattr(output, "past_key_values", None)
-            ids = newest if cache is not None else torch.cat([ids, newest], dim=1)
-            place += 1
+            return torch.full_like(logits, -torch.inf).scatter_(1, newest, 0)
+
+        ids = torch.tensor([draft.tokens for draft in drafts], device=self.model.device)
+        with calling_transformers("this model to write text") as library:
+            self.model.module.generation_config = library.GenerationConfig()  # with no end, and no penalty
+            self.model.module.generate(
+                input_ids=ids,
+                attention_mask=torch.ones_like(ids),
+                max_new_tokens=drafts[0].length - 1,
+                logits_processor=library.LogitsProcessorList([next_tokens]),
+                use_cache=True,
+            )
 
     def _finished(self, draft: _Prose) -> Written:
         """The token that the writing started from gives way to `<s>`, unless it is part of the template."""

@@ -1,7 +1,10 @@
 """Each loss term, and its gradient, against the paper's formula on fairseq's own RoBERTa."""
 
 import math
+from argparse import Namespace
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -10,11 +13,16 @@ from fairseq.logging import metrics
 
 from lpt_fairseq.criterions import vocabulary_loss
 from lpt_fairseq.criterions.lifelong_mlm import parse_terms
+from lpt_fairseq.data.batch import Batch
 from lpt_fairseq.data.masked_lm import MaskedLM
+from lpt_fairseq.data.own_sample import OwnSample, Written, batch_of
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.methods.component import StepContext
 from lpt_fairseq.methods.passes import Passes
+from lpt_fairseq.methods.terms.sample_kd import SampleKD
 from lpt_fairseq.models import kernels
+from lpt_fairseq.models.opening import load_model
 from lpt_fairseq.models.store import read_checkpoint
 from tests.toy import VOCABULARY, random_sample, stock_model, student_of
 
@@ -182,3 +190,27 @@ def test_a_micro_batch_never_asks_the_device_for_a_value(toy):
 def test_mistyped_terms_are_refused(text, message):
     with pytest.raises(LptError, match=message):
         parse_terms(text)
+
+
+def test_sample_kd_is_the_divergence_on_the_sample_however_the_batch_is_split(toy, tmp_path):
+    rng = np.random.default_rng(0)
+    examples = [Written([0, *rng.integers(4, 90, 20).tolist(), 2]) for _ in range(5)]
+    OwnSample(examples, []).save(tmp_path / "sample.json")
+    options = {"own_sample": str(tmp_path / "sample.json"), "original_model": str(toy.teacher)}
+    student, term = student_of(toy, dropout=0.5), SampleKD(Namespace(sample_kd_every=2, **options))
+    term.before_training(StepContext(student, toy.model, examples=None))
+
+    def value(first, count):
+        batch = Batch.from_sample(random_sample(0, [10] * count))  # with 3 targets each
+        return term(Passes(replace(batch, first_example=first), student))
+
+    expected = 0
+    for number in (2, 3):  # those that go with the step's examples 4 and 6
+        batch = batch_of(examples, [number], MaskedLM(VOCABULARY))
+        p, q = (
+            Passes(batch, load_model(each)).student.logits.softmax(-1) for each in (toy.teacher, toy.model)
+        )
+        expected += (p * (p / q).log()).sum(-1).mean() * 2 * 3
+    torch.testing.assert_close(value(4, 4), expected)
+    torch.testing.assert_close(value(4, 1) + value(5, 1) + value(6, 2), expected)
+    assert student.training
