@@ -7,6 +7,7 @@ a fault, and makes the exit status 1. The export is judged by transformers alone
 """
 
 import json
+import logging
 import os
 import resource
 import signal
@@ -242,6 +243,7 @@ def main() -> int:
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     transformers.logging.disable_progress_bar()
+    logging.root.setLevel(logging.WARNING)  # importing fairseq has lowered it
 
     outcomes: Counter[str] = Counter()
     for model_type, class_name, is_decoder, quantised in cases():

@@ -6,6 +6,7 @@ Each draw is a function of the example's number and the token's place, so a mode
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from lpt_fairseq.data.batch import pad
 from lpt_fairseq.data.examples import FRAME
 from lpt_fairseq.data.own_sample import OwnSample, Written, batch_of
 from lpt_fairseq.data.vocabulary import SPECIALS, Vocabulary
+from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.backbone import Backbone
 from lpt_fairseq.models.chat_template import ChatFrame, chat_frame
 from lpt_fairseq.models.huggingface.model import HuggingFaceModel
@@ -209,16 +211,28 @@ class _DecoderWriter:
             newest = ids.new_tensor([draft.tokens[-1:] for draft in drafts])
             return torch.full_like(logits, -torch.inf).scatter_(1, newest, 0)
 
-        ids = torch.tensor([draft.tokens for draft in drafts], device=self.model.device)
+        self._generate([draft.tokens for draft in drafts], drafts[0].length, self.has_cache, next_tokens)
+
+    def _generate(self, starts: list[list[int]], length: int, use_cache: bool, *processors: Callable) -> None:
+        ids = torch.tensor(starts, device=self.model.device)
         with calling_transformers("this model to write text") as library:
             self.model.module.generation_config = library.GenerationConfig()  # with no end, and no penalty
             self.model.module.generate(
                 input_ids=ids,
                 attention_mask=torch.ones_like(ids),
-                max_new_tokens=drafts[0].length - 1,
-                logits_processor=library.LogitsProcessorList([next_tokens]),
-                use_cache=True,
+                max_length=length,
+                logits_processor=library.LogitsProcessorList(processors),
+                use_cache=use_cache,
             )
+
+    @cached_property
+    def has_cache(self) -> bool:
+        """Some hybrids of attention and recurrence can only run without one."""
+        try:
+            self._generate([[self._start_of_prose()]] * 2, length=3, use_cache=True)
+        except LptError:
+            return False
+        return True
 
     def _finished(self, draft: _Prose) -> Written:
         """The token that the writing started from gives way to `<s>`, unless it is part of the template."""
