@@ -5,6 +5,7 @@ them. An answer with `weight: 0` is read but not predicted.
 """
 
 import json
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from lpt_fairseq.data.tokenizers.chat_template import is_target
 CHAT_TYPE = "chat"  # in place of a file's type
 
 _FIELDS = ("messages", "conversations", "conversation")
+_WRITTEN_CHAT = re.compile(r'\s*\[\s*\{\s*"(role|content|from|value)"\s*:')
 _ROLES = {
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "bing", "bard", "model", "function_call"), "assistant"),
@@ -38,6 +40,8 @@ def chat_field(sample: Sequence[Record], given: Sequence[str]) -> str | None:
 
 
 def _is_chat(value: Any) -> bool:
+    if isinstance(value, str):  # a table's cell
+        return bool(_WRITTEN_CHAT.match(value))
     if not (isinstance(value, list) and value and isinstance(value[0], dict)):
         return False
     return "role" in value[0] or {"from", "value"} <= value[0].keys()
@@ -45,7 +49,7 @@ def _is_chat(value: Any) -> bool:
 
 def chat_of(record: Record, field: str) -> str:
     """Empty if it has no answer. It raises ValueError with what is wrong."""
-    turns = record.get(field) or []
+    turns = _parsed(record.get(field) or [], field)
     if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
         raise ValueError(f"{field} is no list of messages")
     messages = [_message(turn) for turn in turns]

@@ -197,6 +197,20 @@ def test_sharegpt_and_openai_files_give_the_same_chat(tmp_path):
         assert list(map(json.loads, read(write(tmp_path / "a.jsonl", [record])))) == [CHATS[1]]
 
 
+def test_a_chat_may_be_a_bare_list_or_a_tables_cell(tmp_path):
+    lists = [talk("Which port?", "8080."), talk("And for the web?", "80.")]
+    expected = [{"messages": messages, "tools": None} for messages in lists]
+    cells = ['"' + json.dumps(messages).replace('"', '""') + '"' for messages in lists]
+    files = {
+        "lines.jsonl": "\n".join(map(json.dumps, lists)),
+        "nested.json": json.dumps(lists, indent=1),
+        "cells.csv": f"id,messages\n1,{cells[0]}\n2,{cells[1]}",
+    }
+    for name, content in files.items():
+        assert list(map(json.loads, read(write(tmp_path / name, content)))) == expected
+    assert read(tmp_path / "lines.jsonl", text_field="content")[:2] == ["Which port?", "8080."]
+
+
 @pytest.mark.parametrize(
     ("messages", "template", "message"),
     [

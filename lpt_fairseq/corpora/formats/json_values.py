@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from lpt_fairseq.corpora.formats.record import MAX_CHARACTERS, Reading, Record, is_prose, too_long
@@ -11,6 +12,7 @@ from lpt_fairseq.errors import LptError
 
 _DECODER = json.JSONDecoder(strict=False)  # a raw tab in a string is a tab
 _WRAPPERS = ("data", "records", "rows", "items", "results", "documents")
+_MESSAGE_KEYS = ({"role", "content"}, {"from", "value"})  # OpenAI's and ShareGPT's
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -19,7 +21,7 @@ def looks_like_json(head: str) -> bool:
 
 
 def read_json(file: TextFile) -> Iterator[Record]:
-    """An array's items, or the objects that follow one another."""
+    """An array's items, or the objects that follow one another. An array of messages is one chat."""
     spans_lines = re.match(r"\s*(\[|\{\s*[\r\n])", file.head)
     values = _Scanner(file).values() if spans_lines else _json_lines(file)
     for line, value in values:
@@ -28,9 +30,17 @@ def read_json(file: TextFile) -> Iterator[Record]:
                 yield Record(item, file.name, line)
             elif isinstance(item, str):
                 yield Record({"text": item}, file.name, line)
+            elif isinstance(item, list) and item and _starts_a_chat(item[0], file.reading):
+                yield Record({"messages": item}, file.name, line)
             else:
                 message = f"{file.name}, line {line} holds neither an object nor a string. Repair it."
                 file.reading.broken("broken lines", message)
+
+
+def _starts_a_chat(item: Any, reading: Reading) -> bool:
+    """To a user who names a field such as `content`, each message is a record."""
+    wants_chats = reading.finds_pages and set(reading.columns) <= {"messages"}
+    return wants_chats and isinstance(item, dict) and any(keys <= item.keys() for keys in _MESSAGE_KEYS)
 
 
 def _unwrapped(value: Any, reading: Reading) -> list[Any]:
@@ -88,10 +98,29 @@ class _Scanner:
             if not self._take("["):
                 yield self.line, self._value()
                 continue
-            while not self._take("]"):
-                yield self.line, self._value()
-                if not self._take(",") and self._peek() != "]":
-                    raise self._broken(self.position, "Expecting ',' or ']'")
+            items = self._items()
+            for line, first in islice(items, 1):
+                if _starts_a_chat(first, self.file.reading):
+                    yield line, self._chat(line, first, items)
+                else:
+                    yield line, first
+                    yield from items
+
+    def _items(self) -> Iterator[tuple[int, Any]]:
+        """Of the array that has just been opened."""
+        while not self._take("]"):
+            yield self.line, self._value()
+            if not self._take(",") and self._peek() != "]":
+                raise self._broken(self.position, "Expecting ',' or ']'")
+
+    def _chat(self, line: int, first: Any, rest: Iterator[tuple[int, Any]]) -> list[Any]:
+        messages, size = [first], 0
+        for _, message in rest:
+            messages.append(message)
+            size += len(str(message))
+            if size > MAX_CHARACTERS:
+                raise too_long(self.file.name, line, "chat")
+        return messages
 
     def _value(self) -> Any:
         while True:
