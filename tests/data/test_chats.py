@@ -134,6 +134,17 @@ def test_the_loss_is_that_of_the_assistants_tokens(published, tmp_path, name):
     assert (score.loss, score.tokens) == (pytest.approx(sum(losses).item() / len(losses)), len(losses))
 
 
+def test_a_tools_result_is_no_target_even_inside_the_assistants_turn(published, prepare):
+    template = (
+        "{% for m in messages if m.role != 'tool' %}<|im_start|>" + CALLS + "{% if m.tool_calls %}"
+        "{{ messages[3].content }}{% endif %}{{ m.content }}<|im_end|>{% endfor %}"
+        "{{ '<|im_start|>' if add_generation_prompt }}"
+    )
+    step = prepare("a", [{"messages": WITH_TOOLS}], template=template, validation_only=True)
+    call, answer = targets_in(published[2], step, step.valid)
+    assert call.endswith("}}</call>") and answer == "It is 2."
+
+
 def test_a_model_with_no_template_says_so(published, tmp_path):
     with pytest.raises(LptError, match="hold chats, and the model is no decoder with a chat template"):
         lpt.score(published[0], write(tmp_path / "chats.jsonl", CHATS))

@@ -74,6 +74,11 @@ class ChatTemplate:
                 first, after = np.searchsorted(ends, [start, end], side="right")
                 last = self._end_of_turn(text, hf_ids, ends, int(after), "tool_calls" in message)
                 is_predicted[max(first, 1) : last + 1] = True
+            elif message["role"] == "tool":  # a template may put the result inside the assistant's turn
+                first, after = np.searchsorted(
+                    ends, self._place_of(text, messages, place, tools), side="right"
+                )
+                is_predicted[first:after] = False
         if BREAK in text:
             hf_ids, is_predicted = self._mended(text, hf_ids, spans, is_predicted)
         indices = np.array(self._ours.indices_of(hf_ids), np.int64)
@@ -89,6 +94,15 @@ class ChatTemplate:
             raise ValueError(f"the model's chat template refuses it ({str(error)[:200]})") from None
 
     def _answer(self, text: str, messages: list[Message], place: int, tools: Any) -> tuple[int, int]:
+        """All that the model writes for a message, such as an empty block of thoughts before its text."""
+        start, end = self._place_of(text, messages, place, tools)
+        with suppress(ValueError):  # a template may refuse the start of a chat
+            prompt = self._render(messages[:place], tools, prompts=True)
+            if text.startswith(prompt):
+                start = min(start, len(prompt))
+        return start, end
+
+    def _place_of(self, text: str, messages: list[Message], place: int, tools: Any) -> tuple[int, int]:
         """Where a message is in the text: the part that changes when the message does.
 
         Rendering the chat up to the message won't tell, since some templates treat the last turn apart.
@@ -104,12 +118,7 @@ class ChatTemplate:
             if not other:
                 raise
         start = _common_start(text, other)
-        end = len(text) - _common_start(text[start:][::-1], other[start:][::-1])
-        with suppress(ValueError):  # a template may refuse the start of a chat
-            prompt = self._render(before, tools, prompts=True)
-            if text.startswith(prompt):  # then the model writes all that follows
-                start = min(start, len(prompt))
-        return start, end
+        return start, len(text) - _common_start(text[start:][::-1], other[start:][::-1])
 
     def _end_of_turn(self, text: str, hf_ids: list[int], ends: np.ndarray, after: int, has_call: bool) -> int:
         """The special token that closes an answer, or else the first token `after` it."""
