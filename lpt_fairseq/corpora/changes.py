@@ -214,9 +214,8 @@ class Page:
         return candidates
 
     def _fitness(self, block: Block) -> Fitness:
-        """Indented text may be code, and a colon announces what follows."""
-        text = self.text[block.start : block.end]
-        if text.startswith(("    ", "\t", "|", "<", "---")) or text.rstrip().endswith(":"):
+        may_be_markup = self.text.startswith(("    ", "\t", "|", "<", "---"), block.start)
+        if may_be_markup or self._announces(block):
             return Fitness.FAIR
         return Fitness.GOOD
 
@@ -284,7 +283,14 @@ class Page:
             return True
         if block.kind == HEADING:
             return False
-        return self._is_moved[place] or (is_short and (place - 1 in new or place + 1 in new))
+        if self._is_moved[place]:
+            return True
+        follows_new_text = place - 1 in new and not self._announces(block)
+        return is_short and (follows_new_text or place + 1 in new)
+
+    def _announces(self, block: Block) -> bool:
+        """Whether it makes no sense without the next block."""
+        return self.text[block.start : block.end].rstrip().endswith(":")
 
     def _without(self, marks: _Marks, block: Block) -> str:
         text = self.text[block.start : block.end]
@@ -306,9 +312,10 @@ class Page:
         return found
 
     def read_hashes(self) -> list[int]:
-        """Its blocks, its short sentences, and its long ones as this format's."""
+        """Its blocks, its labels and short sentences, and its long ones as this format's."""
         found = [value for block in self.blocks for value in block.exact_hashes]
         found += self._outline.hashes_in_sections()
+        found += self._outline.hashes_of_labels()
         found += [sentence.hash for sentence in self._sentences if not sentence.is_long]
         salted = np.array(self.long_sentences(), np.uint64) ^ self._salt
         return found + salted.tolist()

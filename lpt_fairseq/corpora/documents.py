@@ -8,6 +8,7 @@ from typing import NamedTuple
 from lpt_fairseq.corpora import chats, s2orc, semantic_scholar
 from lpt_fairseq.corpora.fields import abridged, as_names, as_text, field_names, find_text_field, named_fields
 from lpt_fairseq.corpora.formats.archives import PORTION_BYTES, Portion, portions
+from lpt_fairseq.corpora.formats.assets import Assets
 from lpt_fairseq.corpora.formats.recognising import extension, is_named_as_page, portion_records
 from lpt_fairseq.corpora.formats.record import Reading, Record
 from lpt_fairseq.corpora.formats.text import normalize_page, one_line
@@ -50,6 +51,7 @@ class DocumentReader:
         self.vets = vets and source.format is None
         self.selection = Selection(source, split_by)
         self.check_chat: Callable[[str], None] | None = None  # raises ValueError if the model can't take it
+        self._assets = Assets(map(str, self.files)) if source.format in (None, "html") else None
 
         self._first_reading = self.new_reading()
         self._sample = self._first_records(self.files, self._first_reading)
@@ -254,7 +256,7 @@ class DocumentReader:
         format = self.source.format
         if format in (*_PAPER_ID_FIELDS, "twitter"):
             format = "json"
-        return portion_records(portion, format, reading)
+        return portion_records(portion, format, reading, self._assets)
 
     def _records(self, portion: Portion, reading: Reading) -> Iterator[Record]:
         return chain.from_iterable(self._records_by_file(portion, reading))

@@ -21,7 +21,10 @@ _BLOCK = re.compile(
     r"""(?:
         (?P<code> [ \t]* (?P<fence>`{3,}|~{3,}) [^`\n]* \n (?s:.*?) (?: ^[ \t]* (?P=fence) [`~ \t]* $ | \Z ) )
       | (?P<heading> (?P<level>\#{1,6}) [ ] .* | .+ \n (?P<underline>[-=~^*]) (?P=underline){3,} [ \t]* $ )
-      | (?P<prose> .+ (?: \n (?! [ \t]* (?: $ | ``` | ~~~ ) | \#{1,6}[ ] ) .* )* )
+      | (?P<prose>
+            [ \t]* <!-- .* --> [ \t]* $
+          | .+ (?: \n (?! [ \t]* (?: $ | ``` | ~~~ | <!-- ) | \#{1,6}[ ] ) .* )*
+        )
     ) (?: [ \t]* \n )*""",
     re.VERBOSE | re.MULTILINE,
 )
@@ -31,6 +34,9 @@ _FRAGMENT_END = re.compile(
 _ITEM = re.compile(r"[ \t]*(?:[-*+] |\d{1,3}[.)] |\|)")  # of a list or a table
 # Markdown's pictures, targets of links, and fences.
 _NOT_SHOWN = re.compile(r"!\[[^\[\]]*\]\([^()]*\)|\]\([^()]*\)|\]\[[^\[\]]*\]|^[ \t]*(?:```|~~~).*")
+# What a site shows as a paragraph of its own: the title of a code block or a note, and a line of HTML.
+_LABEL = re.compile(r'^[ \t]*(?:(?:```|!!!|\?\?\?|===|:::)[^"\n]*"([^"\n]+)"|(<.*>)$)', re.MULTILINE)
+_TAG = re.compile(r"<[^<>]*>")
 _END_OF_LINE = re.compile(r"(?<![ \t])[ \t]+$", re.MULTILINE)
 _LAYOUT = re.compile(r"^[ \t>]+|(?<=--)-+", re.MULTILINE)  # changes when a quotation or a table is reflowed
 
@@ -145,6 +151,10 @@ class Outline:
             if block.kind == HEADING:
                 heading = block.exact_hashes[0] >> 1
         return found
+
+    def hashes_of_labels(self) -> list[int]:
+        labels = [title or _TAG.sub("", html) for title, html in _LABEL.findall(self.text)]
+        return [hash_of(letters_of(label)) for label in labels]
 
     def possible_sentences(self, is_known: Callable[[int], bool]) -> Iterator[Sentence]:
         """All that another format may have had as one: a PDF runs a heading into its text, or cuts a list.

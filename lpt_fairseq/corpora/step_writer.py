@@ -87,9 +87,10 @@ class StepWriter:
                 break
         valid = self._count(_join(items), len(items))
         if not len(valid.sizes):
+            cure = "Lower holdout." if self.held_out else "Add text, and run this again."
             raise LptError(
-                f"The step {self.name!r} has no document left to validate on, nor a new paragraph: other "
-                "steps have trained on them, or they are held out. Give it more new text, or lower holdout."
+                f"The step {self.name!r} has no document left to validate on: that takes a new document or "
+                f"paragraph, and code is never held out. {cure}"
             )
         if self.tokens > 10_000:  # enough to judge by, before the long work
             self.check_unknown()

@@ -154,6 +154,18 @@ def test_a_renamed_reflowed_or_converted_page_is_not_new(next_step, first, secon
         next_step(again)
 
 
+def test_what_a_site_shows_of_markdowns_titles_and_tags_is_not_new(next_step):
+    manual = Manual(1, pages=3)
+    files = manual.files()
+    files[next(iter(files))] += (
+        '\n\n```toml title="uv.toml"\na = 1\n```\n\n<!-- lint: off -->\n- An item\n\n<p><i>A caption</i></p>'
+    )
+    next_step(files)
+    manual.pages[0] += [("p", "uv.toml"), ("pre", "a = 1"), ("li", "An item"), ("p", "A caption")]
+    with pytest.raises(NothingNew):
+        next_step(manual.files("html"))
+
+
 def test_an_edit_comes_with_its_headings_even_if_only_a_sign_has_changed(next_step):
     manual = Manual(2)
     next_step(manual.files())

@@ -61,6 +61,8 @@ def test_a_sites_menus_and_footers_are_left_out(tmp_path, site, blocks):
         ("<h2>A<a class=headerlink href=#a>¶</a></h2>b<br>c<!-- d --><p hidden>e", "## A\n\nb\nc"),
         ("<table><tr><td class=linenos><pre>1</pre><td><pre><b>a</b> = 1</pre></table>", "```\na = 1\n```"),
         ("<article><header><h1>A</h1></header>b<aside>c</aside></article><aside>d</aside>", "# A\n\nb\n\nc"),
+        ("<main>a<main>b</main></main>c<div role=main>d</div>", "a\n\nb\n\nd"),
+        ("<main></main>a<nav>b</nav>", "a"),
         ("<meta charset=windows-1251><p>Привет, мир".encode("cp1251"), "Привет, мир"),
     ],
 )
@@ -84,6 +86,36 @@ def test_a_pdfs_broken_words_are_mended(tmp_path):
     assert text == "A project is up to date when the project has been made up-to-date."
 
 
+def test_a_pdfs_bold_headings_inner_lists_and_wrapped_names_are_told(tmp_path):
+    sentence = "This sentence is long enough to fill a line, and it ends with the name of"
+    lines = [("B", 700, "Images", 72), ("H", 670, sentence, 72), ("C", 658, "a/long/path", 72)]
+    lines += [("H", 630, "- Alpine", 72), ("H", 618, "- 3.22", 100), ("H", 606, "- Debian", 72)]
+    page = "".join(shown(font, 10, y, text, x) for font, y, text, x in lines)
+    (text,) = read(write(tmp_path / "a.pdf", pdf_of([page])))
+    assert text == f"# Images\n\n{sentence} a/long/path\n\n- Alpine\n  - 3.22\n- Debian"
+
+
+def test_a_title_is_kept_with_its_summary_but_without_the_links_below_it(tmp_path):
+    links = "<ul><li><a href=#a>Tool</a><li><a href=#b>Second part</a></ul>"
+    head = f"<div id=header><h1>Tool</h1><p>A tool</p>{links}</div>"
+    page = as_html(PAGE[1:], "bare").replace("<body>", f"<body>{head}<div id=content>")
+    assert read(write(tmp_path / "a.html", page)) == [
+        as_markdown([("h1", "Tool"), ("p", "A tool"), *PAGE[1:]])
+    ]
+
+
+def test_a_sites_assets_are_skipped_and_never_consumed(tmp_path):
+    script, picture = "function go() { return 1 }", b"\x89PNG\r\n\x1a\n" + bytes(99)
+    files = {"code/go.js": script, "code/logo.png": picture, "site/a.html": FILES["a.html"]}
+    files |= {"site/js/go.js": script, "site/js/go.js.map": '{"version": 3}', "site/sitemap.xml": "<urlset/>"}
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        for name, content in files.items():
+            archive.write(write(tmp_path / "docs" / name, content), name)
+    texts = [script, as_markdown(PAGE)]
+    assert read(*expand(["docs"], tmp_path)) == texts
+    assert what_is_left(tmp_path / "all.zip") == (texts, {"pictures and other assets of pages": 4}, False)
+
+
 def test_a_folder_or_an_archive_may_mix_formats(tmp_path):
     with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
         for name, content in {**FILES, "a.md": as_markdown(PAGE), "~$a.docx": b"\5Alice\0\0"}.items():
@@ -102,6 +134,12 @@ def test_a_crawl_gives_its_pages_without_their_headers(tmp_path):
     texts = ["A page\nof two línes", as_markdown(PAGE)]
     assert what_is_left(path) == (texts, {"records of a crawl that are no pages": 2}, False)
     assert read(path, period=2023) == read(path, where={"url": "https://example.org/3"}) == texts[1:]
+
+
+def test_a_crawlers_log_is_no_page(tmp_path):
+    crawl = as_crawl([(None, "text/plain", b"A page"), (None, "text/plain", b"A log")], gzip=False)
+    path = write(tmp_path / "a.warc", crawl.replace(b"https://example.org/1", b"metadata://gnu.org/wget.log"))
+    assert what_is_left(path) == (["A page"], {}, True)
 
 
 def large(part):

@@ -82,8 +82,8 @@ def as_pdf(blocks, lowest=400):
     return pdf_of(pages)
 
 
-def shown(font, size, y, text):
-    return f"BT /{font} {size} Tf 72 {y} Td <{text.encode().hex()}> Tj ET\n"
+def shown(font, size, y, text, x=72):
+    return f"BT /{font} {size} Tf {x} {y} Td <{text.encode().hex()}> Tj ET\n"
 
 
 def pdf_of(pages, password=None):
@@ -95,10 +95,11 @@ def pdf_of(pages, password=None):
     def font(name):
         return dictionary(Type=NameObject("/Font"), Subtype=NameObject("/Type1"), BaseFont=NameObject(name))
 
+    fonts = {"H": font("/Helvetica"), "B": font("/Helvetica-Bold"), "C": font("/Courier")}
     writer, out = pypdf.PdfWriter(), io.BytesIO()
     for instructions in pages:
         page, stream = writer.add_blank_page(612, 792), DecodedStreamObject()
-        page[NameObject("/Resources")] = dictionary(Font=dictionary(H=font("/Helvetica"), C=font("/Courier")))
+        page[NameObject("/Resources")] = dictionary(Font=dictionary(**fonts))
         stream.set_data(instructions.encode())
         page.replace_contents(stream)
         page.compress_content_streams()

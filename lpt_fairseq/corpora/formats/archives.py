@@ -5,6 +5,7 @@ import re
 import tarfile
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
@@ -56,10 +57,9 @@ class Portion:
             if not _ARCHIVE.search(self.path.name):
                 yield str(self.path), raw
                 return
-            members = self._zip_members if self.path.suffix.lower() == ".zip" else self._tar_members
             place = "at its start or its end"
             try:
-                for name, member in members(raw):
+                for name, member in self._members(raw):
                     if not is_clutter(PurePath(name)):
                         yield f"{self.path}/{name}", member
                     elif not any(map(_LITTER.fullmatch, PurePath(name).parts)):
@@ -69,6 +69,20 @@ class Portion:
             except DAMAGE as error:
                 message = f"{self.path} is cut off or damaged {place} ({error}). Fetch it again."
                 reading.broken("cut-off archives", message)
+
+    def names_in_archive(self) -> list[str]:
+        """Of all portions, as far as they can be read. A file that is no archive has none."""
+        names = []
+        if _ARCHIVE.search(self.path.name):
+            with open_binary(self.path) as raw, suppress(*DAMAGE):
+                for name, _ in Portion.all_of(self.path)._members(raw):
+                    names.append(f"{self.path}/{name}")
+        return names
+
+    def _members(self, raw: Any) -> Iterator[tuple[str, Any]]:
+        if self.path.suffix.lower() == ".zip":
+            return self._zip_members(raw)
+        return self._tar_members(raw)
 
     def _zip_members(self, raw: Any) -> Iterator[tuple[str, Any]]:
         with zipfile.ZipFile(raw) as archive:

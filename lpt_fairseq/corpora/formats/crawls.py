@@ -15,6 +15,7 @@ from lpt_fairseq.errors import LptError
 MAX_RECORD_BYTES = 32 << 20  # unpacked
 
 _HOLD_A_PAGE = ("response", "resource", "conversion")  # the others describe the crawl
+_CRAWLERS_OWN = ("metadata:", "urn:")  # how the addresses of its logs and settings start
 _HTML_TYPES = ("text/html", "application/xhtml+xml")
 _TYPES = (*_HTML_TYPES, "text/plain", "text/markdown", "application/pdf")
 
@@ -46,7 +47,7 @@ def _pages(content: Content, name: str, reading: Reading) -> Iterator[tuple[int,
                 raise EOFError(complaints.getvalue().strip())
             if media_type in _TYPES:
                 yield number, record.rec_headers, media_type, data
-            elif record.rec_type in _HOLD_A_PAGE:
+            elif _was_fetched(record):
                 reading.skip("records of a crawl that are no pages")
     except LptError:
         raise
@@ -68,9 +69,14 @@ class _Strict:
             raise ValueError(str(error)) from None
 
 
+def _was_fetched(record: Any) -> bool:
+    address = record.rec_headers.get_header("WARC-Target-URI", "")
+    return record.rec_type in _HOLD_A_PAGE and not address.startswith(_CRAWLERS_OWN)
+
+
 def _media_type(record: Any) -> str:
     """Empty for a record that holds no page, as with an error or a redirection."""
-    if record.rec_type not in _HOLD_A_PAGE:
+    if not _was_fetched(record):
         return ""
     if not record.http_headers:
         written = record.content_type

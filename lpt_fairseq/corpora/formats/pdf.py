@@ -26,6 +26,7 @@ MAX_PAGES = 5000
 MAX_EXPANSION = 100  # the pages' instructions may unpack to so many times the file's size, and a megabyte
 FEWEST_CHARACTERS = 40  # a page with a picture and fewer is a scan, perhaps with a stamp
 
+_BOLD_FONT = re.compile(r"bold|cmbx|sfbx", re.IGNORECASE)  # the last two are TeX's
 _NO_CHARACTER = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\ue000-\uf8ff\ufffd]")
 
 
@@ -111,12 +112,13 @@ class _LineGatherer:
         self._text = ""
         self._start = (0.0, 0.0)
         self._sizes: Counter[float] = Counter()  # characters by the size of their font
-        self._is_code = True
+        self._is_code = self._is_bold = True
 
     def add(self, text: str, page_matrix: Any, text_matrix: Any, font: Any, size: float) -> None:
         _, _, shear, stretch, x, y = self._multiply(text_matrix, page_matrix)
         size = round(abs(size) * math.hypot(shear, stretch), 1) or 1
-        is_code = bool(font and FIXED_WIDTH_FONT.search(str(font.get("/BaseFont"))))
+        font_name = str(font.get("/BaseFont")) if font else ""
+        is_code = bool(FIXED_WIDTH_FONT.search(font_name))
         is_placed = False
         for number, piece in enumerate(text.split("\n")):
             if number:
@@ -127,10 +129,12 @@ class _LineGatherer:
             self._text += piece
             if piece.strip():
                 self._sizes[size] += 1 if is_code else len(piece)  # code in a line is often smaller
-                self._is_code = self._is_code and is_code
+                self._is_code &= is_code
+                self._is_bold &= bool(_BOLD_FONT.search(font_name))
 
     def end_line(self) -> None:
         if self._sizes:
             ((size, _),) = self._sizes.most_common(1)
-            self.lines.append(Line(self._text.rstrip(), *self._start, size, self._is_code))
-        self._text, self._sizes, self._is_code = "", Counter(), True
+            self.lines.append(Line(self._text.rstrip(), *self._start, size, self._is_code, self._is_bold))
+        self._text, self._sizes = "", Counter()
+        self._is_code = self._is_bold = True

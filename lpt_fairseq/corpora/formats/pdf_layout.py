@@ -1,5 +1,6 @@
 """From a PDF's lines to headings, paragraphs, lists and code. A PDF says only where each line stands."""
 
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -33,6 +34,7 @@ class Line(NamedTuple):
     y: float  # upwards; NaN if it is not known
     size: float
     is_code: bool  # all in a font of fixed width
+    is_bold: bool
 
 
 def without_margins(pages: list[list[Line]]) -> list[Line]:
@@ -53,7 +55,7 @@ def without_margins(pages: list[list[Line]]) -> list[Line]:
 
 def _in_margins(lines: list[Line]) -> list[Line]:
     """A page's lowest line and its highest, where they stand apart."""
-    placed = sorted((line for line in lines if line.y == line.y), key=lambda line: line.y)
+    placed = sorted((line for line in lines if not math.isnan(line.y)), key=lambda line: line.y)
     if len(placed) < 2:
         return []
     ends = [(placed[0], placed[1]), (placed[-1], placed[-2])]
@@ -80,7 +82,7 @@ def text_of(lines: list[Line], name: str) -> str:
     if all(line.is_code for line in lines):  # it is typewritten
         lines = [line._replace(is_code=False) for line in lines]
     layout = _Layout(lines)
-    for is_code, run in groupby(lines, key=lambda line: line.is_code):
+    for is_code, run in groupby(layout.with_wrapped_code_as_prose(lines), key=lambda line: line.is_code):
         if is_code:
             page.list_depth = 0
             page.code(_code(list(run)))
@@ -118,6 +120,21 @@ class _Layout:
                 widths.append(len(line.text))
         self.spacing = mode(spacings) if spacings else USUAL_SPACING
         self.width = median(widths) if widths else 80  # of a full line, in characters
+        self._item_margins: list[float] = []  # of the open list, and those that it is inside of
+
+    def with_wrapped_code_as_prose(self, lines: list[Line]) -> list[Line]:
+        """A long name in the middle of a sentence may fill a line. A block of code is set apart."""
+        mended = [lines[0]]
+        for line in lines[1:]:
+            before = mended[-1]
+            is_next_line = 0 < before.y - line.y <= WIDER * self.spacing * before.size
+            if is_next_line and not before.is_code and self._goes_on(before):
+                line = line._replace(is_code=False)
+            mended.append(line)
+        return mended
+
+    def _goes_on(self, line: Line) -> bool:
+        return self._is_full(line) and not _ENDS_A_SENTENCE.search(line.text)
 
     def paragraphs(self, lines: list[Line]) -> list[list[Line]]:
         paragraphs = [[lines[0]]]
@@ -129,16 +146,18 @@ class _Layout:
 
     def _starts_an_item(self, paragraph: list[Line], line: Line) -> bool:
         """A dash or a number may also come to start a line in the middle of a sentence."""
-        before = paragraph[-1]
-        goes_on = self._is_full(before) and not _ENDS_A_SENTENCE.search(before.text)
         is_in_list = bool(_MARKER.match(paragraph[0].text))
-        return bool(_MARKER.match(line.text)) and (is_in_list or not goes_on)
+        return bool(_MARKER.match(line.text)) and (is_in_list or not self._goes_on(paragraph[-1]))
 
     def _starts_a_paragraph(self, before: Line, line: Line) -> bool:
         size = max(before.size, line.size)
         if size >= LARGER * min(before.size, line.size) and size in self.heading_sizes:
             return True
         if before.y - line.y > WIDER * max(self.spacing, 1) * size:
+            return True
+        if (
+            _MARKER.match(before.text) and not self._is_full(before) and line.x <= before.x
+        ):  # a list has ended
             return True
         is_last = not self._is_full(before) and bool(_ENDS_A_SENTENCE.search(before.text))
         is_on_a_new_page = before.y < line.y
@@ -151,15 +170,33 @@ class _Layout:
     def write(self, paragraph: list[Line], page: PageText) -> None:
         text = self._joined(paragraph)
         marker = _MARKER.match(text)
-        page.list_depth = 0
-        if paragraph[0].size in self.heading_sizes and len(text) <= LONGEST_HEADING:
-            page.heading(len(self.heading_sizes) - self.heading_sizes.index(paragraph[0].size), text)
-        elif marker:
-            page.list_depth = 1
+        level = self._heading_level(paragraph) if len(text) <= LONGEST_HEADING else None
+        if marker and not level:
+            page.list_depth = self._list_depth(paragraph[0])
             page.start_item(marker[1] or "-")
             page.paragraph(text[marker.end() :])
+            return
+        page.list_depth = 0
+        self._item_margins.clear()
+        if level:
+            page.heading(level, text)
         else:
             page.paragraph(text)
+
+    def _heading_level(self, paragraph: list[Line]) -> int | None:
+        """The largest font has the first level, and a bold line in the body's size the last."""
+        line = paragraph[0]
+        if line.size in self.heading_sizes:
+            return len(self.heading_sizes) - self.heading_sizes.index(line.size)
+        is_a_phrase = not (_ENDS_A_SENTENCE.search(line.text) or _MARKER.match(line.text))
+        if len(paragraph) == 1 and line.is_bold and is_a_phrase:
+            return len(self.heading_sizes) + 1
+        return None
+
+    def _list_depth(self, item: Line) -> int:
+        outer_margins = [x for x in self._item_margins if x < item.x - item.size]
+        self._item_margins = [*outer_margins, item.x]
+        return len(self._item_margins)
 
     def _joined(self, paragraph: list[Line]) -> str:
         """A short line, such as a table's row, keeps its line break."""

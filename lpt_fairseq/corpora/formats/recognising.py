@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from lpt_fairseq.corpora.formats import (
     xml_elements,
 )
 from lpt_fairseq.corpora.formats.archives import Portion, portions
+from lpt_fairseq.corpora.formats.assets import ASSETS, Assets, may_be_asset
 from lpt_fairseq.corpora.formats.page_text import BrokenPage
 from lpt_fairseq.corpora.formats.record import Reading, Record, Unreadable
 from lpt_fairseq.corpora.formats.text import DAMAGE, Content, TextFile
@@ -66,9 +67,18 @@ def records_in(path: Path, format: str | None = None, reading: Reading | None = 
             yield from records
 
 
-def portion_records(portion: Portion, format: str | None, reading: Reading) -> Iterator[Iterator[Record]]:
-    """The records of each file in a portion. One file's must be used before the next is asked for."""
+def portion_records(
+    portion: Portion, format: str | None, reading: Reading, assets: Assets | None = None
+) -> Iterator[Iterator[Record]]:
+    """The records of each file in a portion. One file's must be used before the next is asked for.
+
+    Given a source's `assets`, it skips those, and those of the pages in an archive.
+    """
+    assets_in_archive = cache(lambda: Assets(portion.names_in_archive()))
     for name, raw in portion.files(reading):
+        if assets and may_be_asset(name) and (name in assets or name in assets_in_archive()):
+            reading.skip(ASSETS)
+            continue
         try:
             yield _unless_broken(_file_records(name, raw, format, reading), reading)
         except Unreadable as error:
