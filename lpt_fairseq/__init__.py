@@ -5,8 +5,8 @@ that `import lpt_fairseq.plugin` registers, `lpt_fairseq.extend`, and
 `lpt_fairseq.report.records.read_records`. All else is internal and may change.
 """
 
-from lpt_fairseq.api import Run, run, score, update
+from lpt_fairseq.api import Run, ask, run, score, update
 from lpt_fairseq.errors import LptError
 
 __version__ = "0.1.0"
-__all__ = ["LptError", "Run", "run", "score", "update"]
+__all__ = ["LptError", "Run", "ask", "run", "score", "update"]

@@ -17,12 +17,15 @@ from typing import TYPE_CHECKING, Any
 from lpt_fairseq.errors import LptError
 
 if TYPE_CHECKING:
+    from lpt_fairseq.asking import Answer
+    from lpt_fairseq.report.best import Best
     from lpt_fairseq.runs.status import Status
     from lpt_fairseq.runs.verdict import Verdict
     from lpt_fairseq.scoring import Evaluation, Measurement
 
 PathLike = str | os.PathLike[str]
 SCORED_TOKENS = 200_000
+REPLY_TOKENS = 128
 KEPT_STEPS = 2  # by pruning, so that the last step can still be undone
 
 
@@ -120,32 +123,62 @@ def score(
     plugins: PathLike | Sequence[PathLike] = (),
     tokens_per_sample: int | None = None,
     max_tokens: int = SCORED_TOKENS,
+    max_items: int | None = None,
     reading: Mapping[str, Any] | None = None,
     **choice: Any,
 ) -> Measurement | Evaluation:
     """The loss of a hub model, a folder or a run, with its 95% interval; and its difference from another's.
 
-    `kind` names another evaluator, which a file among `plugins` may register.
+    `kind` names another evaluator: ours, or one that a file among `plugins` registers. It scores the first
+    `max_items`, or all. For "harness", `files` may be the name of a task.
     `reading` takes the keys of a stream's entry, such as `text_field`. `choice` is as for `Run.export`.
     """
     from lpt_fairseq.corpora.source import Source, listing
     from lpt_fairseq.experiment.sources import text_files
     from lpt_fairseq.methods.user_code import load_plugins
-    from lpt_fairseq.scoring import evaluate, measure
+    from lpt_fairseq.scoring import evaluate, measure, named_task
 
     load_plugins(_as_paths(plugins))
-    source = Source(files=text_files(_as_paths(files), Path()), **(reading or {}))
+    paths = _as_paths(files)
+    task = None if kind == "loss" else named_task(kind, paths)
+    if task:
+        paths = []
+    source = Source(files=text_files(paths, Path()), **(reading or {}))
     other = None if against is None else os.fspath(against)
     measurement: Measurement | Evaluation
     if kind == "loss":
+        if max_items is not None:
+            raise LptError("A loss is scored on a number of tokens. Leave out the number of items.")
         measurement = measure(os.fspath(model), source, other, tokens_per_sample, max_tokens, choice)
     elif tokens_per_sample or max_tokens != SCORED_TOKENS:
         raise LptError(f"{kind} scores every item whole. Leave out the number of tokens.")
     else:
-        measurement = evaluate(os.fspath(model), source, other, kind, choice)
-    if remark := listing(_as_paths(files), Path()).remark():
+        measurement = evaluate(os.fspath(model), source, other, kind, task, max_items, choice)
+    if remark := listing(paths, Path()).remark():
         return replace(measurement, notes=(*measurement.notes, remark))
     return measurement
+
+
+@_public_call()
+def ask(
+    model: PathLike,
+    prompt: str,
+    passages: str | Sequence[str] = (),
+    *,
+    against: PathLike | None = None,
+    max_tokens: int = REPLY_TOKENS,
+    **choice: Any,
+) -> Answer:
+    """A decoder's reply, a masked model's fillings of [MASK], or an embedder's similarities to `passages`.
+
+    Printed, it stands beside the answer of the model `against`. For a run, that defaults to its starting
+    model. `choice` is as for `Run.export`.
+    """
+    from lpt_fairseq import asking
+
+    other = None if against is None else os.fspath(against)
+    passages = [passages] if isinstance(passages, str) else passages
+    return asking.ask(os.fspath(model), prompt, passages, other, max_tokens, choice)
 
 
 def _as_words(overrides: Mapping[str, Any] | Sequence[str]) -> Sequence[str]:
@@ -185,6 +218,16 @@ class Run:
         from lpt_fairseq.runs.results import gather
 
         return [asdict(result) for result in gather(self.folder).results]
+
+    @_public_call()
+    def best(self) -> list[Best]:
+        """Each method's best setting in a sweep, by its loss on the steps' validation sets."""
+        from lpt_fairseq.report.best import best_settings
+        from lpt_fairseq.report.scores import Scores
+        from lpt_fairseq.runs.results import gather
+
+        records = gather(self.folder)
+        return best_settings([Scores(variant, records.results) for variant in records.summary.variants])
 
     @_public_call()
     def status(self) -> Status:

@@ -1,7 +1,8 @@
 """What a plug-in uses to add parts of methods, methods and evaluators. See docs/extending.md."""
 
-from lpt_fairseq.evaluation.evaluator import Evaluator, register_evaluator
+from lpt_fairseq.evaluation.evaluator import Evaluator, Shown
 from lpt_fairseq.evaluation.intervals import Values
+from lpt_fairseq.evaluation.kinds import register_evaluator
 from lpt_fairseq.evaluation.metrics import Metric
 from lpt_fairseq.methods.adaptation import Adaptation
 from lpt_fairseq.methods.component import StepContext
@@ -22,6 +23,7 @@ __all__ = [
     "Metric",
     "Option",
     "Passes",
+    "Shown",
     "StepContext",
     "Term",
     "Values",

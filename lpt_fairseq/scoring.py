@@ -97,6 +97,7 @@ class _Imported:
     name: str
     folder: Path
     description: Description
+    scratch: Path
 
     def open(self, length: int = 0) -> ScoredModel:
         from lpt_fairseq.evaluation.model import ScoredModel
@@ -137,7 +138,7 @@ def measure(
 ) -> Measurement:
     """`choice` picks one of a run's models, for `model` alone."""
     usual_length = CHAT_LENGTH if DocumentReader(source).starts_with_chats else USUAL_LENGTH
-    with _imported(model, against, choice) as models:
+    with opened_models(_paths(model, against, choice)) as models:
         length = length or min(usual_length, *(imported.description.sizes.positions for imported in models))
         first, *others = (_score(imported, source, length, max_tokens) for imported in models)
         notes = _notes_on_the_text(first, max_tokens)
@@ -151,51 +152,78 @@ def measure(
 
 
 def evaluate(
-    model: str, source: Source, against: str | None, kind: str, choice: dict[str, Any]
+    model: str,
+    source: Source,
+    against: str | None,
+    kind: str,
+    task: str | None,
+    max_items: int | None,
+    choice: dict[str, Any],
 ) -> Evaluation:
-    """As `measure`, with another evaluator than the loss."""
-    from lpt_fairseq.evaluation.evaluator import READING_KEYS, evaluator_of
+    """As `measure`, with another evaluator than the loss. A `task` takes the place of the source's files."""
+    from lpt_fairseq.evaluation.evaluator import READING_KEYS
+    from lpt_fairseq.evaluation.kinds import evaluator_of
 
     for key, value in vars(source).items():
         if value and key not in ("files", *READING_KEYS):
             raise LptError(f"{key} is for the kind loss. Leave it out.")
     evaluator = built_with(evaluator_of(kind), {})
-    items = evaluator.read(source)
-    if not items:
-        raise LptError(f"There are no items in {source.files[0]}. Name a file that has some.")
+    items = evaluator.read_set(source, task, max_items)
+    count, metrics = len(evaluator.describe(items)), evaluator.metrics_for(items)
+    if not count:
+        raise LptError(f"There are no items in {task or source.files[0]}. Name a set that has some.")
 
     evaluations, values = [], []
-    with _imported(model, against, choice) as models:
+    with opened_models(_paths(model, against, choice)) as models:
         for imported in models:
             evaluator.check_model(imported.description.traits)
         for imported in models:
             values.append(evaluator.measure(imported.open(), items))
             intervals = {name: values[-1][name].interval() for name in values[-1]}
-            evaluations.append(Evaluation(imported.name, kind, len(items), intervals, evaluator.metrics))
+            evaluations.append(Evaluation(imported.name, kind, count, intervals, metrics))
     if against is None:
         return evaluations[0]
     difference = {name: values[0][name].rise_from(values[1][name]) for name in values[0]}
     return replace(evaluations[0], against=evaluations[1], difference=difference)
 
 
-def _find(model: str, choice: dict[str, Any]) -> Path:
+def named_task(kind: str, words: Sequence[str]) -> str | None:
+    """What stands in the place of files, if it is the name of one of the evaluator's tasks."""
+    from lpt_fairseq.evaluation.kinds import evaluator_of
+
+    if evaluator_of(kind).has_named_tasks and len(words) == 1 and not Path(words[0]).suffix:
+        return words[0]
+    return None
+
+
+def find_model(model: str, choice: dict[str, Any]) -> Path:
     path = Path(model).expanduser()
     return choose_checkpoint(path, choice) if is_run(path) or choice else locate(model)
 
 
-@contextmanager
-def _imported(model: str, against: str | None, choice: dict[str, Any]) -> Iterator[list[_Imported]]:
-    """One or two models, in a temporary folder."""
-    paths = [(model, _find(model, choice))]
+def _paths(model: str, against: str | None, choice: dict[str, Any]) -> list[tuple[str, Path]]:
+    paths = [(model, find_model(model, choice))]
     if against is not None:
-        paths.append((against, _find(against, {})))
+        paths.append((against, find_model(against, {})))
+    return paths
+
+
+@contextmanager
+def opened_models(paths: list[tuple[str, Path]]) -> Iterator[list[_Imported]]:
+    """Each is given by its name and its path. A run's model is read in place, and any other is imported."""
     from lpt_fairseq.models.io.convert import import_model
+    from lpt_fairseq.models.store import read_description
 
     with folder_for_text() as scratch:
         models = []
         for number, (name, path) in enumerate(paths):
-            folder = scratch / str(number) / "model"
-            models.append(_Imported(name, folder, import_model(path, folder)))
+            own_scratch = scratch / str(number)
+            own_scratch.mkdir()
+            if path.name == "model.pt" and any(map(is_run, path.parents)):
+                models.append(_Imported(name, path.parent, read_description(path), own_scratch))
+            else:
+                folder = own_scratch / "model"
+                models.append(_Imported(name, folder, import_model(path, folder), own_scratch))
         yield models
 
 
@@ -206,7 +234,7 @@ def _score(imported: _Imported, source: Source, length: int, max_tokens: int) ->
     model.check_has_loss()
     text = prepare_step(
         source,
-        folder.with_name("stream"),
+        imported.scratch / "stream",
         "text",
         folder,
         validation_only=True,

@@ -14,7 +14,8 @@ import lpt_fairseq
 PACKAGE = Path(lpt_fairseq.__file__).parent
 LAYERS = [
     *("__main__", "cli", "demo", "api", "extend"),
-    *("updating", "exporting", "scoring", "execution", "report", "experiment", "runs", "jobs", "evaluation"),
+    *("updating", "exporting", "asking", "scoring"),
+    *("execution", "report", "experiment", "runs", "jobs", "evaluation"),
     *("plugin", "tasks", "criterions", "methods", "models", "corpora", "data"),
     *("compat", "migration", "transformers_library", "preemption", "flags", "files", "errors"),
 ]

@@ -1,4 +1,4 @@
-"""lpt update, check and score"""
+"""lpt update, check, score and ask"""
 
 import argparse
 import json
@@ -69,9 +69,13 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
         "or, with --kind, the metrics of another evaluator.",
     )
     score.add_argument("model", metavar="MODEL", help="a hub name, a folder or a run")
-    score.add_argument("files", metavar="FILE", nargs="+", help="files, archives, folders or globs")
+    score.add_argument(
+        "files", metavar="FILE", nargs="+", help="files, archives, folders or globs; or a task of lm-eval"
+    )
     score.add_argument("--against", metavar="MODEL", help="compare with this one, on the same targets")
-    score.add_argument("--kind", default="loss", help="the evaluator (default: loss)")
+    score.add_argument(
+        "--kind", default="loss", help="loss (the default), questions, choices, cloze, retrieval or harness"
+    )
     score.add_argument(
         "--plugins",
         metavar="FILE",
@@ -85,11 +89,33 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     score.add_argument(
         "--max-tokens", metavar="N", type=count, default=api.SCORED_TOKENS, help="(default: %(default)s)"
     )
+    score.add_argument("--max-items", metavar="N", type=count, help="with --kind: score only the first N")
     add_choices(score)
     add_reading_options(score)
     score.set_defaults(run=_score)
 
-    for parser in (update, check, score):
+    ask = commands.add_parser(
+        "ask",
+        help="show a model's answer to a prompt, beside another's",
+        description="A decoder's reply, a masked model's fillings, or an embedder's similarities.",
+    )
+    ask.add_argument("model", metavar="MODEL", help="a hub name, a folder or a run")
+    ask.add_argument("prompt", metavar="PROMPT", help="a question, a text with [MASK] in it, or a query")
+    ask.add_argument(
+        "passages", metavar="PASSAGE", nargs="*", help="for an embedder: what to compare it with"
+    )
+    ask.add_argument("--against", metavar="MODEL", help="show its answer too (default for a run: its start)")
+    ask.add_argument(
+        "--max-tokens",
+        metavar="N",
+        type=count,
+        default=api.REPLY_TOKENS,
+        help="of a reply (default: %(default)s)",
+    )
+    add_choices(ask)
+    ask.set_defaults(run=_ask)
+
+    for parser in (update, check, score, ask):
         parser.add_argument("--json", action="store_true", help="print JSON alone on stdout")
 
 
@@ -145,10 +171,16 @@ def _score(args: argparse.Namespace) -> None:
         plugins=args.plugins,
         tokens_per_sample=args.tokens_per_sample,
         max_tokens=args.max_tokens,
+        max_items=args.max_items,
         reading=reading_of(args),
         **choices_of(args),
     )
     _show(measurement, args.json)
+
+
+def _ask(args: argparse.Namespace) -> None:
+    options = {"against": args.against, "max_tokens": args.max_tokens, **choices_of(args)}
+    _show(api.ask(args.model, args.prompt, args.passages, **options), args.json)
 
 
 def _show(result: Any, as_json: bool) -> None:

@@ -4,6 +4,7 @@ The item is the unit that is sampled. For a loss that is a document, since the t
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.files import read_json, write_json
 
 LEVEL = 0.95
 CHOOSING, JUDGING = 0, 1  # the halves of a set, where a choice has to be made on it
@@ -49,12 +51,13 @@ class Values:
     totals: np.ndarray  # such as the nats of a document's targets
     weights: np.ndarray  # such as the number of those
     are_squares: bool = False  # both are, so the metric is the root of their ratio
+    given: Sequence[str] = ()  # what the model answered, for the report's page
 
     @classmethod
-    def of(cls, values: ArrayLike) -> "Values":
+    def of(cls, values: ArrayLike, given: Sequence[str] = ()) -> "Values":
         """For items that count alike."""
         totals = np.asarray(values, np.float64)
-        return cls(totals, np.ones_like(totals))
+        return cls(totals, np.ones_like(totals), given=given)
 
     @property
     def mean(self) -> float:
@@ -71,7 +74,7 @@ class Values:
     def half(self, which: int) -> "Values":
         """Every second one of the items that count."""
         chosen = np.flatnonzero(self.weights > 0)[which::2]
-        return replace(self, totals=self.totals[chosen], weights=self.weights[chosen])
+        return replace(self, totals=self.totals[chosen], weights=self.weights[chosen], given=())
 
     def interval(self) -> Interval:
         """By the jackknife, which holds its level where a few items have most of the weight."""
@@ -93,11 +96,14 @@ class Values:
         """A third row, of ones, marks squares."""
         mark = [np.ones_like(self.totals)] if self.are_squares else []
         np.save(path, np.stack([self.totals, self.weights, *mark]))
+        if self.given:
+            write_json(path.with_suffix(".json"), {"given": list(self.given)})
 
     @classmethod
     def load(cls, path: Path) -> "Values":
         try:
             totals, weights, *mark = np.load(path)
-            return cls(totals, weights, are_squares=bool(mark))
+            texts = path.with_suffix(".json")
+            return cls(totals, weights, bool(mark), read_json(texts)["given"] if texts.exists() else ())
         except (OSError, ValueError, EOFError):
             raise LptError(f"{path} is damaged. Delete it: the run does without it.") from None

@@ -1,7 +1,7 @@
 """What a metric is, and those of our own evaluators."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.evaluation.intervals import Interval, Values
@@ -14,6 +14,8 @@ class Metric:
     higher_is_better: bool
     limit: float | None = None  # by how much the gate lets it get worse. None: it is only reported
     digits: int = 3  # that are shown after the point
+    # The standard deviation of one item's change in a sound step. The gate allows a small set that much luck.
+    noise: float = 0
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w+", self.name):
@@ -35,6 +37,13 @@ ANSWER_DRIFT = Metric("answer_drift", "nats", higher_is_better=False, limit=0.15
 END_OF_TURN = Metric("end_of_turn", "nats", higher_is_better=False, limit=0.3)
 OUTPUT_DRIFT = Metric("output_drift", "of the output's size", higher_is_better=False, limit=0.2)
 TEST_SCORE = Metric("test_score", "points", higher_is_better=True, limit=5.0, digits=1)  # such as F1
+
+# docs/evaluators.md has the evidence for these.
+ACCURACY = Metric("accuracy", "points", higher_is_better=True, limit=3.0, digits=1, noise=22)
+ACCURACY_BY_LENGTH = replace(ACCURACY, name="accuracy_by_length", limit=None)
+EXACT_MATCH = replace(ACCURACY, name="exact_match")
+ANSWER_LOSS = Metric("answer_loss", "nats", higher_is_better=False, limit=0.5, noise=0.7)
+NDCG = Metric("ndcg_at_10", "points", higher_is_better=True, limit=2.0, digits=1, noise=8)
 
 # What is measured on the starting model's own writing, and how a verdict names each.
 OWN_WRITING = "its own writing"

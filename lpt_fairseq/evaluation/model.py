@@ -1,8 +1,11 @@
 """A model as an evaluator gets it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,11 +18,14 @@ from lpt_fairseq.data.tokenizers import Tokenizer, load_tokenizer
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.evaluation.intervals import Values
+from lpt_fairseq.files import write_json
 from lpt_fairseq.methods.passes import Passes
 from lpt_fairseq.models.backbone import Backbone
 from lpt_fairseq.models.checkpoint import check_dictionary
+from lpt_fairseq.models.io.tokenizer import export_tokenizer
 from lpt_fairseq.models.opening import load_model, objective_of
 from lpt_fairseq.tasks.device import keep_freed_memory
+from lpt_fairseq.transformers_library import calling_transformers, trusts_remote_code
 
 BATCH_TOKENS = 4096
 
@@ -46,6 +52,39 @@ class ScoredModel:
     @cached_property
     def tokenizer(self) -> Tokenizer:
         return load_tokenizer(self.checkpoint.parent)
+
+    @property
+    def is_decoder(self) -> bool:
+        return self.backbone.description.traits.objective == "clm"
+
+    @property
+    def adds_bos(self) -> bool:
+        published = self.backbone.description.published
+        return published is None or published.adds_bos
+
+    def tokens_at(self, columns: torch.Tensor) -> np.ndarray:
+        """The tokens whose logits stand in these columns."""
+        return self._token_by_column[columns.cpu().numpy()]
+
+    @cached_property
+    def _token_by_column(self) -> np.ndarray:
+        tokens = torch.arange(self.backbone.description.vocabulary_size, device=self.backbone.device)
+        return np.unique(self.backbone.logit_columns(tokens).cpu().numpy(), return_index=True)[1]
+
+    @contextmanager
+    def published_folder(self) -> Iterator[Path]:
+        """For a model that `transformers` runs: a temporary folder with all of its files but the weights."""
+        description = self.backbone.description
+        with TemporaryDirectory() as scratch:
+            export_tokenizer(description, Path(scratch))
+            write_json(Path(scratch) / "config.json", description.origin["config"])
+            yield Path(scratch)
+
+    @cached_property
+    def published_tokenizer(self) -> Any:
+        """That of `transformers`, with any chat template."""
+        with self.published_folder() as folder, calling_transformers("the model's tokenizer") as library:
+            return library.AutoTokenizer.from_pretrained(folder, trust_remote_code=trusts_remote_code())
 
     def turn_to(self, step: Step) -> Objective:
         """A model with adapters takes the step's own, or else its newest."""

@@ -111,14 +111,26 @@ def sweep_points(document: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
     if math.prod(map(len, sweep.values())) > MAX_POINTS:
         raise LptError(f"The sweep has over {MAX_POINTS} points, which is the limit. Split it up.")
     points = []
-    for values in itertools.product(*sweep.values()):
-        chosen = dict(zip(sweep, values, strict=True))
+    for chosen in _combinations(sweep):
         point = json.loads(json.dumps({key: value for key, value in document.items() if key != "sweep"}))
         for key, value in chosen.items():
             assign(point, key, copy.deepcopy(value))
-        name = ", ".join(f"{key}={_in_words(value)}" for key, value in chosen.items() if key != SEED)
-        points.append((name, _interpolate(point)))
+        points.append((_name_of(chosen), _interpolate(point)))
     return points
+
+
+def sweep_settings(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """By each point's name, the values that it stands for."""
+    sweep = {key: values for key, values in document["sweep"].items() if key != SEED}
+    return {_name_of(chosen): chosen for chosen in _combinations(sweep)}
+
+
+def _combinations(sweep: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values())]
+
+
+def _name_of(chosen: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={_in_words(value)}" for key, value in chosen.items() if key != SEED)
 
 
 def _parse(content: str | bytes, source: str) -> Any:

@@ -14,7 +14,7 @@ from lpt_fairseq.data.examples import count_examples
 from lpt_fairseq.data.shards import shard_files
 from lpt_fairseq.data.stream import is_stream, open_step
 from lpt_fairseq.errors import LptError, Problems, blaming
-from lpt_fairseq.evaluation.evaluator import evaluator_of
+from lpt_fairseq.evaluation.kinds import evaluator_of
 from lpt_fairseq.experiment.continuing import Continuation
 from lpt_fairseq.experiment.graph import Graph
 from lpt_fairseq.experiment.growing import content_as_prepared
@@ -31,7 +31,7 @@ from lpt_fairseq.experiment.sources import Sources, text_files
 from lpt_fairseq.files import digest
 from lpt_fairseq.jobs.base import JobSet, id_of
 from lpt_fairseq.jobs.components import component_fields
-from lpt_fairseq.jobs.evaluate import ReadItems
+from lpt_fairseq.jobs.evaluate import ReadItems, stored_items
 from lpt_fairseq.jobs.folder import JobFolder
 from lpt_fairseq.jobs.kinds import forgotten_jobs
 from lpt_fairseq.jobs.labelled import MakeHashtagSet, ReadLabelledSet
@@ -85,8 +85,9 @@ class Inputs:
                 self.model(experiment.start, "model")
         protected = [experiment.protected_text] if experiment.protected_text else []
         for corpus in [*experiment.stream, *experiment.evaluate, *protected]:
-            with problems.noting():
-                self._find_corpus(corpus)
+            if not corpus.named_task:
+                with problems.noting():
+                    self._find_corpus(corpus)
         for entry in experiment.downstream:
             if entry.path is not None:
                 with problems.noting():
@@ -283,15 +284,39 @@ class Inputs:
         with blaming(entry.dotted_path):
             check_listed(evaluator, plugins)
             evaluator.check_model(traits)
-        found = self._find_corpus(entry)
         job = ReadItems(
             evaluator=entry.kind,
-            content=found.content,
+            task=entry.named_task,
+            max_items=entry.max_items,
             reading=entry.reading,
-            **found.job_fields(),
             **component_fields([evaluator], plugins),
         )
-        return EvaluatedSet(entry.name, entry.kind, self.graph.add(job, entry.name), entry.metrics)
+        if not entry.named_task:
+            found = self._find_corpus(entry)
+            job = replace(job, content=found.content, **found.job_fields())
+
+        declared = evaluator.metrics
+        if not declared:  # they depend on the set
+            finished = self.graph.folder_if_finished(job)
+            with blaming(entry.dotted_path):
+                declared = job.built_evaluator().metrics_for(
+                    stored_items(finished) if finished else job.read()
+                )
+        data = self.graph.add(job, entry.name)
+        return EvaluatedSet(entry.name, entry.kind, data, entry.with_limits(declared), entry.step)
+
+    def check_not_trained_on(self, evaluated: EvaluatedSet, step: StreamStep) -> None:
+        """One file may hold documents and questions on them, if the step names the field that it reads."""
+        if step.text_field:
+            return
+        own_files = {os.path.realpath(file) for file in self.graph.jobs[evaluated.data].users_files}
+        for file in self._find_corpus(step).files:
+            if os.path.realpath(file) in own_files:
+                raise LptError(
+                    f"{file} is a set that judges the model ({evaluated.name}), and the step {step.name} "
+                    "would train on it. Move it away from the step's files. If it holds the documents too, "
+                    "name their field with text_field."
+                )
 
     def labelled(self, entry: DownstreamEntry, steps: dict[str, str]) -> str:
         if entry.path is None:

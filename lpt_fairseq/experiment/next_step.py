@@ -45,7 +45,10 @@ def plan_next_step(
         experiment = replace(experiment, protected_text=None)  # each text is measured once
 
     graph, sources = Graph(run, past_plan.jobs if past_plan else ()), Sources(run)
+    past_sets = []
     if past_plan:
+        past_sets = [evaluated for evaluated in past_plan.variants[0].sets if evaluated.step]
+        graph.jobs |= {evaluated.data: past_plan.jobs[evaluated.data] for evaluated in past_sets}
         for name in past_plan.jobs_behind(past_plan.trained_jobs()):
             graph.jobs[name] = past_plan.jobs[name].without_files()  # others may have taken their place
     if not is_read:
@@ -54,9 +57,8 @@ def plan_next_step(
             # An earlier attempt's files may have been mended.
             sources.forget(f"stream.{attempt.step}", attempt.files)
     inputs = Inputs(graph, sources, Path.cwd(), new_step=attempt.step, is_read=is_read)
-    planned = plan_points(
-        [Point(inputs, "", experiment, past, targets)], inputs, plugins, run.absolute().name
-    )
+    point = Point(inputs, "", experiment, past, targets, past_sets)
+    planned = plan_points([point], inputs, plugins, run.absolute().name)
     return planned._replace(plan=replace(planned.plan, on_trial=attempt.step))
 
 

@@ -3,12 +3,13 @@
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.experiment.defaults import Defaults
-from lpt_fairseq.experiment.document import read_document, sweep_points
+from lpt_fairseq.experiment.document import read_document, sweep_points, sweep_settings
 from lpt_fairseq.experiment.graph import Graph
 from lpt_fairseq.experiment.inputs import Inputs
 from lpt_fairseq.experiment.point import Point
@@ -50,7 +51,8 @@ def plan_experiment(
         base, title = Path.cwd(), run.absolute().name
     else:
         base, title = experiment.absolute().parent, experiment.stem
-    written = sweep_points(read_document(experiment, overrides))
+    document = read_document(experiment, overrides)
+    written = sweep_points(document)
     _, first_point = written[0]  # no sweep changes the plug-ins or the resources
     plugins = load_listed_plugins(first_point.get("plugins") or [], base)
 
@@ -62,6 +64,9 @@ def plan_experiment(
     inputs = Inputs(Graph(run, last_plan.jobs if last_plan else ()), Sources(run), base)
     points = [Point(inputs, variant, settings) for variant, settings in experiments]
     planned = plan_points(points, inputs, plugins, title)
+    settings = sweep_settings(document)
+    variants = [replace(variant, setting=settings[variant.name]) for variant in planned.plan.variants]
+    planned = planned._replace(plan=replace(planned.plan, variants=variants))
     if defaults.to_record() != Defaults().to_record() and planned.plan.missing(run):
         planned.notes.append(
             "This run keeps the defaults that it began with. For today's, add --todays-defaults."

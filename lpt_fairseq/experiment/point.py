@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.experiment.inputs import Inputs
@@ -13,7 +14,7 @@ from lpt_fairseq.experiment.starting import with_fitted_head, with_own_sample
 from lpt_fairseq.experiment.step import StepSpec, plan_step
 from lpt_fairseq.jobs.move_back import Target
 from lpt_fairseq.runs.plan import Chain
-from lpt_fairseq.runs.records import Downstream, MethodRole, Variant
+from lpt_fairseq.runs.records import Downstream, EvaluatedSet, MethodRole, Variant
 
 
 class Point:
@@ -26,9 +27,11 @@ class Point:
         experiment: Experiment,
         past: Chain | None = None,
         targets: Sequence[Target] = (),
+        past_sets: Sequence[EvaluatedSet] = (),
     ) -> None:
         self.inputs, self.variant, self.experiment, self.past = inputs, variant, experiment, past
         self.targets = targets  # that its new step is moved back to meet
+        self.past_sets = past_sets  # that belong to the accepted steps
         inputs.check_files(experiment, with_model=past is None)
         self.start = past.start if past else inputs.start(experiment, experiment.train["seed"])
         self.steps = dict(past.state.steps if past else self.start.steps)
@@ -63,13 +66,25 @@ class Point:
         downstream = [
             self._limited_to_its_steps(entry, labelled[entry.name]) for entry in experiment.downstream
         ]
-        sets = []
-        for evaluated in experiment.evaluate:
-            if not evaluated.is_corpus:
-                sets.append(inputs.evaluated_set(evaluated, self.start.traits, plugins))
+        sets = self._sets(plugins)
         self.measuring = Measuring(
             score_jobs, self.steps, self.evaluate, sets, labelled, downstream, experiment.thin_matrix
         )
+
+    def _sets(self, plugins: list[str]) -> list[EvaluatedSet]:
+        """An entry replaces an earlier step's set of the same name."""
+        sets = {evaluated.name: evaluated for evaluated in self.past_sets}
+        for entry in self.experiment.evaluate:
+            if entry.is_corpus:
+                continue
+            if entry.step and (
+                problem := choice_problem(entry.step, self.steps, f"{entry.dotted_path}.step")
+            ):
+                raise LptError(problem)
+            sets[entry.name] = self.inputs.evaluated_set(entry, self.start.traits, plugins)
+        for evaluated, step in product(sets.values(), self.experiment.stream):
+            self.inputs.check_not_trained_on(evaluated, step)
+        return list(sets.values())
 
     def _limited_to_its_steps(self, entry: DownstreamEntry, labelled: str) -> DownstreamEntry:
         """After `lpt forget` a hashtag set can't be made again, so it serves only the steps that it had."""

@@ -85,7 +85,7 @@ class Measuring:
         trained = [_Model(stage.model, chain.method, stage.step, chain.seed) for stage in chain.stages]
         for model in (start, *trained):
             yield from self._losses(model, chain.start, chain.variant)
-            yield from self._evaluations(model, chain.start, chain.variant)
+            yield from self._evaluations(model, chain)
             yield from self._drift(model, chain.start, chain.variant)
         for entry in self.downstream:
             # A task-specific model stands for the step that the test set comes from.
@@ -126,8 +126,13 @@ class Measuring:
             steps = steps[place : place + 2]
         return [*steps, *self.evaluate]
 
-    def _evaluations(self, model: _Model, start: State, variant: str) -> Iterator[PlannedResult]:
+    def _evaluations(self, model: _Model, chain: Chain) -> Iterator[PlannedResult]:
+        start, variant = chain.start, chain.variant
+        # A method that starts afresh has the starting model before each step.
+        steps = [stage.step for stage in chain.stages] if chain.role == "continual" else []
         for evaluated in self.sets:
+            if steps and model.after not in evaluated.scored_after(steps):
+                continue
             reader = self.graph.job_set.get(evaluated.data, ReadItems)
             job = Evaluate(
                 model=model.job,

@@ -9,8 +9,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, PlainValidator, field_validator, model_validator
 
 from lpt_fairseq.corpora.options import CorpusOptions
-from lpt_fairseq.errors import Problems, blaming
-from lpt_fairseq.evaluation.evaluator import READING_KEYS, evaluator_of
+from lpt_fairseq.errors import LptError, Problems, blaming
+from lpt_fairseq.evaluation.evaluator import READING_KEYS
+from lpt_fairseq.evaluation.kinds import evaluator_of
 from lpt_fairseq.evaluation.metrics import LOSS, Metric
 from lpt_fairseq.experiment.defaults import Defaults
 from lpt_fairseq.experiment.downstream import DownstreamSection, FinetuneOptions
@@ -100,12 +101,17 @@ class Corpus(Section, CorpusOptions):
     def reading(self) -> dict[str, Any]:
         return self.given(CorpusOptions.model_fields)
 
+    @property
+    def named_task(self) -> str | None:
+        """What an evaluator reads in place of files."""
+        return None
+
     @model_validator(mode="after")
     def _check(self) -> "Corpus":
         problems = Problems()
         if self.name == BASE:
             problems.messages.append(f"{HERE}: `{BASE}` stands for the starting model. Choose another name.")
-        if bool(self.files) == bool(self.data_bin):
+        if bool(self.files) == bool(self.data_bin) and not self.named_task:
             problems.messages.append(f"{HERE} needs either `files` or `data_bin`.")
         elif self.data_bin:
             for key in self.reading.keys() - {"examples"}:
@@ -119,31 +125,60 @@ class EvaluateEntry(Corpus):
 
     kind: Text = LOSS.name
     limits: dict[str, Number] = {}  # by metric, in place of the evaluator's
+    step: Text | None = None  # that it belongs to: that step should gain on it, and later ones keep that
+    task: Text | None = None  # in place of files
+    max_items: Count | None = None
 
     @property
     def is_corpus(self) -> bool:
         return self.kind == LOSS.name
 
     @property
-    def metrics(self) -> list[Metric]:
-        declared = evaluator_of(self.kind).metrics
-        return [replace(metric, limit=self.limits.get(metric.name, metric.limit)) for metric in declared]
+    def named_task(self) -> str | None:
+        if self.is_corpus or self.files or not evaluator_of(self.kind).has_named_tasks:
+            return None
+        return self.task or self.name
+
+    def with_limits(self, declared: Sequence[Metric]) -> list[Metric]:
+        """A limit that the user sets is exact: it makes no allowance for luck."""
+        names = [metric.name for metric in declared]
+        for name in self.limits:
+            if problem := choice_problem(name, names, f"A metric in {self.dotted_path}.limits"):
+                raise LptError(problem)
+        metrics = dict(zip(names, declared, strict=True))
+        for name, limit in self.limits.items():
+            metrics[name] = replace(metrics[name], limit=limit, noise=0)
+        return list(metrics.values())
+
+    @field_validator("kind")
+    @classmethod
+    def _check_is_known(cls, kind: str) -> str:
+        if kind != LOSS.name:
+            problems = Problems()
+            with problems.noting(), blaming(HERE):
+                evaluator_of(kind)
+            refuse(*problems.messages)
+        return kind
 
     @model_validator(mode="after")
     def _check_kind(self) -> "EvaluateEntry":
         if self.is_corpus:
             if self.limits:
                 refuse(f"{HERE}.limits is for other kinds. The limit of a loss is gate.max_forgetting.")
+            others = self.given(["step", "task", "max_items"])
+            refuse(*(f"{HERE}.{key} is for other kinds than loss. Set {HERE}.kind." for key in others))
             return self
-        problems = Problems()
+        problems = []
         for key in self.given([*self.reading, "data_bin"]):
             if key not in READING_KEYS:
-                problems.messages.append(f"{HERE}.{key} is for the kind loss. Leave it out.")
-        with problems.noting(), blaming(HERE):
-            names = [metric.name for metric in self.metrics]
-            refuse(*(choice_problem(name, names, f"A metric in {HERE}.limits") for name in self.limits))
-        refuse(*problems.messages)
+                problems.append(f"{HERE}.{key} is for the kind loss. Leave it out.")
+        if self.task and not self.named_task:
+            problems.append(f"{HERE}.task is for the kind harness, in place of `files`.")
+        refuse(*problems)
         return self
+
+
+SET_KEYS = ("questions", "choices", "cloze", "retrieval")  # a step's own sets; each key is a kind
 
 
 class StreamStep(Corpus):
@@ -152,6 +187,10 @@ class StreamStep(Corpus):
     updates: Count | None = None
     lr: Amount | None = None
     warmup_updates: CountOrZero | None = None
+    questions: ListOf[Text] = []
+    choices: ListOf[Text] = []
+    cloze: ListOf[Text] = []
+    retrieval: ListOf[Text] = []
 
     @property
     def dotted_path(self) -> str:
@@ -161,6 +200,15 @@ class StreamStep(Corpus):
     def train(self) -> Options:
         """For this step alone."""
         return self.given(["lr", "warmup_updates"])
+
+    @property
+    def sets(self) -> list[EvaluateEntry]:
+        """The entries of `evaluate` that its keys such as `questions` stand for."""
+        return [
+            EvaluateEntry.model_construct(name=f"{self.name}_{kind}", kind=kind, files=files, step=self.name)
+            for kind, files in self.given(SET_KEYS).items()
+            if files
+        ]
 
 
 class ProtectedText(Corpus):
@@ -316,6 +364,10 @@ class ExperimentFile(Section):
             refuse(f"The key {HERE} is missing or empty. An experiment needs a model and a stream.")
         return entries
 
+    @property
+    def all_evaluated(self) -> list[EvaluateEntry]:
+        return [*self.evaluate, *(entry for step in self.stream for entry in step.sets)]
+
     @model_validator(mode="after")
     def _check(self) -> "ExperimentFile":
         problems = [choice_problem(self.score_matrix or "full", ("full", "thin"), "score_matrix")]
@@ -324,7 +376,7 @@ class ExperimentFile(Section):
                 "An experiment starts from either `model` or `continue_from`. Set one of the two."
             )
         lists: dict[str, list[Any]] = {
-            "stream and evaluate": [*self.stream, *self.evaluate],
+            "stream and evaluate": [*self.stream, *self.all_evaluated],
             "methods": self.methods,
             "downstream": self.downstream,
         }

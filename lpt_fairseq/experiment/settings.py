@@ -113,7 +113,7 @@ def read_experiment(
     return Experiment(
         start=start,
         stream=file.stream,
-        evaluate=file.evaluate,
+        evaluate=file.all_evaluated,
         own_sample=defaults.own_sample and defaults.own_sample | file.own_sample.given(),
         protects_own_sample=GENERATE in (file.protect, defaults.protect) and file.protect != NONE,
         protected_text=file.protect if isinstance(file.protect, ProtectedText) else None,

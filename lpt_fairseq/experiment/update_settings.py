@@ -8,7 +8,14 @@ from typing import Any
 from lpt_fairseq.corpora.remote import is_address
 from lpt_fairseq.errors import LptError, nearest
 from lpt_fairseq.experiment.document import read_override
-from lpt_fairseq.experiment.sections import GENERATE, NONE, ExperimentFile, MethodSection, StreamStep
+from lpt_fairseq.experiment.sections import (
+    GENERATE,
+    NONE,
+    SET_KEYS,
+    ExperimentFile,
+    MethodSection,
+    StreamStep,
+)
 from lpt_fairseq.runs.history import History
 from lpt_fairseq.runs.plan import is_run
 
@@ -60,9 +67,10 @@ def merged(earlier: Settings, new: Settings) -> Settings:
 
 
 def settings_for(history: History, asked: Settings) -> Settings:
-    """Those of the last accepted step, with the ones that this call asks for."""
+    """Those of the last accepted step, less its own sets, with the ones that this call asks for."""
     last = history.last_accepted
-    settings = merged(last.settings if last else {}, asked)
+    inherited = merged(last.settings, dict.fromkeys(SET_KEYS)) if last else {}
+    settings = merged(inherited, asked)
     if not section(settings, *START_KEYS):  # all that a rejected or undone first step leaves is its model
         starts = [section(attempt.settings, *START_KEYS) for attempt in reversed(history.attempts)]
         settings = next(filter(None, starts), {}) | settings
@@ -107,7 +115,7 @@ def _with_whole_paths(key: str, value: Any) -> Any:
         return value
     if last == "data_bin":
         return ":".join(map(_whole, value.split(":")))
-    if last in ("files", "path", "run") or (key == "protect" and value not in (GENERATE, NONE)):
+    if last in ("files", "path", "run", *SET_KEYS) or (key == "protect" and value not in (GENERATE, NONE)):
         return _whole(value)
     return _whole_if_there(value) if last in ("model", "tokenizer", "teacher", "plugins") else value
 

@@ -29,7 +29,7 @@ class UsesEvaluator(UsesComponents):
         return {name: getattr(self, name) for name in names}
 
     def built_evaluator(self) -> Any:
-        from lpt_fairseq.evaluation.evaluator import evaluator_of  # imports torch
+        from lpt_fairseq.evaluation.kinds import evaluator_of  # imports torch
 
         self.load_plugins()
         return built_with(evaluator_of(self.evaluator), {})
@@ -40,7 +40,9 @@ class ReadItems(ReadsUsersFiles, UsesEvaluator):
     kind = "items"
     runs_in_launcher = True
 
-    content: str = setting()  # the digest of its files
+    content: str | None = setting(None)  # the digest of its files
+    task: str | None = setting(None)  # in their place
+    max_items: int | None = setting(None)
     reading: dict[str, Any] = setting({})  # the other fields of `Source`
 
     @property
@@ -50,15 +52,29 @@ class ReadItems(ReadsUsersFiles, UsesEvaluator):
     def check_output(self, folder: JobFolder, reader: Job) -> None:
         read_json(folder.items, FORMAT)
 
+    def read(self) -> Any:
+        source = Source(files=tuple(map(Path, self.files)), **self.reading)
+        return self.built_evaluator().read_set(source, self.task, self.max_items)
+
     def work(self, folder: JobFolder) -> Outcome:
-        with blaming(str(self.where)):
-            items = self.built_evaluator().read(Source(files=tuple(map(Path, self.files)), **self.reading))
-            if len(items) < FEWEST_DOCUMENTS:
+        with blaming(self.where or str(self.task)):
+            items = self.read()
+            shown = self.built_evaluator().describe(items)
+            if len(shown) < FEWEST_DOCUMENTS:
                 raise LptError(
-                    f"It takes {FEWEST_DOCUMENTS} items to judge a model, not {len(items)}. Add some."
+                    f"It takes {FEWEST_DOCUMENTS} items to judge a model, not {len(shown)}. Add some."
                 )
-        write_json(folder.items, {"format": FORMAT, "items": items})
-        return {"items": len(items)}
+        write_json(folder.items, {"format": FORMAT, "items": items, "shown": shown})
+        return {"items": len(shown)}
+
+
+def stored_items(folder: JobFolder) -> Any:
+    return read_json(folder.items, FORMAT)["items"]
+
+
+def shown_items(folder: JobFolder) -> list[list[str]]:
+    """Each one's prompt and answer."""
+    return read_json(folder.items, FORMAT).get("shown", []) if folder.items.exists() else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +89,7 @@ class Evaluate(MeasuresModel, UsesEvaluator):
         return [self.data]
 
     def measure(self, model: "ScoredModel", data: str) -> dict[str, Values]:
-        return self.built_evaluator().measure(model, read_json(folder_here(data).items, FORMAT)["items"])
+        return self.built_evaluator().measure(model, stored_items(folder_here(data)))
 
     def work(self, folder: JobFolder) -> Outcome:
         return {"scores": self.measure_and_keep(self.opened(), self.data, folder)}

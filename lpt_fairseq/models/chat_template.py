@@ -24,8 +24,10 @@ class ChatFrame:
 def chat_frame(description: Description) -> ChatFrame | None:
     """None for a model with no template, or with one that doesn't mark the end of an answer."""
     tokenizer = _tokenizer_with_template(description)
-    if tokenizer is None:
-        return None
+    return None if tokenizer is None else frame_of_chat(tokenizer)
+
+
+def frame_of_chat(tokenizer: Any) -> ChatFrame | None:
     question = {"role": "user", "content": QUESTION}
     answer = {"role": "assistant", "content": ANSWER}
     with calling_transformers("the model's chat template"):

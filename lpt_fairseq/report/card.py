@@ -48,10 +48,14 @@ def history(
 
     blocks += _drift(evidence, chain, stages)
 
-    if evidence.variant.sets:
-        blocks += ["## Other measures", "With 95% intervals over each set's items."]
-        heading = ["Set", "Metric", "The starting model", "This model"]
-        blocks.append(_table(heading, _other_measures(evidence, [chain.start.model, last.model])))
+    measures = list(_other_measures(gate, stages))
+    if measures:
+        blocks += [
+            "## Other measures",
+            "With 95% intervals over each set's items. The change is paired, item by item. A step's own set "
+            "is compared with the model before that step, and any other with the starting model.",
+            _table(["Set", "Metric", "Before", "This model", "Change"], measures),
+        ]
 
     blocks.append(f"## The gate at {escape(last.step)}")
     checks = Gate(evidence, chain).verdict(last).checks
@@ -120,13 +124,22 @@ def _drift(evidence: Evidence, chain: Chain, stages: list[Stage]) -> list[str]:
     return [f"## {drift.TITLE}", f"{drift.meaning(metrics)} With 95% intervals.", _table(heading, rows)]
 
 
-def _other_measures(evidence: Evidence, models: list[str]) -> Iterator[Row]:
+def _other_measures(gate: Gate, stages: list[Stage]) -> Iterator[Row]:
+    evidence, start = gate.evidence, gate.chain.start
+    earlier: dict[str | None, str] = dict.fromkeys([None, *start.steps], start.model)  # by the set's step
+    earlier |= {stage.step: gate.model_before(stage) for stage in stages}
     for evaluated in evidence.variant.sets:
+        if evaluated.step not in earlier:  # it belongs to a later step
+            continue
+        models = [earlier[evaluated.step], stages[-1].model]
+        name = f"{evaluated.name}, of the step {evaluated.step}" if evaluated.step else evaluated.name
         for metric in evaluated.metrics:
             figures = [
                 _figure(evidence, model, evaluated.data, metric.name, metric.digits) for model in models
             ]
-            yield [evaluated.name, f"{metric.name}, in {metric.unit}; {metric.direction}", *figures]
+            old, new = (evidence.values(model, evaluated.data, metric.name) for model in models)
+            change = f"{new.rise_from(old):+.{metric.digits}f}" if old and new else ""
+            yield [name, f"{metric.name}, in {metric.unit}; {metric.direction}", *figures, change]
 
 
 def _loss(evidence: Evidence, model: str, data: str) -> str:

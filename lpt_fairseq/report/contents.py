@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from lpt_fairseq.report.best import best_table
 from lpt_fairseq.report.cost_table import cost_table
 from lpt_fairseq.report.downstream_tables import adaptation_table, retention_table, temporal_table
 from lpt_fairseq.report.drift import drift_table
@@ -43,9 +44,9 @@ def contents(records: Records) -> Contents:
     sweep = [Scores(variant, records.results) for variant in summary.variants]
     sections = [_section(scores, records) for scores in sweep]
     if len(sweep) > 1:
-        overview = sweep_table(sweep)
-        if overview is not None:
-            sections.insert(0, Section("Sweep", [overview]))
+        overview = [table for table in (best_table(sweep), sweep_table(sweep)) if table]
+        if overview:
+            sections.insert(0, Section("Sweep", overview))
     return Contents(summary.title, summary.model, _describe_missing(summary.missing), sections)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from lpt_fairseq.report.contents import Contents
 from lpt_fairseq.report.table import NOISE_MARK, Cell, Column, Table, printable
@@ -12,8 +13,9 @@ MIN_COLUMN_WIDTH = 3
 SPECIAL = re.compile(r"[\\`*\[\]<>|$~&#]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def markdown(report: Contents) -> str:
+def markdown(report: Contents, verdict: Sequence[str] = ()) -> str:
     blocks = [f"# {escape(report.title)}", f"Starting from {escape(report.model)}."]
+    blocks += map(escape, verdict)
     blocks += [f"> {escape(sentence)}" for sentence in report.missing]
     for section in report.sections:
         table_level = "##"

@@ -12,6 +12,8 @@ from lpt_fairseq.report.latex import latex
 from lpt_fairseq.report.markdown import markdown
 from lpt_fairseq.report.page import page
 from lpt_fairseq.report.records import read_records, writing
+from lpt_fairseq.report.review import review_of
+from lpt_fairseq.runs.history import is_updated
 
 
 def write_report(run: Path) -> Path:
@@ -20,6 +22,7 @@ def write_report(run: Path) -> Path:
     if not all(variant.steps for variant in records.summary.variants):
         raise LptError(f"Every step of {run} is undone, so there is nothing to report. See `lpt status`.")
     report = contents(records)
+    review = review_of(run) if is_updated(run) else None
     with writing(run):
         images: list[list[Image]] = []  # a list for each section
         with replacing(run / "plots") as plots:
@@ -30,9 +33,9 @@ def write_report(run: Path) -> Path:
                 else:
                     images.append(write_images(plots, section.scores, records.curves))
         texts = {
-            "report.md": markdown(report),
+            "report.md": markdown(report, [review.headline, *review.sentences] if review else []),
             "report.tex": latex(report),
-            "report.html": page(report, images),
+            "report.html": page(report, images, review),
         }
         for name, text in texts.items():
             with replacing(run / name) as partial:

@@ -2,12 +2,13 @@
 
 Each check compares the step's model with an earlier one, on the same targets, and goes by the mean change.
 Its interval is shown, and decides nothing: a step that may have done harm is not given the benefit of doubt.
+On a small set a few items change by luck, so its default limit is wider. No score has a say in that.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from statistics import fmean, stdev
+from statistics import NormalDist, fmean, stdev
 
 from lpt_fairseq.corpora.split import FEWEST_DOCUMENTS
 from lpt_fairseq.evaluation.intervals import JUDGING, Interval, Values
@@ -24,7 +25,7 @@ from lpt_fairseq.evaluation.metrics import (
 )
 from lpt_fairseq.runs.evidence import Evidence
 from lpt_fairseq.runs.plan import Chain, Stage
-from lpt_fairseq.runs.records import Downstream
+from lpt_fairseq.runs.records import Downstream, EvaluatedSet
 from lpt_fairseq.runs.verdict import Check, Kind, Verdict
 
 # The limits that `gate` doesn't set, besides each metric's own. docs/gate.md has the evidence.
@@ -32,6 +33,8 @@ MIN_GAIN = 0.0001
 MAX_GAIN_SHARE = 0.5  # of the loss before the step
 MAX_FORGETTING = 0.2  # of an earlier step, from its best
 RUINOUS_GAIN = -0.1
+FALSE_ALARMS = 0.01  # the chance that luck fails a sound step on any of its sets
+KEYS_BY_UNIT = {"points": "max_drop", "nats": "max_forgetting"}  # they replace our evaluators' limits too
 REPEATS = "the text may repeat itself. If it is sound, raise gate.max_gain"
 DRIFT_KEYS = {
     DRIFT: "max_drift",
@@ -53,6 +56,7 @@ class Bound:
     limit: float
     reference: str | None  # the model that it counts from. None for a drift, which is a distance already
     against: str  # that model in words
+    is_the_steps_own: bool = False  # so its check is shown as a gain
 
 
 @dataclass(frozen=True)
@@ -132,11 +136,7 @@ class Gate:
         for name, data in ({stage.step: stage.data} | steps | evaluate).items():
             if self.evidence.mean(stage.model, data, OUTPUT_DRIFT.name) is not None:
                 yield _drift(name, data, OUTPUT_DRIFT, stage)
-        for evaluated in self.evidence.variant.sets:
-            for metric in evaluated.metrics:
-                if metric.limit is not None:
-                    limit = (metric, metric.name, metric.limit)
-                    yield Bound("drop", evaluated.name, evaluated.data, *limit, start, "the starting model")
+        yield from self._on_sets(stage)
 
     def check(self, bound: Bound, stage: Stage) -> Check:
         is_halved = stage.mending is not None and (bound.data, bound.stored_as) in stage.mending.chosen_on
@@ -146,6 +146,8 @@ class Gate:
             )
         elif (change := self._worsening(bound, stage.model, is_halved)) is not None:
             check = _judged(bound.kind, bound.name, change, bound.limit)
+            if bound.is_the_steps_own:
+                check = _judged("gain", bound.name, -change, -bound.limit)
         else:
             passed = not self.evidence.may_compute
             check = Check(bound.kind, bound.name, bound.limit, passed, note="has not been scored")
@@ -177,6 +179,37 @@ class Gate:
         limit = stage.gate.get("max_forgetting", default_limit)
         against = self._models_before(stage)[reference]
         return Bound("forgetting", name, data, LOSS, self.evidence.loss, limit, reference, against)
+
+    def _on_sets(self, stage: Stage) -> Iterator[Bound]:
+        steps = {*self.chain.start.steps, *(step.step for step in self.chain.stages_behind(stage))}
+        sets = [evaluated for evaluated in self.evidence.variant.sets if evaluated.step in {None, *steps}]
+        judged = [(evaluated, metric) for evaluated in sets for metric in evaluated.metrics]
+        judged = [(evaluated, metric) for evaluated, metric in judged if metric.limit is not None]
+        for evaluated, metric in judged:
+            reference = self._reference(evaluated, stage)
+            yield Bound(
+                "drop",
+                evaluated.name,
+                evaluated.data,
+                metric,
+                metric.name,
+                _set_limit(metric, self.evidence.item_count(evaluated.data), len(judged), stage),
+                reference,
+                self._models_before(stage)[reference],
+                is_the_steps_own=evaluated.step == stage.step,
+            )
+
+    def _reference(self, evaluated: EvaluatedSet, stage: Stage) -> str:
+        """An earlier step's set counts from the model after that step, and not from the luckiest since."""
+        if evaluated.step == stage.step:
+            return self.model_before(stage)
+        earlier = self._earlier(stage)
+        names = [step.step for step in earlier]
+        if evaluated.step not in names:
+            return self.chain.start.model
+        since = [step.model for step in earlier[names.index(evaluated.step) :]]
+        # A set that was added later has no score of a model that was pruned by then.
+        return next((model for model in since if self.evidence.means(model, evaluated.data)), since[-1])
 
     def _drifts_on_own_writing(self, stage: Stage) -> Iterator[Bound]:
         sample = self.chain.start.sample
@@ -243,6 +276,16 @@ class Gate:
 
 def _limit(metric: Metric) -> float:
     return math.inf if metric.limit is None else metric.limit
+
+
+def _set_limit(metric: Metric, items: int | None, checks: int, stage: Stage) -> float:
+    """The metric's own, or else as much as luck could cost a sound step on one of so many `checks`."""
+    if not metric.noise:
+        return _limit(metric)
+    if KEYS_BY_UNIT.get(metric.unit) in stage.gate:
+        return stage.gate[KEYS_BY_UNIT[metric.unit]]
+    luck = NormalDist().inv_cdf(1 - FALSE_ALARMS / checks) * metric.noise / math.sqrt(items or math.inf)
+    return max(_limit(metric), round(luck, metric.digits))
 
 
 def _drift(name: str, data: str, metric: Metric, stage: Stage) -> Bound:

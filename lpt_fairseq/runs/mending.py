@@ -21,7 +21,8 @@ def mending_targets(run: Path, plan: Plan, verdict: Verdict) -> list[Target]:
     stage = chain.stages[-1]
     gate = Gate(Evidence(run, plan, chain.variant, may_compute=False), chain)
     missed = [bound for bound in gate.bounds(stage) if not gate.check(bound, stage).passed]
-    failures = [check for check in verdict.failures if check.kind != "gain"]  # moving back may bring a gain
+    # Moving back may bring a gain on the step's text, which has no bound.
+    failures = [check for check in verdict.failures if check.kind != "gain" or check.metric]
     if len(failures) != len(missed):  # one is of another kind, such as memorising
         return []
     targets = [_target(gate.evidence, bound, stage.model, gate.model_before(stage)) for bound in missed]

@@ -210,14 +210,15 @@ class Plan:
             return self
         dropped = set(variant.steps) - set(kept)
         chains = [replace(chain, stages=chain.stages[: len(kept)]) for chain in self.chains]
+        sets = [evaluated for evaluated in variant.sets if evaluated.step not in dropped]
+        dropped |= {evaluated.name for evaluated in variant.sets if evaluated not in sets}
         scores = [score for score in self.scores if dropped.isdisjoint((score.after, score.dataset))]
         downstream = []
         for task in variant.downstream:
             if task.step not in dropped:
                 downstream.append(replace(task, after=[name for name in task.after if name in kept]))
-        plan = replace(
-            self, chains=chains, scores=scores, variants=[replace(variant, steps=kept, downstream=downstream)]
-        )
+        variant = replace(variant, steps=kept, downstream=downstream, sets=sets)
+        plan = replace(self, chains=chains, scores=scores, variants=[variant])
 
         wanted = [*plan.trained_jobs(), *chains[0].evaluate.values(), *self.labelled[variant.name].values()]
         wanted += [evaluated.data for evaluated in variant.sets]

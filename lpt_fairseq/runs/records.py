@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from lpt_fairseq.evaluation.metrics import MLM, Metric
 
@@ -80,6 +80,12 @@ class EvaluatedSet:
     kind: str
     data: str  # the job that reads it
     metrics: list[Metric]
+    step: str | None = None  # that it belongs to
+
+    def scored_after(self, steps: list[str]) -> list[str]:
+        """The models that it is for. A step's own set starts with the model before that step."""
+        models = [BASE, *steps]
+        return models[steps.index(self.step) :] if self.step in steps else models
 
 
 @dataclass(frozen=True)
@@ -97,6 +103,7 @@ class Variant:
     output: str = ""  # "embeddings" or "scores", for a model that came without an LM head
     thin_matrix: bool = False  # the models between the first and the last are scored on two steps each
     sets: list[EvaluatedSet] = field(default_factory=list)
+    setting: dict[str, Any] = field(default_factory=dict)  # the sweep's keys, as its name has them
 
 
 @dataclass(frozen=True)

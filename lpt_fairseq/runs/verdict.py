@@ -23,17 +23,21 @@ class Check:
     high: float | None = None
     note: str = ""
     model: str = ""  # which of the run's, if several are judged
-    against: str = ""  # the earlier model, in words; for a gain, always the previous one
+    against: str = ""  # the earlier model, in words; for a gain, it is the previous one
     metric: Metric | None = None  # for a drift, and for a set that has a `kind`
+
+    @property
+    def measured(self) -> Metric:
+        return self.metric or _METRICS.get(self.kind, LOSS)
 
     @property
     def finding(self) -> str:
         subject = f"{self.kind} on {self.name}"
-        if self.metric and self.kind == "drop":
+        if self.metric and self.kind != "drift":
             subject += f" ({self.metric.name})"
         if self.mean is None:
             return f"{subject}: {self.note}"
-        metric = self.metric or _METRICS.get(self.kind, LOSS)
+        metric = self.measured
         unit = metric.unit
         if self.against:
             unit += f" from {self.against}"

@@ -135,7 +135,7 @@ def test_an_update_is_rejected_by_the_limit_and_the_set_outlives_its_file(tmp_pa
     [
         (
             "evaluate.pairs.kind=minimal_pair",
-            "evaluate.pairs: There is no kind.*Did you mean 'minimal_pairs'",
+            "evaluate.pairs.kind: There is no kind.*Did you mean 'minimal_pairs'",
         ),
         ("evaluate.pairs.limits={acuracy: 1}", "Did you mean 'accuracy'"),
         ("evaluate.pairs.clean=tweets", "evaluate.pairs.clean is for the kind loss"),
