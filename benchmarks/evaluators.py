@@ -2,7 +2,7 @@
 
     python -m benchmarks.evaluators DATA [--items 300]
 
-DATA has abilities/lambada, abilities/arc_easy and abilities/piqa as JSON lines that `cloze` and `choices` read,
+DATA has abilities/lambada, abilities/arc_easy and abilities/piqa as `cloze` and `choices` read them,
 and retrieval/cisi in BEIR's layout. lm-eval runs its own task files, with only their data set replaced.
 Times leave out the imports and the first loading of each model.
 """

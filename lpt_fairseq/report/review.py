@@ -277,18 +277,16 @@ def _moved(finding: Finding) -> str:
 
 def _on_failures(findings: list[Finding]) -> Iterator[str]:
     for finding in findings:
-        check = finding.measures[0].check
-        if check.passed:
-            continue
-        if check.note and check.kind in LEARNING:
-            cause = check.note
-        elif check.kind == "gain":
-            cause = "that is no gain"
-        else:
-            cause = (
-                f"the limit is {check.limit:g}" if check.kind == "drift" else f"it may lose {check.limit:g}"
-            )
-        yield f"It failed because {_moved(finding)}: {cause}."
+        if not finding.passed:
+            yield f"It failed because {_moved(finding)}: {_fault(finding.measures[0].check)}."
+
+
+def _fault(check: Check) -> str:
+    if check.kind == "drift":
+        return f"the limit is {check.limit:g}"
+    if check.kind in LEARNING and check.metric is None:  # on the step's own text
+        return check.note or f"it must fall by {check.limit:g} at least"
+    return f"it may get worse by {abs(check.limit):g} at most"
 
 
 def _on_learning(learned: list[Finding]) -> Iterator[str]:

@@ -88,8 +88,9 @@ class Evidence:
         valid = open_step(folder.stream).valid if folder.done else None
         return valid.documents if valid else None
 
-    def item_count(self, data: str) -> int | None:
-        return (self._result(data) or {}).get("items")
+    def item_count(self, data: str) -> int:
+        """0 until the set is read."""
+        return (self._result(data) or {}).get("items", 0)
 
     def acceptance_of(self, model: str) -> Verdict | None:
         return self._accepted.get(model)

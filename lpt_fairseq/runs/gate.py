@@ -139,7 +139,7 @@ class Gate:
         yield from self._on_sets(stage)
 
     def check(self, bound: Bound, stage: Stage) -> Check:
-        is_halved = stage.mending is not None and (bound.data, bound.stored_as) in stage.mending.chosen_on
+        is_halved = _is_halved(stage, bound.data, bound.stored_as)
         if bound.kind == "forgetting" and bound.reference and not is_halved:
             check = self._change(
                 bound.kind, bound.name, bound.data, bound.reference, stage.model, bound.limit
@@ -186,14 +186,16 @@ class Gate:
         judged = [(evaluated, metric) for evaluated in sets for metric in evaluated.metrics]
         judged = [(evaluated, metric) for evaluated, metric in judged if metric.limit is not None]
         for evaluated, metric in judged:
-            reference = self._reference(evaluated, stage)
+            reference, items = self._reference(evaluated, stage), self.evidence.item_count(evaluated.data)
+            if _is_halved(stage, evaluated.data, metric.name):
+                items //= 2
             yield Bound(
                 "drop",
                 evaluated.name,
                 evaluated.data,
                 metric,
                 metric.name,
-                _set_limit(metric, self.evidence.item_count(evaluated.data), len(judged), stage),
+                _set_limit(metric, items, len(judged), stage),
                 reference,
                 self._models_before(stage)[reference],
                 is_the_steps_own=evaluated.step == stage.step,
@@ -274,11 +276,15 @@ class Gate:
         return Check(kind, name, limit, note="has not been scored")
 
 
+def _is_halved(stage: Stage, data: str, metric: str) -> bool:
+    return stage.mending is not None and (data, metric) in stage.mending.chosen_on
+
+
 def _limit(metric: Metric) -> float:
     return math.inf if metric.limit is None else metric.limit
 
 
-def _set_limit(metric: Metric, items: int | None, checks: int, stage: Stage) -> float:
+def _set_limit(metric: Metric, items: int, checks: int, stage: Stage) -> float:
     """The metric's own, or else as much as luck could cost a sound step on one of so many `checks`."""
     if not metric.noise:
         return _limit(metric)

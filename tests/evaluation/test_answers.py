@@ -24,7 +24,7 @@ from tests.published import save_chat_model, save_embedder, save_published
 RNG = random.Random(0)
 TEXTS = [sentence(RNG, LETTERS["a"])[: RNG.randint(3, 14)].strip() for _ in range(48)]
 CHOICES = [{"question": TEXTS[n], "choices": TEXTS[12 + n :: 12], "label": n % 3} for n in range(12)]
-CHOICES[0] |= {"question": "far too long " * 20, "choices": ["a", "b", "c"]}
+CHOICES[0] |= {"question": "far too long " * 20 + "?", "choices": ["a", "b", "c"]}
 
 
 @pytest.fixture(scope="module")

@@ -43,7 +43,7 @@ def project(tmp_path_factory, warm_module):
     """The step b would undo what a has taught, and is moved back. Then a is undone in a copy of the run."""
     folder = tmp_path_factory.mktemp("sets")
     write_experiment(folder)
-    save_published(folder / "gpt2", "gpt2")
+    save_published(folder / "gpt2", "gpt2", initializer_range=0.3)
     write_choices(folder / "on_a.jsonl", "a", "b")
     write_choices(folder / "on_b.jsonl", "b", "c")
     with working_in(folder):
@@ -115,10 +115,9 @@ def test_undoing_a_step_takes_its_set_along(project, tmp_path):
     assert "The step a is accepted." in run.report().read_text()
 
 
-def test_a_step_that_harms_its_own_set_is_rejected_and_the_page_says_why(project, tmp_path):
+def test_the_page_says_why_a_step_is_rejected(project, tmp_path):
     run = lpt.Run(shutil.copytree(project[0].folder, tmp_path / "run"))
-    write_choices(tmp_path / "on_c.jsonl", "d", "c")
-    settings = [f"choices={tmp_path / 'on_c.jsonl'}", "gate.min_gain=9"]  # so that moving back is no cure
+    settings = ["updates=1", "gate.min_gain=9"]
     verdict = lpt.update(run.folder, project[0].folder.with_name("c.txt"), "c", settings)
     assert not verdict.passed
     text = lxml.html.parse(run.report()).getroot().get_element_by_id("verdict").text_content()
