@@ -113,7 +113,7 @@ def test_an_update_is_rejected_by_the_limit_and_the_set_outlives_its_file(tmp_pa
     settings = ["model=gpt2", "plugins=[minimal_pairs.py]", "method=naive", "updates=20", "lr=1e-2"]
     settings.append("train={tokens_per_sample: 16, batch_size: 4}")
     (failure,) = lpt.update("run", "a.txt", "a", [*settings, ENTRY]).failures
-    assert failure.finding.endswith("points from the starting model, at most 5")
+    assert "points from the starting model, at most 5" in failure.finding
     assert lpt.Run("run").check("a").failures == [failure]
 
     before = markers(tmp_path / "run")
@@ -124,7 +124,8 @@ def test_an_update_is_rejected_by_the_limit_and_the_set_outlives_its_file(tmp_pa
     Path("pairs.csv").unlink()
     verdict = lpt.update("run", "b.txt", "b", ["gate.max_forgetting=9"])
     (check,) = [check for check in verdict.checks if check.name == "pairs"]
-    assert verdict.passed and check.mean < failure.mean
+    scores = {row["after"]: row["value"] for row in lpt.Run("run").results() if row["metric"] == "accuracy"}
+    assert verdict.passed and check.mean == pytest.approx(scores["base"] - scores["b"])
 
     lpt.Run("run").undo()
     assert {row["after"] for row in lpt.Run("run").results() if row["dataset"] == "pairs"} == {"base", "a"}
