@@ -47,8 +47,13 @@ class Candidate(NamedTuple):
     """Text that no step has trained on."""
 
     text: str
-    hashes: list[int]  # what training must leave out; the first tells it from other candidates
+    hashes: list[int]  # what training must leave out
     fitness: Fitness
+
+    @property
+    def key(self) -> int:
+        """Tells it from other candidates."""
+        return self.hashes[0]
 
 
 class History:
@@ -96,7 +101,10 @@ class _Marks:
 
 
 class Page:
-    """`format` is a number for the kind of file. A page that `may_judge` is compared with more care."""
+    """`format` is a number for the kind of file. A page that `may_judge` is compared with more care.
+
+    A hash that is XORed with the format's salt says that some step has read that text in this format.
+    """
 
     def __init__(self, text: str, format: int, history: History, may_judge: bool = False) -> None:
         self.text, self.history = text, history
@@ -110,7 +118,9 @@ class Page:
             if block.kind == PROSE:
                 self._add_paragraph(block)
 
-        self._trained, self._judging, self._seen = _Marks(len(text)), _Marks(len(text)), _Marks(len(text))
+        self._trained = _Marks(len(text))  # by another step
+        self._judging = _Marks(len(text))  # any step
+        self._seen = _Marks(len(text))  # by another step, in any way
         self._known = _Marks(len(text))  # seen, and too long for that to be chance
         self.state = NEW
         self._is_new = [True] * len(self.blocks)
@@ -119,9 +129,7 @@ class Page:
             return
         self._look_up([*self._sentences, *self._paragraphs.values()])
         if may_judge or self._known.count():
-            passages = [Sentence(*passage, is_long=True) for passage in passages_of(text)]
-            outline, is_known = self._outline, self._known.has
-            self._look_up([*outline.possible_sentences(is_known), *outline.lines(is_known), *passages])
+            self._look_up(self._other_cuts())
         if not history.allows_repeats:
             self._find_changes()
 
@@ -142,11 +150,30 @@ class Page:
         self._seen.mark(spans, is_seen)
         self._known.mark(spans, is_seen & is_long)
 
-    def _find_changes(self) -> None:
-        in_this_format = _Marks(len(self.text))
-        in_this_format.mark(self._sentences, self.history.read.has(_hashes_of(self._sentences) ^ self._salt))
-        is_converted = 2 * in_this_format.count() < self._known.count()
+    def _other_cuts(self) -> list[Sentence]:
+        """The parts that another step may have had, if it read this text in another format."""
+        outline, is_known = self._outline, self._known.has
+        return [*outline.possible_sentences(is_known), *outline.lines(is_known), *self._plain_passages()]
 
+    def _plain_passages(self) -> list[Sentence]:
+        return [Sentence(*passage, is_long=True) for passage in passages_of(self.text)]
+
+    def _is_converted(self) -> bool:
+        """Whether all of it, or most of what is known of it, was read only in another format."""
+        in_any_format, in_this_format = self.history.read.has(self._hashes_of_all())
+        if in_any_format and not in_this_format:
+            return True
+        known_here = _Marks(len(self.text))
+        known_here.mark(self._sentences, self.history.read.has(_hashes_of(self._sentences) ^ self._salt))
+        return 2 * known_here.count() < self._known.count()
+
+    def _hashes_of_all(self) -> np.ndarray:
+        """Of all its letters and digits: as they are, and as this format's."""
+        value = np.uint64(hash_of(b"".join(fragment.letters for fragment in self._outline.fragments)))
+        return np.array([value, value ^ self._salt])
+
+    def _find_changes(self) -> None:
+        is_converted = self._is_converted()
         exact_hashes = np.array([value for block in self.blocks for value in block.exact_hashes], np.uint64)
         read_exactly = set(exact_hashes[self.history.read.has(exact_hashes)].tolist())
         is_old = np.array([read_exactly.issuperset(block.exact_hashes) for block in self.blocks], bool)
@@ -177,8 +204,8 @@ class Page:
     # Validation
 
     @property
-    def is_partly_trained(self) -> bool:
-        return self._trained.count() > 0
+    def is_all_new(self) -> bool:
+        return self.state == NEW and not self._trained.count()
 
     def as_a_whole(self) -> Candidate:
         """Less what other steps have trained on."""
@@ -187,7 +214,7 @@ class Page:
         for block in self.blocks:
             if block.kind != CODE:
                 spans += block.sentences
-        spans += [Sentence(*passage, is_long=True) for passage in passages_of(self.text)]
+        spans += self._plain_passages()
         judging = [span.hash for span in spans if span.is_long and not self._trained.touch(span)]
         return Candidate(text, judging, Fitness.MOST_OF_A_PAGE)
 
@@ -312,13 +339,13 @@ class Page:
         return found
 
     def read_hashes(self) -> list[int]:
-        """Its blocks, its labels and short sentences, and its long ones as this format's."""
+        """Of its blocks, labels and short sentences, of its long ones as this format's, and of all of it."""
         found = [value for block in self.blocks for value in block.exact_hashes]
         found += self._outline.hashes_in_sections()
         found += self._outline.hashes_of_labels()
         found += [sentence.hash for sentence in self._sentences if not sentence.is_long]
         salted = np.array(self.long_sentences(), np.uint64) ^ self._salt
-        return found + salted.tolist()
+        return found + salted.tolist() + self._hashes_of_all().tolist()
 
 
 def _hashes_of(spans: Sequence[Sentence]) -> np.ndarray:

@@ -6,8 +6,11 @@ them. An answer with `weight: 0` is read but not predicted.
 
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from itertools import compress
 from typing import Any
+
+import numpy as np
 
 from lpt_fairseq.corpora.formats.record import Record
 from lpt_fairseq.corpora.hashes import text_hash
@@ -120,6 +123,11 @@ def answer_hashes(chat: str) -> dict[int, int]:
         if is_target(message):
             found[place] = talk
     return found
+
+
+def places_among(answers: dict[int, int], has: Callable[[np.ndarray], np.ndarray]) -> set[int]:
+    """Of the `answer_hashes` that something `has`."""
+    return set(compress(answers, has(np.array(list(answers.values()), np.uint64))))
 
 
 def without_answers(chat: str, places: Collection[int]) -> str:

@@ -2,17 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from itertools import compress
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from lpt_fairseq.corpora import changes, chats, hashes
-from lpt_fairseq.corpora.changes import Candidate, Fitness, History, Page
+from lpt_fairseq.corpora import chats, hashes
+from lpt_fairseq.corpora.candidates import Item, in_order, items_of
+from lpt_fairseq.corpora.changes import Fitness, History, Page
 from lpt_fairseq.corpora.hashes import Known, is_in
-from lpt_fairseq.corpora.passages import SHORTEST, passages_of, without
+from lpt_fairseq.corpora.passages import SHORTEST, passages_of
 from lpt_fairseq.corpora.spool import CHAT, PARAGRAPHS, PLAIN, Spool
+from lpt_fairseq.corpora.training_text import Cutter, TrainingText
 from lpt_fairseq.data.stream import Step
 from lpt_fairseq.errors import LptError
 
@@ -28,22 +28,6 @@ MAX_PAGE_BYTES = 256 << 20  # with more, pages are compared whole: their hashes 
 MAX_RECORD_BYTES = 16 << 20  # the same for records alone: that many are a corpus, and speed counts more
 SURVEYED_PAGES = 1000  # the validation set is chosen among so many pages, or among more that are short
 SURVEYED_BYTES = 4 << 20
-
-
-class Item(NamedTuple):
-    """A candidate for the validation set. Items sort in the order in which they are taken."""
-
-    fitness: Fitness
-    turn: float  # from 0 to 1. A page's passages are evenly spread over that, so each page gives its share
-    place: int  # of its document, in `Split.documents`
-    passage: Candidate | None  # None for the whole document
-
-
-class TrainingText(NamedTuple):
-    text: str  # empty for a page with nothing to train on
-    trained: Sequence[int]  # the hashes of its parts
-    read: Sequence[int] = ()
-    state: str = ""  # of a page
 
 
 def items_to_validate_on(items: int) -> int:
@@ -92,6 +76,7 @@ class Split:
         self.is_reserved = np.zeros(len(self.documents), bool)  # held out or validated on, whole
         self.is_excerpted = np.zeros(len(self.documents), bool)
         share = 1 if validation_only else VALID_SHARE
+        # A small corpus has too few whole documents to judge by.
         self._is_small = may_cut and share * self._may_judge().sum() < ENOUGH_ITEMS
         self.is_chat = spool.formats == CHAT  # by document of the spool, as is the next
         self.is_page = self._pages()
@@ -174,21 +159,22 @@ class Split:
 
         if not is_page[places].any():
             wanted = len(places) if self.validation_only else items_to_validate_on(len(places) + repeats)
-            return [self._whole(place, Fitness.GOOD) for place in places[:wanted].tolist()]
+            return [self._whole(place) for place in places[:wanted].tolist()]
         items, estimate = self._survey(places)
         if self.validation_only:
             return items
         judged_before = sum(item.fitness == Fitness.EDITED_JUDGE for item in items)
         return items[: max(items_to_validate_on(estimate + repeats), judged_before)]
 
-    def _whole(self, place: int, fitness: Fitness) -> Item:
-        return Item(fitness, int(self.hashes[place]) / 2**64, place, None)
+    def _whole(self, place: int) -> Item:
+        return Item(Fitness.GOOD, int(self.hashes[place]) / 2**64, place, None)
 
     def _survey(self, places: np.ndarray) -> tuple[list[Item], int]:
         """The items of the documents with the lowest hashes, and about how many all of them have."""
         items: list[Item] = []
         sentences: Counter[int] = Counter()
-        surveyed = fruitful = size = 0
+        surveyed = 0
+        fruitful = size = 0  # the documents that offer any item, and their bytes
         for place in places.tolist():
             if fruitful >= SURVEYED_PAGES and size >= SURVEYED_BYTES:
                 break
@@ -198,35 +184,19 @@ class Split:
                 sentences.update(page.long_sentences())
                 offered = self._items_of(page, place)
             else:
-                offered = [self._whole(place, Fitness.GOOD)]
+                offered = [self._whole(place)]
             if offered:
                 items += offered
                 fruitful += 1
                 size += int(self.spool.sizes[self.documents[place]])
-        items = _distinct(_with_shared_passages_later(items, sentences))
+        items = in_order(items, sentences)
         return items, round(len(items) * len(places) / surveyed)
 
     def _items_of(self, page: Page, place: int) -> list[Item]:
-        """A record is held out whole, unless it is long and the corpus small. A file is, only if need be."""
-        is_file = self.spool.formats[self.documents[place]] > PARAGRAPHS and not self.validation_only
-        is_long = self._is_small and self.spool.sizes[self.documents[place]] >= LONG_DOCUMENT
-        is_untouched = page.state == changes.NEW and not page.is_partly_trained
-        if is_untouched and not (is_file or is_long):
-            return [self._whole(place, Fitness.GOOD)]
-        passages = page.passages()
-        if is_untouched and len(passages) < 2:
-            passages = page.last_sentences() if passages and is_file else []
-            if not passages:
-                return [self._whole(place, Fitness.MOST_OF_A_PAGE if is_file else Fitness.GOOD)]
-        first_turn = self._whole(place, Fitness.GOOD).turn
-        passages.sort(key=lambda passage: (passage.fitness, passage.hashes[0]))
-        items = []
-        for number, passage in enumerate(passages):
-            fitness = passage.fitness
-            if is_untouched and 2 * number >= len(passages) and fitness != Fitness.EDITED_JUDGE:
-                fitness = Fitness.MOST_OF_A_PAGE
-            items.append(Item(fitness, (first_turn + number) / len(passages), place, passage))
-        return items
+        document = self.documents[place]
+        is_file = self.spool.formats[document] > PARAGRAPHS and not self.validation_only
+        is_long = self._is_small and self.spool.sizes[document] >= LONG_DOCUMENT
+        return items_of(page, self._whole(place), is_file, is_long)
 
     def reserve(self, item: Item) -> str:
         """Keep an item out of training, and return its text."""
@@ -254,9 +224,9 @@ class Split:
     def _reserve_chat(self, chat: str) -> str:
         """A chat may go on from one that another step has. It judges by its new answers."""
         answers = chats.answer_hashes(chat)
-        old = _places_among(answers, self._history.trained.has)
+        old = chats.places_among(answers, self._history.trained.has)
         if not self._history.allows_repeats:
-            old |= _places_among(answers, self._history.judging.has)
+            old |= chats.places_among(answers, self._history.judging.has)
         judging = [value for place, value in answers.items() if place not in old]
         self._judging += judging
         self._held_out += judging
@@ -279,57 +249,14 @@ class Split:
 
     def training_texts(self, documents: np.ndarray) -> Iterator[TrainingText]:
         """Each text, less what judges any step. A page gives only what has changed."""
-        held_out = np.sort(np.array(self._held_out, np.uint64))
+        cutter = Cutter(self._history, self._held_out)
         is_plain = ~self.is_page[documents] & ~self.is_chat[documents]
-        plain_texts = self._plain_texts(documents[is_plain], held_out)
+        plain_texts = cutter.plain_texts(list(self.spool.texts(documents[is_plain])))
         other_texts = self.spool.texts(documents[~is_plain])
         for plain, format in zip(is_plain.tolist(), self.spool.formats[documents].tolist(), strict=True):
             if plain:
                 yield next(plain_texts)
             elif format == CHAT:
-                yield self._chat_text(next(other_texts), held_out)
+                yield cutter.chat(next(other_texts))
             else:
-                yield self._page_text(next(other_texts), format, held_out)
-
-    def _page_text(self, text: str, format: int, held_out: np.ndarray) -> TrainingText:
-        page = Page(text, format, self._history)
-        page.leave_out(held_out)
-        return TrainingText(page.training_text(), page.trained_hashes(), page.read_hashes(), page.state)
-
-    def _chat_text(self, chat: str, held_out: np.ndarray) -> TrainingText:
-        """Only its answers that are new and that don't judge are targets."""
-        answers, history = chats.answer_hashes(chat), self._history
-        left_out = _places_among(answers, lambda found: history.judging.has(found) | is_in(found, held_out))
-        if not history.allows_repeats:
-            left_out |= _places_among(answers, history.trained.has)
-        trained = [value for place, value in answers.items() if place not in left_out]
-        return TrainingText(chats.without_answers(chat, left_out), trained)
-
-    def _plain_texts(self, documents: np.ndarray, held_out: np.ndarray) -> Iterator[TrainingText]:
-        texts = list(self.spool.texts(documents))
-        passages = [passages_of(text) for text in texts]
-        found = np.array([passage.hash for in_text in passages for passage in in_text], np.uint64)
-        judging = set(found[self._history.judging.has(found) | is_in(found, held_out)].tolist())
-        for text, in_text in zip(texts, passages, strict=True):
-            held = [passage for passage in in_text if passage.hash in judging]
-            trained = [passage.hash for passage in in_text if passage.hash not in judging]
-            yield TrainingText(without(text, held), trained)
-
-
-def _places_among(answers: dict[int, int], has: Callable[[np.ndarray], np.ndarray]) -> set[int]:
-    return set(compress(answers, has(np.array(list(answers.values()), np.uint64))))
-
-
-def _with_shared_passages_later(items: list[Item], sentences: Counter[int]) -> Iterator[Item]:
-    """To hold out a sentence that several pages have would leave a gap in each."""
-    for item in items:
-        is_shared = item.passage and any(sentences[value] > 1 for value in item.passage.hashes)
-        yield item._replace(fitness=Fitness.FAIR) if is_shared and item.fitness == Fitness.GOOD else item
-
-
-def _distinct(items: Iterator[Item]) -> list[Item]:
-    """Sorted, and with each passage once."""
-    by_text: dict[int | tuple[int], Item] = {}
-    for item in sorted(items, key=lambda item: item[:3]):
-        by_text.setdefault(item.passage.hashes[0] if item.passage else (item.place,), item)
-    return list(by_text.values())
+                yield cutter.page(next(other_texts), format)

@@ -154,13 +154,15 @@ def test_a_renamed_reflowed_or_converted_page_is_not_new(next_step, first, secon
         next_step(again)
 
 
-def test_what_a_site_shows_of_markdowns_titles_and_tags_is_not_new(next_step):
+def test_what_a_site_shows_of_markdowns_titles_tags_and_links_is_not_new(next_step):
     manual = Manual(1, pages=3)
+    manual.pages.append([("h1", "Contents"), ("li", "[Only](a.md) short lines")])
     files = manual.files()
     files[next(iter(files))] += (
         '\n\n```toml title="uv.toml"\na = 1\n```\n\n<!-- lint: off -->\n- An item\n\n<p><i>A caption</i></p>'
     )
     next_step(files)
+    manual.pages[-1][-1] = "li", "Only short lines"
     manual.pages[0] += [("p", "uv.toml"), ("pre", "a = 1"), ("li", "An item"), ("p", "A caption")]
     with pytest.raises(NothingNew):
         next_step(manual.files("html"))

@@ -12,7 +12,7 @@ from lpt_fairseq.errors import LptError
 
 _DECODER = json.JSONDecoder(strict=False)  # a raw tab in a string is a tab
 _WRAPPERS = ("data", "records", "rows", "items", "results", "documents")
-_MESSAGE_KEYS = ({"role", "content"}, {"from", "value"})  # OpenAI's and ShareGPT's
+_OPENING_ROLES = ("system", "developer", "user", "human", "assistant", "gpt")  # of a chat
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -39,8 +39,10 @@ def read_json(file: TextFile) -> Iterator[Record]:
 
 def _starts_a_chat(item: Any, reading: Reading) -> bool:
     """To a user who names a field such as `content`, each message is a record."""
-    wants_chats = reading.finds_pages and set(reading.columns) <= {"messages"}
-    return wants_chats and isinstance(item, dict) and any(keys <= item.keys() for keys in _MESSAGE_KEYS)
+    if not (reading.finds_pages and set(reading.columns) <= {"messages"} and isinstance(item, dict)):
+        return False
+    role = str(item.get("role", item.get("from"))).strip().lower()
+    return role in _OPENING_ROLES and ("content" in item or "value" in item)
 
 
 def _unwrapped(value: Any, reading: Reading) -> list[Any]:
