@@ -20,14 +20,16 @@ from tempfile import TemporaryDirectory
 import tokenizers
 from huggingface_hub import hf_hub_download
 
+from lpt_fairseq.corpora.changes import History, Page
 from lpt_fairseq.corpora.documents import documents
-from lpt_fairseq.corpora.prepare import NothingNew, prepare_step
+from lpt_fairseq.corpora.prepare import prepare_step
 from lpt_fairseq.corpora.show import decoded
 from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.data.stream import Step, open_step
 from lpt_fairseq.data.tokenizers.huggingface import write_huggingface_tokenizer
 from lpt_fairseq.files import remove
 
+ANOTHER_FORMAT = 0  # than Markdown's
 CODE_BLOCK = re.compile(r"^( *)```[^\n]*\n(.*?)\n\1```", re.MULTILINE | re.DOTALL)
 # Front matter, comments, the targets of links, and fences.
 NOT_SHOWN = re.compile(r"\A---\n(?s:.*?)\n---\n|<!--(?s:.*?)-->|(?<=\])\([^)\s]*\)|^ *```.*", re.MULTILINE)
@@ -97,9 +99,9 @@ def words_of(text: str) -> Counter[str]:
 
 def readers(old: Path, folders: list[Path], scratch: Path) -> None:
     pages = pages_in(old)
-    first = prepared([old / name for name in pages], scratch, "first")
+    history = History([prepared([old / name for name in pages], scratch, "first")], allows_repeats=False)
     print("| folder | words given back | added | code blocks whole | ms a page | new after the Markdown |")
-    for number, folder in enumerate(folders):
+    for folder in folders:
         files = [next(folder.glob(str(name.with_suffix(".*")))) for name in pages]
         started = time.process_time()
         texts = [next(documents(Source([file]))) for file in files]
@@ -112,15 +114,12 @@ def readers(old: Path, folders: list[Path], scratch: Path) -> None:
             )
             for block in CODE_BLOCK.finditer(page):
                 counts.update(blocks=1, whole=int(flat(block[2]) in flat(text)))
-        try:
-            new = len(training_text(prepared(files, scratch, f"converted{number}", first)))
-        except NothingNew:
-            new = 0
+        new = sum(len(Page(text, ANOTHER_FORMAT, history).training_text()) for text in texts)
         found, added = counts["found"] / counts["words"], counts["added"] / counts["words"]
         print(
             f"| {folder.name} | {found:.1%} | {added:.1%} "
             f"| {counts['whole']} of {counts['blocks']} | {milliseconds:.0f} "
-            f"| {new / len(training_text(first)):.1%} |"
+            f"| {new / sum(map(len, texts)):.2%} |"
         )
 
 

@@ -124,13 +124,12 @@ class _Layout:
 
     def with_wrapped_code_as_prose(self, lines: list[Line]) -> list[Line]:
         """A long name in the middle of a sentence may fill a line. A block of code is set apart."""
-        mended = [lines[0]]
-        for line in lines[1:]:
-            before = mended[-1]
+        mended = lines.copy()
+        for place, (before, line) in enumerate(pairwise(lines), 1):
+            is_alone = not before.is_code and not any(after.is_code for after in lines[place + 1 : place + 2])
             is_next_line = 0 < before.y - line.y <= WIDER * self.spacing * before.size
-            if is_next_line and not before.is_code and self._goes_on(before):
-                line = line._replace(is_code=False)
-            mended.append(line)
+            if is_alone and is_next_line and self._goes_on(before):
+                mended[place] = line._replace(is_code=False)
         return mended
 
     def _goes_on(self, line: Line) -> bool:
