@@ -40,7 +40,13 @@ def experiment(args):
         {"name": name, "kind": kind, "files": [args.data / "abilities" / file], "max_items": args.items}
         for name, (kind, file) in SETS.items()
     ]
-    own = {"name": "questions", "kind": "questions", "files": stream[0]["files"], "step": "s1", "max_items": 40}
+    own = {
+        "name": "questions",
+        "kind": "questions",
+        "files": stream[0]["files"],
+        "step": "s1",
+        "max_items": 40,
+    }
     return {
         "model": args.model,
         "stream": stream,
@@ -66,13 +72,21 @@ def damaged_steps(args, settings):
     methods = [{"name": name, "method": "naive", "train": {"lr": rate}} for name, rate in rates.items()]
     one_step = settings | {"stream": settings["stream"][:1], "methods": methods, "train": {"batch_size": 8}}
     run = quietly_run(one_step, args.run)
-    print("| Damaged step | Gain on its text | Largest drop, in points | Its limit | Sets' checks that fail |")
+    print(
+        "| Damaged step | Gain on its text | Largest drop, in points | Its limit | Sets' checks that fail |"
+    )
     for name in rates:
         checks = run.check(method=name).checks
         drops = [check for check in checks if check.kind == "drop" and check.metric.name == "accuracy"]
         worst = max(drops, key=lambda check: check.mean)
-        failed = [f"{check.name} {check.metric.name}" for check in checks if is_on_a_set(check) and not check.passed]
-        print(f"| {name} | {checks[0].mean:.2f} | {worst.mean:.1f} on {worst.name} | {worst.limit} |", *failed, "|")
+        failed = [
+            f"{check.name} {check.metric.name}" for check in checks if is_on_a_set(check) and not check.passed
+        ]
+        print(
+            f"| {name} | {checks[0].mean:.2f} | {worst.mean:.1f} on {worst.name} | {worst.limit} |",
+            *failed,
+            "|",
+        )
 
 
 def sound_steps(args, settings):
@@ -109,7 +123,9 @@ def main():
     parser.add_argument("--pages", type=int, default=48, help="in a step")
     parser.add_argument("--updates", type=int, default=4, help="in a step, of 8 examples each")
     parser.add_argument("--items", type=int, default=200, help="of each ability")
-    parser.add_argument("--rates", type=float, nargs="*", default=[1e-4, 2e-4, 4e-4], help="of the damaged steps")
+    parser.add_argument(
+        "--rates", type=float, nargs="*", default=[1e-4, 2e-4, 4e-4], help="of the damaged steps"
+    )
     args = parser.parse_args()
     settings = experiment(args)
     if args.rates:
