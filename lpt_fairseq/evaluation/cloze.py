@@ -53,4 +53,4 @@ def _gap(record: Record) -> Gap:
             f"{record.place} has {len(parts) - 1} gaps in its text. Mark one with [MASK], or name the field "
             "`context` if the answer is the next word."
         )
-    return Gap(parts[0], answer, parts[1])
+    return Gap(parts[0].replace("\N{NO-BREAK SPACE}", " "), answer, parts[1])

@@ -144,7 +144,7 @@ def _load(task: str) -> Any:
     is_single_file = _is_file(task) and not re.search(r"^group:", Path(task).read_text("utf-8"), re.MULTILINE)
     manager = _manager(with_own_tasks=not is_single_file)
     if not _is_file(task) and task not in manager.all_tasks:
-        cure = nearest(task, manager.all_tasks) or " `lm-eval ls tasks` lists them."
+        cure = nearest(task, manager.all_tasks) or " Check its name."
         raise LptError(f"lm-eval has no task {task!r}.{cure}")
     random.seed(SEED)  # some tasks shuffle their choices
     loaded = manager.load([task])

@@ -1,6 +1,7 @@
 """Taking a set's fields out of a user's records."""
 
 import ast
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lpt_fairseq.corpora.fields import abridged
+from lpt_fairseq.corpora.folders import natural
 from lpt_fairseq.corpora.formats.recognising import records_in
 from lpt_fairseq.corpora.formats.record import Reading, Record
 from lpt_fairseq.data.tokenizers.base import without_surrogates
@@ -31,6 +33,8 @@ def records_of(
 
 
 def is_empty(value: Any) -> bool:
+    if isinstance(value, float):
+        return math.isnan(value)  # as pandas marks a gap
     return value in (None, [], {}) or not str(value).strip()
 
 
@@ -79,7 +83,6 @@ def as_list(value: Any) -> list[Any]:
 
 
 def numbered_columns(record: Record, pattern: str) -> list[Any]:
-    """The values of the fields whose names match, such as answer_1 and answer_2, in the file's order."""
-    return [
-        value for name, value in record.fields.items() if re.fullmatch(pattern, name.strip(), re.IGNORECASE)
-    ]
+    """The values of the fields whose names match, such as answer_1 and answer_2, in the names' order."""
+    names = [name for name in record.fields if re.fullmatch(pattern, name.strip(), re.IGNORECASE)]
+    return [record.fields[name] for name in sorted(names, key=lambda name: natural(name.strip().lower()))]

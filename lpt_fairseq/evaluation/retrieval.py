@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -136,8 +137,8 @@ def _read_beir(source: Source) -> dict[str, Any]:
     for record in reading.records_of(
         source, ("query-id", "corpus-id", "score"), test_split or files["qrels"]
     ):
-        query = reading.text_in(record, "query-id", "query_id")
-        passage = reading.text_in(record, "corpus-id", "corpus_id", "doc_id")
+        query = _id_in(record, "query-id", "query_id", "query id")
+        passage = _id_in(record, "corpus-id", "corpus_id", "corpus id", "doc_id")
         for name, known, part in ((query, queries, "queries"), (passage, passages, "corpus")):
             if name not in known:
                 raise LptError(f"{record.place}: the {part} file has no id {name!r:.60}. Delete that line.")
@@ -149,13 +150,18 @@ def _texts_by_id(source: Source, files: list[Path]) -> dict[str, str]:
     """A title goes before its text. Either may be empty."""
     texts: dict[str, str] = {}
     for record in reading.records_of(source, ("_id", "id", "title"), files):
-        name = reading.text_in(record, "_id", "id")
+        name = _id_in(record, "_id", "id")
         if record.get("text") is None:
             raise reading.missing(record, "text")
         text = " ".join(reading.as_text(record.get(field) or "", record) for field in ("title", "text"))
         if texts.setdefault(name, text.strip()) != text.strip():
             raise LptError(f"{record.place}: the id {name!r:.60} has another text already. Give it its own.")
     return texts
+
+
+def _id_in(record: Record, *names: str) -> str:
+    """pandas may have written 7 as 7.0."""
+    return re.sub(r"^(\d+)\.0$", r"\1", reading.text_in(record, *names))
 
 
 def _grade(record: Record) -> float:

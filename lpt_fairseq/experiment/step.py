@@ -287,7 +287,8 @@ def _moved_back(stage: Stage, state: State, spec: StepSpec, inputs: Inputs) -> S
         **_component_fields([ADAPTATIONS[name] for name in adaptations], spec),
         **model_fields(state.traits),
     )
-    mending = Mending(stage.model, chosen_on=[(target.data, target.metric) for target in spec.targets])
+    halved = [(target.data, target.metric) for target in spec.targets if target.is_halved]
+    mending = Mending(stage.model, chosen_on=halved)
     return replace(stage, model=graph.add(job, stage.step), mending=mending)
 
 

@@ -29,6 +29,7 @@ class Target(NamedTuple):
     metric: str
     value: float
     higher_is_better: bool
+    is_halved: bool = True  # or else all of its items count
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,5 +96,6 @@ def _is_met(target: Target, checkpoint: Path) -> bool:
     record = folder_here(target.scorer).record()
     scorer = _SCORING_KINDS[record["kind"]].from_record(record)
     assert isinstance(scorer, MeasuresModel)
-    value = scorer.measure(scorer.opened(checkpoint), target.data)[target.metric].half(CHOOSING).mean
+    values = scorer.measure(scorer.opened(checkpoint), target.data)[target.metric]
+    value = values.half(CHOOSING).mean if target.is_halved else values.mean
     return value >= target.value if target.higher_is_better else value <= target.value

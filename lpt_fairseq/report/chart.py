@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from lpt_fairseq.evaluation.intervals import Interval
 from lpt_fairseq.evaluation.metrics import Metric
 
-LEFT, RIGHT, TOP, BOTTOM = 44, 312, 10, 116  # the plot's edges in a picture of 320 by 140
+LEFT, RIGHT, TOP, BOTTOM = 44, 312, 14, 116  # the plot's edges in a picture of 320 by 140
 INSET = 34  # of the first and the last point, which leaves room for their labels
 MAX_LABELS, LABEL_CHARACTERS = 4, 10
 

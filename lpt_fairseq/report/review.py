@@ -141,13 +141,13 @@ def review_of(run: Path) -> Review:
     sentences = [*_on_failures([*learned, *kept, *drifted]), *_on_learning(learned)]
     if attempt.passed:
         sentences += _on_keeping([*kept, *drifted])
-    else:
-        sentences.append(f"The run keeps {last_good}.")
     if attempt.verdict.moved_back:
         share = f"{attempt.verdict.moved_back:.0%}"
         sentences.append(
             f"As trained it missed a limit, so it was moved {share} of the way back, and judged again."
         )
+    if not attempt.passed:
+        sentences.append(f"The run keeps {last_good}.")
     state = "accepted" if attempt.passed else "rejected"
     turned = sorted(reviewer.turned(), key=lambda listed: listed.is_for_the_better)
     return Review(attempt.step, state, sentences, learned, kept, drifted, turned, earlier)

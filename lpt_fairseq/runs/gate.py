@@ -139,7 +139,7 @@ class Gate:
         yield from self._on_sets(stage)
 
     def check(self, bound: Bound, stage: Stage) -> Check:
-        is_halved = _is_halved(stage, bound.data, bound.stored_as)
+        is_halved = stage.mending is not None and (bound.data, bound.stored_as) in stage.mending.chosen_on
         if bound.kind == "forgetting" and bound.reference and not is_halved:
             check = self._change(
                 bound.kind, bound.name, bound.data, bound.reference, stage.model, bound.limit
@@ -187,8 +187,6 @@ class Gate:
         judged = [(evaluated, metric) for evaluated, metric in judged if metric.limit is not None]
         for evaluated, metric in judged:
             reference, items = self._reference(evaluated, stage), self.evidence.item_count(evaluated.data)
-            if _is_halved(stage, evaluated.data, metric.name):
-                items //= 2
             yield Bound(
                 "drop",
                 evaluated.name,
@@ -274,10 +272,6 @@ class Gate:
                 kind, name, limit, False, note="can't be judged, since a model and its score are gone"
             )
         return Check(kind, name, limit, note="has not been scored")
-
-
-def _is_halved(stage: Stage, data: str, metric: str) -> bool:
-    return stage.mending is not None and (data, metric) in stage.mending.chosen_on
 
 
 def _limit(metric: Metric) -> float:

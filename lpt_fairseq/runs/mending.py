@@ -1,6 +1,8 @@
 """What a step that misses a limit must come to, when it is moved back toward the model before it.
 
 How far it moves is chosen on one half of each set that it missed. The gate then judges it on the other.
+An evaluator's set is used whole. Its halves differ so much that a step could pass on one, miss the limit on
+the two together, and so leave no later step a way to pass.
 """
 
 from pathlib import Path
@@ -31,9 +33,12 @@ def mending_targets(run: Path, plan: Plan, verdict: Verdict) -> list[Target]:
 
 def _target(evidence: Evidence, bound: Bound, trained: str, previous: str) -> Target | None:
     """None where a score is missing, or where the set is too small to halve."""
+    is_halved = bound.kind != "drop"
 
     def mean_of(model: str) -> float | None:
         values = evidence.values(model, bound.data, bound.stored_as)
+        if values and not is_halved:
+            return values.mean
         return values.half(CHOOSING).mean if values and values.count > 1 else None
 
     reference, before = mean_of(bound.reference) if bound.reference else 0, mean_of(previous)
@@ -44,4 +49,5 @@ def _target(evidence: Evidence, bound: Bound, trained: str, previous: str) -> Ta
     higher_is_better = bound.metric.higher_is_better
     limit = reference - bound.limit if higher_is_better else reference + bound.limit
     value = round(before + ROOM_USED * (limit - before), 4)
-    return Target(evidence.scorer(trained, bound.data), bound.data, bound.stored_as, value, higher_is_better)
+    scorer = evidence.scorer(trained, bound.data)
+    return Target(scorer, bound.data, bound.stored_as, value, higher_is_better, is_halved)

@@ -112,8 +112,9 @@ def test_an_update_is_rejected_by_the_limit_and_the_set_outlives_its_file(tmp_pa
     monkeypatch.chdir(tmp_path)
     settings = ["model=gpt2", "plugins=[minimal_pairs.py]", "method=naive", "updates=20", "lr=1e-2"]
     settings.append("train={tokens_per_sample: 16, batch_size: 4}")
-    (failure,) = lpt.update("run", "a.txt", "a", [*settings, ENTRY]).failures
-    assert "points from the starting model, at most 5" in failure.finding
+    beyond_mending = ENTRY.replace("}]", ", limits: {accuracy: -50}}]")
+    (failure,) = lpt.update("run", "a.txt", "a", [*settings, beyond_mending]).failures
+    assert failure.finding.endswith("points from the starting model, at most -50")
     assert lpt.Run("run").check("a").failures == [failure]
 
     before = markers(tmp_path / "run")

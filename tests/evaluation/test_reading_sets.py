@@ -14,7 +14,7 @@ BEIR = {
     "corpus.jsonl": [{"_id": "x", "title": "Cats", "text": "They purr."}, {"_id": "y", "text": "Dogs bark."}],
     "queries.jsonl": [{"_id": "1", "text": "purring"}, {"_id": "2", "text": "not judged"}],
     "qrels/train.tsv": "query-id\tcorpus-id\tscore\n2\ty\t1\n",
-    "qrels/test.tsv": "query-id\tcorpus-id\tscore\n1\tx\t2\n1\ty\t0\n",
+    "qrels/test.tsv": "query-id\tcorpus-id\tscore\n1.0\tx\t2\n1\ty\t0\n",
 }
 
 
@@ -45,7 +45,7 @@ def read_one(kind, folder, content):
         ("choices", {"question": "Two and one?", "choices": [4, 3, 1], "answer": 3}, CHOICE),
         ("choices", {"question": "Two and one?", "choices": ["4", "3", "1"], "answer": 1}, CHOICE),
         ("choices", "question,choices,answer\nTwo and one?,4|3|1,3\n", CHOICE),
-        ("choices", "question,A,B,C,D,answer\nTwo and one?,4,3,1,,b\n", CHOICE),
+        ("choices", "question,D,C,B,A,answer\nTwo and one?,,1,3,4,b\n", CHOICE),
         (
             "choices",
             {

@@ -49,7 +49,7 @@ def project(tmp_path_factory, warm_module):
     with working_in(folder):
         first = lpt.update("run", "a.txt", "a", [*SETTINGS, "choices=on_a.jsonl"])
         (folder / "on_a.jsonl").unlink()
-        second = lpt.update("run", "b.txt", "b", ["choices=on_b.jsonl"])
+        second = lpt.update("run", "b.txt", "b", ["choices=on_b.jsonl", "lr=2e-3", "gate.max_drop=20"])
     return lpt.Run(folder / "run"), first, second
 
 
