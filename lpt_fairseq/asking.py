@@ -18,7 +18,6 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.report.table import printable
 from lpt_fairseq.runs.plan import is_run
 from lpt_fairseq.runs.records import BASE
-from lpt_fairseq.runs.results import find_checkpoint
 from lpt_fairseq.scoring import find_model, opened_models
 
 if TYPE_CHECKING:
@@ -77,7 +76,7 @@ def ask(
     if against is not None:
         paths.append((against, find_model(against, {})))
     elif is_run(run) and BASE not in (choice.get("step"), choice.get("method")):
-        paths.append((STARTING_MODEL, find_checkpoint(run, **choice | {"method": BASE})))
+        paths.append((STARTING_MODEL, find_model(model, choice | {"method": BASE})))
 
     with opened_models(paths) as models:
         outputs = [imported.description.traits.output for imported in models]
