@@ -221,6 +221,8 @@ def tuned(study, facts, name, lines):
     def at(power):
         return entry | {"train": {"lr": float(f"{middle * GRID_STEP**power:.1e}")}}
 
+    if study.args.rates < 2:
+        return f"{name}, {middle:g}, not tuned", at(0)
     power = 0
     while len(results) < study.args.rates:
         results[power] = try_out(study, facts, f"{name}, {at(power)['train']['lr']:g}", at(power), lines)

@@ -179,7 +179,7 @@ def evaluate(
             evaluator.check_model(imported.description.traits)
         for imported in models:
             values.append(evaluator.measure(imported.open(), items))
-            intervals = {name: values[-1][name].interval() for name in values[-1]}
+            intervals = {metric.name: metric.interval(values[-1][metric.name]) for metric in metrics}
             evaluations.append(Evaluation(imported.name, kind, count, intervals, metrics))
     if against is None:
         return evaluations[0]

@@ -34,9 +34,10 @@ class Interval:
         return cls(mean, mean - half_width, mean + half_width)
 
     def __neg__(self) -> "Interval":
+        """By subtracting, which leaves 0 without a minus sign."""
         if self.low is None or self.high is None:
-            return Interval(-self.mean)
-        return Interval(-self.mean, -self.high, -self.low)
+            return Interval(0 - self.mean)
+        return Interval(0 - self.mean, 0 - self.high, 0 - self.low)
 
     def __format__(self, spec: str) -> str:
         if self.low is None:
@@ -85,6 +86,18 @@ class Values:
         leaving_one_out = self._ratio(totals.sum() - totals, weights.sum() - weights)
         standard_error = math.sqrt((count - 1) * leaving_one_out.var())
         return Interval.around(self.mean, standard_error, count)
+
+    def interval_of_share(self) -> Interval:
+        """From 0 to 100. For items that are right or wrong it is Wilson's, which has a width even at 0."""
+        if not np.isin(self.totals, (0, 100)).all():
+            interval = self.interval()
+            if interval.low is None or interval.high is None:
+                return interval
+            return Interval(interval.mean, max(interval.low, 0.0), min(interval.high, 100.0))
+        from scipy.stats import binomtest
+
+        low, high = binomtest(np.count_nonzero(self.totals), self.count).proportion_ci(LEVEL, "wilson")
+        return Interval(self.mean, 100 * float(low), 100 * float(high))
 
     def rise_from(self, other: "Values") -> Interval:
         """Item by item. Where their weights differ they can't be paired, and there is no interval."""

@@ -16,10 +16,14 @@ class Metric:
     digits: int = 3  # that are shown after the point
     # The standard deviation of one item's change in a sound step. The gate allows a small set that much luck.
     noise: float = 0
+    is_share: bool = False  # from 0 to 100
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w+", self.name):
             raise LptError(f"A metric can't be named {self.name!r}. Use letters, digits and _.")
+
+    def interval(self, values: Values) -> Interval:
+        return values.interval_of_share() if self.is_share else values.interval()
 
     def worsening(self, old: Values, new: Values) -> Interval:
         return old.rise_from(new) if self.higher_is_better else new.rise_from(old)
@@ -39,11 +43,11 @@ OUTPUT_DRIFT = Metric("output_drift", "of the output's size", higher_is_better=F
 TEST_SCORE = Metric("test_score", "points", higher_is_better=True, limit=5.0, digits=1)  # such as F1
 
 # docs/evaluators.md has the evidence for these.
-ACCURACY = Metric("accuracy", "points", higher_is_better=True, limit=3.0, digits=1, noise=22)
+ACCURACY = Metric("accuracy", "points", higher_is_better=True, limit=3.0, digits=1, noise=22, is_share=True)
 ACCURACY_BY_LENGTH = replace(ACCURACY, name="accuracy_by_length", limit=None)
 EXACT_MATCH = replace(ACCURACY, name="exact_match")
 ANSWER_LOSS = Metric("answer_loss", "nats", higher_is_better=False, limit=0.5, noise=0.7)
-NDCG = Metric("ndcg_at_10", "points", higher_is_better=True, limit=2.0, digits=1, noise=8)
+NDCG = Metric("ndcg_at_10", "points", higher_is_better=True, limit=2.0, digits=1, noise=8, is_share=True)
 
 # What is measured on the starting model's own writing, and how a verdict names each.
 OWN_WRITING = "its own writing"

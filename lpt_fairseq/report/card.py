@@ -1,9 +1,10 @@
 """The part of a model card that tells how a run made the model. It has no text and no local path."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from lpt_fairseq.evaluation.metrics import DRIFTS, LOSS
+from lpt_fairseq.evaluation.metrics import DRIFTS, LOSS, Metric
 from lpt_fairseq.jobs.train import Train
 from lpt_fairseq.report import drift
 from lpt_fairseq.report.markdown import escape
@@ -118,7 +119,7 @@ def _drift(evidence: Evidence, chain: Chain, stages: list[Stage]) -> list[str]:
         return []
     rows = []
     for stage in stages:
-        figures = [_figure(evidence, stage.model, sample, metric.name, metric.digits) for metric in metrics]
+        figures = [_figure(evidence, stage.model, sample, metric) for metric in metrics]
         rows.append([stage.step, *figures])
     heading = ["After", *(f"On {DRIFTS[metric]}" for metric in metrics)]
     return [f"## {drift.TITLE}", f"{drift.meaning(metrics)} With 95% intervals.", _table(heading, rows)]
@@ -134,23 +135,21 @@ def _other_measures(gate: Gate, stages: list[Stage]) -> Iterator[Row]:
         models = [earlier[evaluated.step], stages[-1].model]
         name = f"{evaluated.name}, of the step {evaluated.step}" if evaluated.step else evaluated.name
         for metric in evaluated.metrics:
-            figures = [
-                _figure(evidence, model, evaluated.data, metric.name, metric.digits) for model in models
-            ]
+            figures = [_figure(evidence, model, evaluated.data, metric) for model in models]
             old, new = (evidence.values(model, evaluated.data, metric.name) for model in models)
             change = f"{new.rise_from(old):+.{metric.digits}f}" if old and new else ""
             yield [name, f"{metric.name}, in {metric.unit}; {metric.direction}", *figures, change]
 
 
 def _loss(evidence: Evidence, model: str, data: str) -> str:
-    return _figure(evidence, model, data, evidence.loss, LOSS.digits)
+    return _figure(evidence, model, data, replace(LOSS, name=evidence.loss))
 
 
-def _figure(evidence: Evidence, model: str, data: str, metric: str, digits: int) -> str:
-    values, mean = evidence.values(model, data, metric), evidence.mean(model, data, metric)
+def _figure(evidence: Evidence, model: str, data: str, metric: Metric) -> str:
+    values, mean = evidence.values(model, data, metric.name), evidence.mean(model, data, metric.name)
     if values is not None:
-        return f"{values.interval():.{digits}f}"
-    return "not scored" if mean is None else f"{mean:.{digits}f}"
+        return f"{metric.interval(values):.{metric.digits}f}"
+    return "not scored" if mean is None else f"{mean:.{metric.digits}f}"
 
 
 def _table(heading: Row, rows: Iterable[Row]) -> str:

@@ -271,6 +271,8 @@ def _moved(finding: Finding) -> str:
         return f"the drift on {finding.title} is {change.mean:.{digits}f} {metric.unit}"
     if measure.before is None or measure.after is None:
         return f"the {name} on {finding.title} changed by {change.mean:+.{digits}f} {metric.unit}"
+    if measure.before == measure.after:
+        return f"the {name} on {finding.title} stayed at {measure.after:.{digits}f} {metric.unit}"
     figures = f"from {measure.before:.{digits}f} to {measure.after:.{digits}f} {metric.unit}"
     return f"the {name} on {finding.title} went {figures}"
 
@@ -294,7 +296,9 @@ def _on_learning(learned: list[Finding]) -> Iterator[str]:
         measure = finding.measures[0]
         if not finding.passed or measure.check.mean is None:
             continue
-        if not measure.is_clear:
+        if measure.check.mean == 0:
+            yield f"No change: {_moved(finding)}."
+        elif not measure.is_clear:
             yield f"No clear change: {_moved(finding)}, which may be luck."
         elif measure.check.mean > 0:
             yield f"It learned: {_moved(finding)}."

@@ -217,6 +217,14 @@ def test_a_reply_is_matched_by_whole_words(models, monkeypatch, reply, answers, 
     assert (scores["accuracy"].mean, scores["exact_match"].mean) == (accuracy, exact_match)
 
 
+def test_lpt_score_gives_a_share_an_interval_within_0_and_100(models, tmp_path, capsys):
+    file = write_lines(tmp_path / "gaps.jsonl", [{"context": text, "answer": "zzzz"} for text in TEXTS])
+    assert main(["score", str(models("gpt2")[0]), str(file), "--kind=cloze", "--max-items=10", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    wilson = {"mean": 0, "low": 0, "high": 100 * 1.96**2 / (10 + 1.96**2)}
+    assert (found["items"], found["metrics"]["accuracy"]) == (10, pytest.approx(wilson, abs=1e-2))
+
+
 def test_ask_sets_two_decoders_side_by_side(models, capsys, monkeypatch):
     folders = [models(kind)[0] for kind in ("gpt2", "llama")]
     expected = []
