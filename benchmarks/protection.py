@@ -79,7 +79,7 @@ CEILING = {
 GROWTHS = [
     {"name": f"growth {power}", "method": "laplace", "train": {"laplace_growth": power}} for power in (0.5, 1)
 ]
-IN_TURN = [corpus for pair in zip(FIELDS, TWEETS, strict=True) for corpus in pair]
+IN_TURN = [corpus for pair in zip(FIELDS[1:], TWEETS[1:], strict=True) for corpus in pair]
 SMALL_SAMPLE = {"own_sample": {"protecting": 48, "judging": 24}}
 
 STUDIES = {
@@ -88,7 +88,7 @@ STUDIES = {
     "tweets": Study(TINY, TWEETS, 1000, 40, ["laplace", *plain(5e-4), ER], settings=batch(16)),
     "long": Study(
         TINY,
-        (IN_TURN * 3)[:20],
+        (IN_TURN * 4)[:20],
         200,
         8,
         ["laplace", *plain(2.1e-4), *GROWTHS],

@@ -142,3 +142,17 @@ def spreadsheet_cell(value: object) -> object:
     if isinstance(value, str) and re.match(r"(?!-[0-9]+(\.[0-9]+)?\Z)\s*[-=+@']", value):
         return "'" + value
     return value
+
+
+def link_or_copy(source: str | Path, copy: str | Path) -> None:
+    """Outputs are never changed in place, so two folders can share one."""
+    try:
+        os.link(source, copy)
+    except OSError:
+        shutil.copyfile(source, copy)
+
+
+def free_bytes(path: Path) -> int:
+    """On the disk where `path` is, or will be."""
+    nearest_folder = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+    return shutil.disk_usage(nearest_folder).free

@@ -69,6 +69,7 @@ _DEFAULTS = {
     "protect": "none",
     "own_sample": {},
     "rate_by_tolerance": 0,
+    "lora_rate": 1,
     "train": _TRAIN,
     "later_rate_scales_any_rate": True,
     "later_rate_for_outputs": True,

@@ -25,7 +25,8 @@ PRELOADED = (
     "transformers.modeling_utils",
     "transformers.models.bert.modeling_bert",
     "transformers.models.gpt2.modeling_gpt2",
-    "peft",
+    "torch.distributed.fsdp",
+    "torch.distributed.checkpoint",
     "pytest",  # multiprocessing imports the main script in every child
 )
 
@@ -76,13 +77,17 @@ def run_warm(function, *argv, **environment):
 
 
 def on_two_ranks(function, *argv):
+    on_ranks(2, function, *argv)
+
+
+def on_ranks(count, function, *argv):
     """With torchrun's variables. The tests of fine-tuning start torchrun itself."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     warm_up()
-    with ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(count) as pool:
         ranks = []
-        for environment in children.rank_environments(2, "127.0.0.1", port):
+        for environment in children.rank_environments(count, "127.0.0.1", port):
             ranks.append(pool.submit(run_warm, function, *argv, **environment))
     for rank in ranks:
         assert rank.result().returncode == 0, rank.result().stdout

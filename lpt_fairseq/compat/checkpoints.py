@@ -6,6 +6,7 @@ import os
 import shutil
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
+from contextlib import ExitStack
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from unittest.mock import patch
 
 import torch
 
+from lpt_fairseq.compat.guarded import Guarded
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import replacing
 
@@ -79,13 +81,22 @@ def copy_whole(source: str | Path, target: str | Path, overwrite: bool = True) -
 
 
 def save_checkpoint(original: Callable, cfg: Any, trainer: Any, *more: Any) -> Any:
-    """At an interval fairseq writes a numbered checkpoint and copies it, and can't be told to keep none."""
-    if not getattr(trainer.cfg.task, "only_last_checkpoint", False):
+    """Every rank calls this, where only the first calls the task's `state_dict`."""
+    task, updates = trainer.task, trainer.get_num_updates()
+    if not isinstance(task, Guarded) or cfg.no_save:
         return original(cfg, trainer, *more)
-    cfg = deepcopy(cfg)
-    cfg.save_interval_updates = 0
-    with patch("fairseq.checkpoint_utils.PathManager.rename", _rename_once_on_disk):
-        return original(cfg, trainer, *more)
+    entries, fairseqs_entries = task.before_saving(trainer.optimizer, updates), trainer.state_dict
+    with ExitStack() as patches:
+        patches.enter_context(patch.object(trainer, "state_dict", lambda: fairseqs_entries() | entries))
+        if getattr(trainer.cfg.task, "only_last_checkpoint", False):
+            # At an interval fairseq would write a numbered checkpoint, and copy it.
+            cfg = deepcopy(cfg)
+            cfg.save_interval_updates = 0
+            patches.enter_context(patch("fairseq.checkpoint_utils.PathManager.rename", _rename_once_on_disk))
+        saved = original(cfg, trainer, *more)
+    if trainer.is_data_parallel_master:
+        task.after_saving(updates)
+    return saved
 
 
 def _rename_once_on_disk(written: str, target: str) -> None:

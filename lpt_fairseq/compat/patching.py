@@ -10,18 +10,21 @@ from typing import Any
 from fairseq import checkpoint_utils
 from fairseq.dataclass import utils as dataclass_utils
 from fairseq.distributed import utils as distributed_utils
+from fairseq.trainer import Trainer
 from hydra.core.hydra_config import HydraConfig
 
 from lpt_fairseq.compat.checkpoints import copy_whole, save_checkpoint
 from lpt_fairseq.compat.options import override_attr
 from lpt_fairseq.compat.ranks import call_main
 from lpt_fairseq.compat.starting import load_checkpoint
+from lpt_fairseq.compat.trainer import build_trainer
 from lpt_fairseq.errors import LptError
 
 
 def install() -> None:
     wrap(checkpoint_utils, "load_checkpoint", load_checkpoint)
     wrap(checkpoint_utils, "save_checkpoint", save_checkpoint)
+    wrap(Trainer, "__init__", build_trainer)
     wrap(distributed_utils, "call_main", call_main)
     wrap(dataclass_utils, "_override_attr", override_attr)
     wrap(sys, "excepthook", _show_error)

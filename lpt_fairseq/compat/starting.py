@@ -10,9 +10,9 @@ from unittest.mock import patch
 import torch
 from fairseq import checkpoint_utils
 
-from lpt_fairseq.compat.checkpoints import replace_if_damaged
+from lpt_fairseq.compat.checkpoints import load_state, replace_if_damaged
 from lpt_fairseq.compat.guarded import Guarded, Resumed
-from lpt_fairseq.compat.trainer import announce_clipping, explain_failures
+from lpt_fairseq.compat.trainer import announce_clipping, explain_failures, wrap_for_ranks
 from lpt_fairseq.errors import LptError
 
 logger = logging.getLogger(__name__)
@@ -24,9 +24,6 @@ def load_checkpoint(original: Callable, cfg: Any, trainer: Any, **options: Any) 
         return original(cfg, trainer, **options)
     # The state broadcast unpickles unsafely, so torch refuses it.
     trainer.cfg.checkpoint.load_checkpoint_on_all_dp_ranks = True
-    # This wrapper lets a rank leave weights unused, and a CUDA graph replay the backward pass.
-    trainer.cfg.distributed_training.ddp_backend = "legacy_ddp"
-    trainer.get_model().to(trainer.device)  # with several ranks, fairseq would do it after our hooks
     explain_failures(trainer)
     announce_clipping(trainer)
 
@@ -34,20 +31,32 @@ def load_checkpoint(original: Callable, cfg: Any, trainer: Any, **options: Any) 
     last = Path(cfg.save_dir) / f"checkpoint_last{cfg.checkpoint_suffix}.pt"
     _mend_last_checkpoint(last, cfg, trainer)
     start, resumed = task.begin(cfg, last)
+    task.place_model(trainer.get_model(), trainer.device)
     task.before_loading(trainer.get_criterion(), resumed)
+    _check_start_is_there(task, start, resumed)
 
     # The hook must come before fairseq's own loading, which also builds the optimizer.
-    has_starting_weights = task.needs_starting_weights and _load_starting_weights(trainer, start, resumed)
+    has_starting_weights = task.needs_starting_weights and start is not None
+    if has_starting_weights:
+        task.load_starting_weights(trainer.get_model())
     task.before_training(resumed)
+    wrap_for_ranks(trainer)
 
     with ExitStack() as patches:
         # The trainer ignores the options in a checkpoint, but would spend half a second converting them.
         patches.enter_context(
             patch.object(checkpoint_utils, "convert_namespace_to_omegaconf", lambda _: None)
         )
-        if has_starting_weights and resumed is None:  # keep what the hook did
+        if resumed and task.is_sharded:  # fairseq would read all of the weights on every rank
+            patches.enter_context(
+                patch.object(
+                    checkpoint_utils, "load_checkpoint_to_cpu", lambda *_, **__: load_state(resumed.path)
+                )
+            )
+        if task.loads_weights_itself or (has_starting_weights and resumed is None):  # keep what the hook did
             patches.enter_context(patch.object(trainer.get_model(), "load_state_dict"))
         loaded = original(cfg, trainer, **options)
+    task.after_loading(trainer.optimizer, resumed)
 
     if resumed and 0 < trainer.cfg.optimization.max_update <= resumed.updates:
         # fairseq tests for the end only after an update, so it would train one more.
@@ -56,17 +65,12 @@ def load_checkpoint(original: Callable, cfg: Any, trainer: Any, **options: Any) 
     return loaded
 
 
-def _load_starting_weights(trainer: Any, start: Path | None, resumed: Resumed | None) -> bool:
-    """Return whether there are any: a run from random weights has them already."""
-    if start is None:
-        return False
-    if resumed and not start.exists():
+def _check_start_is_there(task: Guarded, start: Path | None, resumed: Resumed | None) -> None:
+    if resumed and start and not start.exists() and task.needs_starting_weights:
         raise LptError(
             f"{start} is gone, and this step's terms and adaptations need the weights that it began with. "
             f"Restore it, or start a new step with --finetune-from-model {resumed.path}."
         )
-    trainer.get_model().load_state_dict(trainer.task.starting_weights(), model_cfg=trainer.cfg.model)
-    return True
 
 
 def _mend_last_checkpoint(last: Path, cfg: Any, trainer: Any) -> None:

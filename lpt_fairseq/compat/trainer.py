@@ -8,9 +8,38 @@ from unittest.mock import patch
 
 import torch
 from fairseq import checkpoint_utils
+from fairseq.distributed import ModuleProxyWrapper
 from fairseq.trainer import Trainer
+from torch.nn.parallel import DistributedDataParallel
 
+from lpt_fairseq.compat.guarded import Guarded
 from lpt_fairseq.errors import LptError
+
+
+def build_trainer(original: Callable, trainer: Any, cfg: Any, task: Any, model: Any, *more: Any) -> None:
+    """Leave the model where it is, for the task's `place_model`."""
+    if not isinstance(task, Guarded):
+        return original(trainer, cfg, task, model, *more)
+    with patch.object(model, "to", lambda **_: model):
+        return original(trainer, cfg, task, model, *more)
+
+
+def wrap_for_ranks(trainer: Any) -> None:
+    """fairseq's way to torch's `DistributedDataParallel` needs a GPU, and it doesn't know `fully_shard`."""
+    model = trainer.get_model()
+    if trainer.task.is_sharded:
+        trainer._wrapped_model = model
+    elif trainer.task.replays_backward_pass:  # this wrapper averages the gradients afterwards
+        trainer.cfg.distributed_training.ddp_backend = "legacy_ddp"
+    elif trainer.use_distributed_wrapper:
+        averaging = DistributedDataParallel(
+            model,
+            process_group=trainer.data_parallel_process_group,
+            find_unused_parameters=True,  # a rank's loss may leave any weight out
+            broadcast_buffers=False,
+            init_sync=False,  # every rank loads the same weights, and has the same seed
+        )
+        trainer._wrapped_model = ModuleProxyWrapper(averaging)
 
 
 def announce_clipping(trainer: Any) -> None:

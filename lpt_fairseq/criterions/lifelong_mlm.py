@@ -140,15 +140,20 @@ class LifelongCriterion(FairseqCriterion):
 
     def _training_loss(self, passes: Passes) -> tuple[Tensor, dict[str, Tensor]]:
         """The whole loss, and its parts without their weights."""
+        for term in self.terms.values():
+            term.notes = dict.fromkeys(term.notes, 0.0)
         distilled = self._distilled_part(passes)
         if distilled is not None:
             distilled.run_teacher()  # first, so that its memory is free again for the student's pass
+        elif self.teacher and self.teacher.is_sharded:
+            passes.run_teacher()  # the other ranks may need this one's part of it
 
-        balancing = passes.model.balancing_loss(passes.batch.tokens, lambda: passes.student)
+        # These make passes of their own, whose scratch memory the student's pass can then use again.
+        own_passes = {name: term(passes) for name, term in self.terms.items() if term.has_own_passes}
+        balancing = passes.model.balancing_loss(passes.batch, lambda: passes.student)
 
         on_logits, on_states = [], []
         for name, term in self.terms.items():
-            term.notes = dict.fromkeys(term.notes, 0.0)
             its_passes = distilled if term.needs_teacher else passes
             if its_passes is None:
                 continue
@@ -159,7 +164,7 @@ class LifelongCriterion(FairseqCriterion):
 
         loss, parts = vocabulary_loss(passes, on_logits, compiled=self.compiles_loss)
         for name, its_passes in on_states:
-            parts[name] = self.terms[name](its_passes)
+            parts[name] = own_passes[name] if name in own_passes else self.terms[name](its_passes)
             loss = loss + self.weights[name] * parts[name]
 
         zero = loss.new_zeros(())  # for a term that had nothing to see: every rank must log the same names

@@ -17,7 +17,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lpt_fairseq.methods.passes import Passes
+from lpt_fairseq.methods.passes import HiddenStates, Passes
 from lpt_fairseq.methods.term import LogitTerm, Prediction
 from lpt_fairseq.models.backbone import Projection
 from lpt_fairseq.models.kernels import product
@@ -41,13 +41,13 @@ def vocabulary_loss(
 
     `compiled` applies where there is no term, to a batch of fixed shape.
     """
-    features = passes.student.before_logits  # [targets, width]
+    parts = {
+        name: torch.zeros((), device=passes.model.device) for name in (LM, *(each.name for each in terms))
+    }
     projection = passes.model.projection
     if projection is None:
-        return _on_all_logits(passes, terms)
-    parts = {
-        name: features.new_zeros((), dtype=torch.float32) for name in (LM, *(each.name for each in terms))
-    }
+        return _through_whole_head(parts, passes, terms), parts
+    features = passes.student.before_logits  # [targets, width]
     gradients = _ProjectionGradients(projection)
     is_trained = any(tensor is not None and tensor.requires_grad for tensor in (features, *projection))
     needs_gradients = is_trained and torch.is_grad_enabled()
@@ -72,23 +72,42 @@ def vocabulary_loss(
 
 def target_losses(passes: Passes) -> Tensor:
     """The cross-entropy at each target, for scoring. [targets]"""
-    projection = passes.model.projection
-    if projection is None:
-        return F.cross_entropy(passes.student.logits, passes.targets, reduction="none")
-    features = passes.student.before_logits
+    model, states = passes.model, passes.student.masked
     losses = []
-    for rows in _chunks(len(features), len(projection.weight), features.device):
-        logits = product(features[rows], *projection)
-        losses.append(F.cross_entropy(logits, passes.targets[rows], reduction="none"))
+    for rows in _chunks(len(states), model.description.vocabulary_size, states.device):
+        losses.append(
+            F.cross_entropy(_logits_at(passes.student, rows), passes.targets[rows], reduction="none")
+        )
     return torch.cat(losses)
 
 
-def _on_all_logits(passes: Passes, terms: Sequence[WeightedTerm]) -> tuple[Tensor, dict[str, Tensor]]:
-    """The plain form, for a head that is more than a product."""
-    cross_entropy = F.cross_entropy(passes.student.logits, passes.targets, reduction="none")
-    parts = {LM: passes.batch.weighted(cross_entropy).sum()}
-    parts |= {each.name: each.term(each.passes) for each in terms}
-    return _total(parts, terms), parts
+def _logits_at(states: HiddenStates, rows: slice) -> Tensor:
+    projection = states.model.projection
+    if projection is None:
+        return states.model.head_transform(states.masked[rows]).float()
+    return product(states.before_logits[rows], *projection)
+
+
+def _through_whole_head(parts: dict[str, Tensor], passes: Passes, terms: Sequence[WeightedTerm]) -> Tensor:
+    """For a head that is more than a product. Autograd takes each chunk's gradient back through it."""
+    model, states = passes.model, passes.student.masked
+    in_layers = set(model.layers.parameters())
+    head = [weight for weight in model.parameters() if weight.requires_grad and weight not in in_layers]
+    by_states: list[Tensor] = []
+    by_head: list[Tensor | None] = [None] * len(head)
+    for rows in _chunks(len(states), model.description.vocabulary_size, states.device):
+        chunk = states[rows].detach().requires_grad_(torch.is_grad_enabled())
+        logits = model.head_transform(chunk)
+        with torch.no_grad():
+            by_logits = _add_losses(parts, Prediction(logits), rows, passes, terms)
+        if logits.requires_grad:
+            by_chunk, *by_weights = torch.autograd.grad(logits, [chunk, *head], by_logits, allow_unused=True)
+            by_states.append(by_chunk)
+            for place, gradient in enumerate(by_weights):
+                if gradient is not None:
+                    by_head[place] = _add(by_head[place], gradient)
+    loss = _total(parts, terms)
+    return _KnownGradients.apply(loss, [torch.cat(by_states), *by_head], states, *head) if by_states else loss
 
 
 def _total(parts: dict[str, Tensor], terms: Sequence[WeightedTerm]) -> Tensor:
@@ -152,13 +171,7 @@ def _compiled_cross_entropy() -> Callable[[Tensor, Tensor, Tensor], tuple[Tensor
 
 
 def _teacher_logits(each: WeightedTerm, rows: slice) -> Tensor | None:
-    if not each.term.needs_teacher:
-        return None
-    teacher = each.passes.teacher
-    projection = teacher.model.projection
-    if projection is None:
-        return teacher.logits[rows].clone()  # a term may overwrite them
-    return product(teacher.before_logits[rows], *projection)
+    return _logits_at(each.passes.teacher, rows) if each.term.needs_teacher else None
 
 
 def _in_compute_type(weight: Tensor) -> Tensor:

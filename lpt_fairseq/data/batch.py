@@ -26,6 +26,8 @@ class Batch:
     slots: Tensor  # [targets]: the positions at which a prediction is made
     target_count: int  # the slots that count
     slot_weights: Tensor | None = None  # [targets]; None when each is 1
+    # [examples, length]: each token's place in its document. None where there are none to keep apart.
+    places: Tensor | None = None
     from_memory: int = 0  # how many of the examples are replayed; they come last
     memory: "Batch | None" = None  # those examples alone, when the batch has others too
     nth_update: int = 0  # among the updates on the stream, or among those on the memory alone
@@ -88,6 +90,7 @@ class Batch:
             "masked": self.slots,
             "target_count": self.target_count,
             "slot_weights": self.slot_weights,
+            "places": self.places,
             "from_memory": self.from_memory,
             "nth_update": self.nth_update,
             "first_example": self.first_example,
@@ -106,6 +109,7 @@ class Batch:
             slots=sample["masked"],
             target_count=sample["target_count"],
             slot_weights=sample["slot_weights"],
+            places=sample["places"],
             from_memory=sample["from_memory"],
             memory=cls.from_sample(sample["memory"]) if "memory" in sample else None,
             nth_update=sample["nth_update"],

@@ -15,12 +15,18 @@ class CausalLM(Objective):
     `<s>` stays if the model's tokenizer adds it. `</s>` stays where a document ends, and is dropped from an
     example of the full `length`, which was merely cut there. A chat has `~id` for a token that is no
     target, and such an end of its frame is dropped.
+
+    If it `separates` documents, each one in a packed example is read as it would be alone:
+
+        with `<s>`:   <s> a </s> b c   is read as   <s> a | <s> b c    for the targets   a </s> | b c
+        without:          a </s> b c   is read as   a </s> | b c       for the targets   </s> | c
     """
 
-    def __init__(self, vocabulary: Vocabulary, length: int, adds_bos: bool) -> None:
+    def __init__(self, vocabulary: Vocabulary, length: int, adds_bos: bool, separates: bool = False) -> None:
         super().__init__(vocabulary)
         self.length = length
         self.adds_bos = adds_bos
+        self.separates = separates
         self.first_target = 1 if adds_bos else 2
 
     def sentence_columns(self, inputs: np.ndarray) -> np.ndarray:
@@ -32,7 +38,28 @@ class CausalLM(Objective):
         tokens = rectangle([self._unframed(example) for example in examples])
         targets = np.full_like(tokens, Vocabulary.pad)
         targets[:, :-1] = np.where(tokens < 0, Vocabulary.pad, tokens)[:, 1:]
+        if self.adds_bos:
+            tokens[self._is_between_documents(examples)] = Vocabulary.bos
+        else:
+            targets[self._is_between_documents(examples)] = Vocabulary.pad
         return np.maximum(tokens, ~tokens), targets
+
+    def places(self, examples: Sequence[np.ndarray]) -> np.ndarray | None:
+        is_between = self._is_between_documents(examples)
+        if not is_between.any():
+            return None
+        is_first = is_between if self.adds_bos else np.roll(is_between, 1, axis=1)
+        columns = np.arange(is_first.shape[1])
+        return columns - np.maximum.accumulate(is_first * columns, axis=1)
+
+    def _is_between_documents(self, examples: Sequence[np.ndarray]) -> np.ndarray:
+        """[examples, length]: each `</s>` that another document follows. In a chat it may end a turn."""
+        rows = [self._unframed(example) for example in examples]
+        is_between = np.zeros((len(rows), max(map(len, rows))), bool)
+        for number, row in enumerate(rows):
+            if self.separates and examples[number][-1] >= 0:
+                is_between[number, np.flatnonzero(row[:-1] == Vocabulary.eos)] = True
+        return is_between
 
     def _unframed(self, example: np.ndarray) -> np.ndarray:
         if len(example) >= self.length or example[-1] < 0:

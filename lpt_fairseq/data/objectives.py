@@ -31,10 +31,15 @@ class Objective(ABC):
     def sentence_columns(self, inputs: np.ndarray) -> np.ndarray:
         """In each row, the token whose hidden state stands for the example."""
 
+    def places(self, examples: Sequence[np.ndarray]) -> np.ndarray | None:
+        """As in `Batch`."""
+        return None
+
     def batch(self, examples: Sequence[np.ndarray], keys: np.ndarray) -> Batch:
         inputs, targets = self.inputs_and_targets(examples, keys)
         row_starts = np.arange(len(inputs)) * inputs.shape[1]
         slots = unpadded_positions(targets)
+        places = self.places(examples)
         return Batch(
             tokens=torch.from_numpy(inputs),
             real=unpadded_positions(inputs),
@@ -42,4 +47,5 @@ class Objective(ABC):
             target=torch.from_numpy(targets),
             slots=slots,
             target_count=len(slots),
+            places=None if places is None else torch.from_numpy(places),
         )

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from lpt_fairseq.data.own_sample import OwnSample, batch_of
 from lpt_fairseq.methods.passes import Passes
 from lpt_fairseq.models.backbone import Backbone
+from lpt_fairseq.models.frozen import FrozenWeight, replace_weight
 from lpt_fairseq.models.opening import exact_objective
 
 NUDGE = 5e-4  # small enough for the divergence to grow as its square
@@ -19,13 +20,19 @@ EXAMPLES = 8
 def tolerance(model: Backbone, sample: OwnSample) -> float:
     """The change to each weight, up or down at random, that would cost it 1 nat. It spoils `model`."""
     objective = exact_objective(model.description)
-    batches = [batch_of(sample.protecting, [number], objective) for number in range(EXAMPLES)]
+    batches = [
+        batch_of(sample.protecting, [number], objective)
+        for number in range(min(EXAMPLES, len(sample.protecting)))
+    ]
     before = [Passes(batch, model).student.logits.log_softmax(-1).cpu() for batch in batches]
 
     generator = torch.Generator().manual_seed(1)
     for weight in model.parameters():
         signs = torch.randint(0, 2, weight.shape, generator=generator, dtype=torch.int8) * 2 - 1
-        weight.add_(signs.to(weight), alpha=NUDGE)
+        nudged = weight.add(signs.to(weight), alpha=NUDGE)
+        if isinstance(weight, FrozenWeight):  # there is no room for float32, and float16 still holds a nudge
+            nudged = FrozenWeight(nudged.half())
+        replace_weight(weight, nudged)
 
     divergence = 0.0
     for batch, log_p in zip(batches, before, strict=True):

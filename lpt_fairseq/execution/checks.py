@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from lpt_fairseq.errors import LptError, Problems, blaming
-from lpt_fairseq.files import digest
+from lpt_fairseq.files import digest, free_bytes
 from lpt_fairseq.jobs.base import Job, JobSet
-from lpt_fairseq.jobs.folder import JobFolder
+from lpt_fairseq.jobs.folder import JobFolder, size_of
 from lpt_fairseq.jobs.kinds import forgotten_jobs
 from lpt_fairseq.runs.plan import Plan
 
@@ -74,6 +74,19 @@ def _check_can_be_remade(run: Path, job: Job, reader: Job, problem: str, forgott
 def _beyond_repair(run: Path, job: Job, problem: str) -> LptError:
     cure = job.cure_for_damage(JobFolder(run, job.name))
     return LptError(f"The output of `{job.label}` is needed. {problem} Restore it from a backup, or {cure}.")
+
+
+def check_disk(jobs: list[Job], among: JobSet) -> None:
+    """Refuse a job that can't be done even alone. Between jobs, `lpt prune` can make room."""
+    free = free_bytes(among.run)
+    for job in jobs:
+        needed = job.kept_bytes(among) + job.temporary_bytes(among)
+        if needed > free and needed > free + size_of(among.folder(job.name).path):
+            raise LptError(
+                f"`{job.label}` needs {needed / 1e9:,.1f} GB of disk, and {among.run} has "
+                f"{free / 1e9:,.1f} GB free. Free some with `lpt prune`, name a folder on another disk, or "
+                "add lora to the method's adaptations, which stores only its factors."
+            )
 
 
 def check_jobs(jobs: list[Job], among: JobSet, ranks: int) -> None:

@@ -46,7 +46,7 @@ def run_experiment(
     from lpt_fairseq.experiment import planner  # it imports torch, which cancelling doesn't need
 
     launcher = Launcher(run, cluster, dry_run)
-    planned = planner.plan_experiment(experiment, run, overrides, todays_defaults)
+    planned = planner.plan_experiment(experiment, run, overrides, todays_defaults, launcher.on_slurm)
     jobs = launcher.check(planned)
     if dry_run:
         launcher.show(planned, jobs)
@@ -69,7 +69,10 @@ class Launcher:
         for note in planned.notes:
             self.console.print(f"Note: {note}")
         jobs = checks.jobs_to_run(self.run, planned.plan)
-        checks.check_jobs(jobs, JobSet(self.run, planned.plan.jobs), self._ranks(planned))
+        job_set = JobSet(self.run, planned.plan.jobs)
+        checks.check_jobs(jobs, job_set, self._ranks(planned))
+        if not self.dry_run:
+            checks.check_disk(jobs, job_set)
         if jobs and not (self.on_slurm or self.dry_run):
             children.check_temporary_folder()
             if planned.device == "cuda":

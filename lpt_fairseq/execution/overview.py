@@ -1,6 +1,5 @@
 """Showing a plan: its steps, its size, what looks unwise, and for a dry run its commands."""
 
-import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -8,6 +7,7 @@ from rich.console import Console
 from rich.table import Table
 
 from lpt_fairseq.corpora.summary import summary_table
+from lpt_fairseq.files import free_bytes
 from lpt_fairseq.jobs.base import Job, JobSet
 from lpt_fairseq.jobs.folder import as_shell
 from lpt_fairseq.jobs.prepare import prepared_steps
@@ -26,8 +26,10 @@ def print_plan(console: Console, jobs: JobSet, plan: Plan, to_run: list[Job]) ->
         f"About {tokens:,} tokens to pretrain on. About {kept / 1e9:,.2f} GB will stay on disk, "
         f"and each running step takes {temporary / 1e9:,.2f} GB more."
     )
-    nearest_folder = next(folder for folder in (jobs.run, *jobs.run.absolute().parents) if folder.exists())
-    free = shutil.disk_usage(nearest_folder).free
+    memory = max((job.memory_bytes for job in to_run), default=0)
+    if memory:
+        console.print(f"Training takes about {memory / 1e9:,.1f} GB of memory on each rank.")
+    free = free_bytes(jobs.run)
     if kept + temporary > free:
         console.print(f"Warning: the disk has only {free / 1e9:,.2f} GB free.")
     console.print()

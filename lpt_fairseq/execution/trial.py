@@ -44,13 +44,14 @@ class Preview:
     settings: dict[str, Choice] = field(default_factory=dict)
     jobs: list[str] = field(default_factory=list)
     disk_bytes: int = 0  # that will stay, and those that the step needs while it runs
+    memory_bytes: int = 0  # of each rank, at its peak
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
 
 
 def preview_step(launcher: Launcher, history: History, attempt: Attempt) -> Preview:
-    planned = plan_next_step(history, attempt)
+    planned = plan_next_step(history, attempt, launcher.on_slurm)
     jobs = launcher.check(planned)
     launcher.show(planned, jobs)
     launcher.console.print(
@@ -58,7 +59,8 @@ def preview_step(launcher: Launcher, history: History, attempt: Attempt) -> Prev
     )
     kept, temporary = overview.disk_bytes(JobSet(launcher.run, planned.plan.jobs), jobs)
     choices = planned.plan.chains[0].stages[-1].choices
-    return Preview(attempt.step, choices, [job.label for job in jobs], kept + temporary)
+    memory = max((job.memory_bytes for job in jobs), default=0)
+    return Preview(attempt.step, choices, [job.label for job in jobs], kept + temporary, memory)
 
 
 def try_step(
@@ -71,7 +73,7 @@ def try_step(
     if isinstance(prepared, NothingToLearn):
         return prepared
 
-    planned = plan_next_step(history, prepared, is_read=True)
+    planned = plan_next_step(history, prepared, launcher.on_slurm, is_read=True)
     _check_can_be_judged(JobSet(run, planned.plan.jobs), planned.plan)
     verdict = _judge(launcher, history, prepared, planned)
     targets = mending_targets(run, planned.plan, verdict)
@@ -79,9 +81,8 @@ def try_step(
         return verdict
     for check in verdict.failures:
         launcher.console.print(f"As trained, it misses a limit: {check.finding}.")
-    return _judge(
-        launcher, history, prepared, plan_next_step(history, prepared, is_read=True, targets=targets)
-    )
+    mended = plan_next_step(history, prepared, launcher.on_slurm, is_read=True, targets=targets)
+    return _judge(launcher, history, prepared, mended)
 
 
 def _judge(launcher: Launcher, history: History, attempt: Attempt, planned: Planned) -> Verdict:
@@ -106,7 +107,7 @@ def _prepare(
         inbox = Inbox.look_at(attempt.files, may_be_gone=True)
         now = replace(attempt, files=inbox.patterns or attempt.files)
         try:
-            planned = plan_next_step(history, now)
+            planned = plan_next_step(history, now, launcher.on_slurm)
             training = JobSet(launcher.run, planned.plan.jobs).of_kind(Train)
             if will_export and any(job.adapter for job in training):
                 raise LptError("A model with adapters can't be exported. Leave out --export.")

@@ -54,9 +54,9 @@ def learning_rate(
         return _by_tolerance(options, entry, defaults, model, model.sample)
     is_for_this_step = corpus.lr is not None or "lr" in entry.method.later_steps
     if given is None:
-        choice = _raised(_by_width(defaults, model), entry, model)
+        choice = _raised(_by_width(defaults, model), entry, defaults, model)
     elif defaults.later_rate_scales_any_rate and not is_for_this_step:
-        choice = _raised(given, entry, model)
+        choice = _raised(given, entry, defaults, model)
     else:
         choice = given
     return Rate(choice, choice.value)
@@ -67,7 +67,7 @@ def _by_tolerance(
 ) -> Rate:
     numerator, width = defaults.rate_by_tolerance, max(model.width(), defaults.narrowest_width)
     reason = f"the default: {numerator:g} times the model's measured tolerance, over a width of {width}"
-    raised = _raised(Choice(numerator / width, reason), entry, model)
+    raised = _raised(Choice(numerator / width, reason), entry, defaults, model)
     factor, reason = raised.value, raised.reason
 
     tokens = options["global_batch_size"].value * options["tokens_per_sample"].value
@@ -91,13 +91,17 @@ def _by_width(defaults: Defaults, model: RatedModel) -> Choice:
     return Choice(float(f"{numerator / width:.1e}"), f"the default: {numerator:g} over a width of {width}")
 
 
-def _raised(rate: Choice, entry: MethodEntry, model: RatedModel) -> Choice:
-    """A method that holds the weights, such as laplace, makes a higher rate safe."""
+def _raised(rate: Choice, entry: MethodEntry, defaults: Defaults, model: RatedModel) -> Choice:
+    """A method that holds the weights, such as laplace, makes a higher rate safe. Thin factors need one."""
     factor = entry.method.later_rate
-    if factor == 1 or not model.is_held:
-        return rate
-    reason = f"{rate.reason}, times {factor:g} since {entry.row_name} holds the weights"
-    return Choice(rate.value * factor, reason)
+    if factor != 1 and model.is_held:
+        reason = f"{rate.reason}, times {factor:g} since {entry.row_name} holds the weights"
+        rate = Choice(rate.value * factor, reason)
+    if defaults.lora_rate != 1 and "lora" in entry.method.adaptations:
+        rate = Choice(
+            rate.value * defaults.lora_rate, f"{rate.reason}, times {defaults.lora_rate:g} for lora"
+        )
+    return rate
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ class Defaults:
     small_batch: int = 2048  # and likewise with fewer tokens in an update
     rate_times_width: dict[str, float] = _table(mlm=0.064, clm=0.0064)
     narrowest_width: int = 128
+    lora_rate: float = 10  # times that, for low-rank factors
     later_rate_scales_any_rate: bool = False  # a rate that the user has set too, as stored runs may record
     later_rate_for_outputs: bool = False  # an embedder's or a classifier's output drifts at that higher rate
 

@@ -64,11 +64,19 @@ class Inputs:
     """The public methods add jobs to the graph and return their names."""
 
     def __init__(
-        self, graph: Graph, sources: Sources, base: Path, new_step: str | None = None, is_read: bool = False
+        self,
+        graph: Graph,
+        sources: Sources,
+        base: Path,
+        on_slurm: bool = False,
+        new_step: str | None = None,
+        is_read: bool = False,
     ) -> None:
         self.graph = graph
         self.sources = sources
         self.base = base  # of relative paths
+        self.on_slurm = on_slurm
+        self.notes: list[str] = []  # for the user
         self.new_step = new_step  # that `lpt update` adds. Its files may change at any time
         self.is_read = is_read  # its files count as they were last seen
         self.continuation = Continuation(graph, sources)

@@ -26,7 +26,7 @@ NAME = "updated"  # of the run's one row in the tables, whatever each step's met
 
 
 def plan_next_step(
-    history: History, attempt: Attempt, is_read: bool = False, targets: Sequence[Target] = ()
+    history: History, attempt: Attempt, on_slurm: bool, is_read: bool = False, targets: Sequence[Target] = ()
 ) -> Planned:
     """Once its text `is_read`, the step's files count as they were then, whatever is there now.
 
@@ -56,7 +56,7 @@ def plan_next_step(
             text_files(attempt.files, Path())
             # An earlier attempt's files may have been mended.
             sources.forget(f"stream.{attempt.step}", attempt.files)
-    inputs = Inputs(graph, sources, Path.cwd(), new_step=attempt.step, is_read=is_read)
+    inputs = Inputs(graph, sources, Path.cwd(), on_slurm, new_step=attempt.step, is_read=is_read)
     point = Point(inputs, "", experiment, past, targets, past_sets)
     planned = plan_points([point], inputs, plugins, run.absolute().name)
     return planned._replace(plan=replace(planned.plan, on_trial=attempt.step))

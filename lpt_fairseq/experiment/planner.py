@@ -41,6 +41,7 @@ def plan_experiment(
     run: Path,
     overrides: Sequence[str] = (),
     todays_defaults: bool = False,
+    on_slurm: bool = False,
 ) -> Planned:
     """Writes nothing. Paths are relative to the experiment's file or, for a dictionary, to this folder."""
     if is_updated(run):
@@ -61,7 +62,7 @@ def plan_experiment(
     if last_plan and not todays_defaults:
         defaults = Defaults.from_record(last_plan.defaults)
     experiments = [(variant, read_experiment(point, defaults)) for variant, point in written]
-    inputs = Inputs(Graph(run, last_plan.jobs if last_plan else ()), Sources(run), base)
+    inputs = Inputs(Graph(run, last_plan.jobs if last_plan else ()), Sources(run), base, on_slurm)
     points = [Point(inputs, variant, settings) for variant, settings in experiments]
     planned = plan_points(points, inputs, plugins, title)
     settings = sweep_settings(document)
@@ -105,7 +106,7 @@ def plan_points(points: list[Point], inputs: Inputs, plugins: list[str], title: 
         defaults=first.defaults.to_record(),
         folder=os.path.abspath(graph.run),
     )
-    notes = list(dict.fromkeys(inputs.continuation.notes))
+    notes = list(dict.fromkeys([*inputs.continuation.notes, *inputs.notes]))
     return Planned(plan, inputs.sources, first.local, first.slurm, first.device, notes)
 
 

@@ -6,6 +6,7 @@ from itertools import product
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.experiment.inputs import Inputs
+from lpt_fairseq.experiment.machine import machine_of
 from lpt_fairseq.experiment.schema import choice_problem
 from lpt_fairseq.experiment.scoring import Measuring, ScoreJobs
 from lpt_fairseq.experiment.sections import Corpus
@@ -32,6 +33,7 @@ class Point:
         self.inputs, self.variant, self.experiment, self.past = inputs, variant, experiment, past
         self.targets = targets  # that its new step is moved back to meet
         self.past_sets = past_sets  # that belong to the accepted steps
+        self.machine = machine_of(experiment, inputs.on_slurm)
         inputs.check_files(experiment, with_model=past is None)
         self.start = past.start if past else inputs.start(experiment, experiment.train["seed"])
         self.steps = dict(past.state.steps if past else self.start.steps)
@@ -115,6 +117,7 @@ class Point:
                 defaults=experiment.defaults,
                 plugins=plugins,
                 gate=experiment.gate,
+                machine=self.machine,
                 protects_own_sample=experiment.protects_own_sample,
                 protected_text=experiment.protected_text if place == 0 else None,
                 targets=self.targets,

@@ -88,6 +88,7 @@ class Experiment:
     gate: dict[str, float]  # the limits that are set
     thin_matrix: bool
     device: str  # like the resources, it is in no job's key
+    memory_gb: float | None  # of each rank
     local: Local
     slurm: dict[str, Resources]
     defaults: Defaults
@@ -105,6 +106,7 @@ def read_experiment(
     problem = choice_problem(device, ("auto", "cpu", "cuda"), "train.device")
     if problem:
         raise LptError(problem)
+    memory_gb = validated(Amount | None, given.pop("memory_gb", None), "train.memory_gb")
     steps = [*earlier_steps, *(step.name for step in file.stream)]
     methods = file.methods or [MethodSection.model_validate(defaults.method)]
     entries = [_method(entry, given, file.replay, defaults) for entry in methods]
@@ -124,6 +126,7 @@ def read_experiment(
         gate=file.gate.given(),
         thin_matrix=(file.score_matrix or defaults.score_matrix) == "thin",
         device=device,
+        memory_gb=memory_gb,
         local=file.local,
         slurm=file.slurm.by_group(),
         defaults=defaults,

@@ -26,7 +26,9 @@ from lpt_fairseq.experiment.components import (
     options_in_effect,
 )
 from lpt_fairseq.experiment.defaults import Defaults
+from lpt_fairseq.experiment.fitting import fitted, refusal
 from lpt_fairseq.experiment.inputs import Inputs
+from lpt_fairseq.experiment.machine import Machine
 from lpt_fairseq.experiment.sections import ProtectedText, StreamStep
 from lpt_fairseq.experiment.settings import MethodEntry
 from lpt_fairseq.jobs.components import component_fields
@@ -54,6 +56,7 @@ class StepSpec:
     defaults: Defaults
     plugins: list[str]
     gate: dict[str, float]
+    machine: Machine
     protects_own_sample: bool = False
     protected_text: ProtectedText | None = None  # to be measured before this step
     earlier: Sequence[StreamStep] = ()  # for joint training
@@ -68,7 +71,8 @@ def plan_step(state: State, spec: StepSpec, inputs: Inputs) -> tuple[Stage, Stat
     if spec.entry.protecting:
         state = _with_protection(state, spec, inputs)
 
-    trained, choices = _train(state, spec, inputs)
+    training, choices = _fitting_training(state, spec, inputs)
+    trained = inputs.graph.add(training, spec.entry.name, spec.corpus.name)
     choices["protect"] = protection(state, spec.entry, spec.protects_own_sample)
     memory = None
     if spec.entry.has_memory:  # after the last step too: its shards may be gone when another is added
@@ -81,7 +85,7 @@ def plan_step(state: State, spec: StepSpec, inputs: Inputs) -> tuple[Stage, Stat
         older_teacher=state.first if method.teacher == FIRST else None,
         method=spec.entry.row_name,
         gate=spec.gate,
-        adaptations=sorted({*state.adaptations, *method.adaptations}),
+        adaptations=sorted({*state.adaptations, *method.adaptations, *training.adaptations}),
         choices=choices,
         has_drift_limit=bool(state.sample),
         keeps_own_sample=state.keeps_own_sample,
@@ -158,7 +162,53 @@ def _teacher(state: State, spec: StepSpec, inputs: Inputs) -> str | None:
     return state.model
 
 
-def _train(state: State, spec: StepSpec, inputs: Inputs) -> tuple[str, Choices]:
+def _fitting_training(state: State, spec: StepSpec, inputs: Inputs) -> tuple[Train, Choices]:
+    """As the method has it, or with `lora` where that is the only way to fit. A finished one stands."""
+    graph = inputs.graph
+    candidates = [_training(state, spec, inputs)]
+    if _could_take_lora(candidates[0][0], state):
+        candidates.append(_training_with_lora(state, spec, inputs))
+
+    # A rejected update is tried again as today's machine allows.
+    for job, choices in candidates[:1] if inputs.new_step else candidates:
+        folder = graph.folder_if_finished(job)
+        if folder:
+            return _with_its_way(replace(job, fit=folder.record()["extras"].get("fit", {})), choices)
+    for job, choices in candidates:
+        job_that_fits = fitted(job, graph.job_set, spec.machine)
+        if job_that_fits:
+            if "micro_batch" in job_that_fits.fit:
+                inputs.notes.append(
+                    "To fit, {name} trains with {way}: {reason}.".format(
+                        name=spec.entry.row_name, **job_that_fits.fit
+                    )
+                )
+            return _with_its_way(job_that_fits, choices)
+    raise refusal([job for job, _ in candidates], graph.job_set, spec.machine)
+
+
+def _could_take_lora(job: Train, state: State) -> bool:
+    if job.is_low_rank or job.adapter or state.is_from_scratch:
+        return False
+    return not any(
+        component.reparametrises or (component.anchors_weights and not component.anchors_low_rank)
+        for component in job.components
+    )
+
+
+def _training_with_lora(state: State, spec: StepSpec, inputs: Inputs) -> tuple[Train, Choices]:
+    method = replace(spec.entry.method, adaptations=[*spec.entry.method.adaptations, "lora"])
+    job, choices = _training(state, replace(spec, entry=replace(spec.entry, method=method)), inputs)
+    return replace(job, is_low_rank_for_memory=True), choices
+
+
+def _with_its_way(job: Train, choices: Choices) -> tuple[Train, Choices]:
+    if job.fit:
+        choices = choices | {"training": Choice(job.fit["way"], job.fit["reason"])}
+    return job, choices
+
+
+def _training(state: State, spec: StepSpec, inputs: Inputs) -> tuple[Train, Choices]:
     entry, corpus = spec.entry, spec.corpus
     is_later_step = _is_later_step(state, spec)
     choices = given_options(entry, corpus, is_later_step)
@@ -210,7 +260,7 @@ def _train(state: State, spec: StepSpec, inputs: Inputs) -> tuple[str, Choices]:
         **model_fields(state.traits),
     )
     shown = {key: choices.get(key, Choice(value, "the default")) for key, value in keyed.items()}
-    return inputs.graph.add(job, entry.name, corpus.name), shown | length.choices
+    return job, shown | length.choices
 
 
 def _rated_model(state: State, spec: StepSpec, inputs: Inputs) -> RatedModel:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from lpt_fairseq.files import digest
-from lpt_fairseq.jobs.folder import JobFolder, Outcome, size_of
+from lpt_fairseq.jobs.folder import JobFolder, Outcome
+from lpt_fairseq.models.shape import Shape
 
 KEY_LENGTH = 12
 
@@ -202,12 +203,17 @@ class Job:
         """The number of tokens that it pretrains on."""
         return 0
 
-    def model_bytes(self, jobs: "JobSet") -> int:
-        """The size of the starting model that it makes, or 0 if that can't be told."""
-        return 0
+    def shape(self, jobs: "JobSet") -> Shape | None:
+        """Of the starting model that it makes, if that can be told."""
+        return None
 
     def width(self, jobs: "JobSet") -> int:
         """Of the starting model that it makes, or 0 if only its weights can tell."""
+        return 0
+
+    @property
+    def memory_bytes(self) -> int:
+        """The most that it needs on a device, if that has been worked out."""
         return 0
 
     def kept_bytes(self, jobs: "JobSet") -> int:
@@ -278,7 +284,7 @@ class JobSet:
     def __init__(self, run: Path, jobs: Mapping[str, Job]) -> None:
         self.run = run
         self.jobs = jobs
-        self._model_bytes: dict[str, int] = {}
+        self._shapes: dict[str, Shape | None] = {}
 
     def folder(self, name: str) -> JobFolder:
         return JobFolder(self.run, name)
@@ -297,11 +303,14 @@ class JobSet:
             job = self.jobs[job.starting_model]
         return job
 
-    def model_bytes(self, job: Job) -> int:
+    def shape(self, job: Job) -> Shape | None:
+        """Of the model that a job makes or uses."""
         job = self.ancestor(job)
-        if job.name not in self._model_bytes:
-            made = self.folder(job.name)
-            self._model_bytes[job.name] = (
-                size_of(made.model) if made.weights.exists() else job.model_bytes(self)
-            )
-        return self._model_bytes[job.name]
+        if job.name not in self._shapes:
+            self._shapes[job.name] = job.shape(self)
+        return self._shapes[job.name]
+
+    def model_bytes(self, job: Job) -> int:
+        """Of its weights once they are trained, or 0 if that can't be told."""
+        shape = self.shape(job)
+        return shape.float_bytes if shape else 0

@@ -22,6 +22,7 @@ BOOKKEEPING = {
     "log_interval",
     "num_workers",
     "save_interval_updates",
+    "shard",
     "tensorboard_logdir",
     "wandb_project",
 }
@@ -42,6 +43,7 @@ _CHECKED_WITHOUT_FAIRSEQ = {
         "warmup_updates",
     ),
     *("log_interval", "num_workers", "save_interval_updates", "tensorboard_logdir"),
+    *("gradient_checkpointing", "shard"),
 }
 _KNOWN_GOOD = {"lr_scheduler": "polynomial_decay", "optimizer": "lifelong_adamw", "batch_size_valid": 64}
 # A job states these whatever their values, since `lpt` doesn't leave them to fairseq.

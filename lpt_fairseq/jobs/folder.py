@@ -170,6 +170,12 @@ def size_of(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
+def own_size_of(folder: Path) -> int:
+    """Less the files that another folder shares, by a hard link."""
+    files = [path.stat() for path in folder.rglob("*") if path.is_file()]
+    return sum(file.st_size for file in files if file.st_nlink == 1)
+
+
 @cache
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version(), "lpt_fairseq": __version__}

@@ -1,17 +1,17 @@
 """The job by which `continue_from` takes over another run's outputs."""
 
-import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from lpt_fairseq.data.memory import Memory
-from lpt_fairseq.files import replacing
+from lpt_fairseq.files import link_or_copy, replacing
 from lpt_fairseq.jobs.base import Job, JobSet, extra, setting
 from lpt_fairseq.jobs.folder import JobFolder, Outcome, size_of
 from lpt_fairseq.jobs.outputs import check_validation_set, check_weights
-from lpt_fairseq.jobs.starting import largest_file
 from lpt_fairseq.jobs.users_files import ReadsUsersFiles
+from lpt_fairseq.models.io.traits import shape_of
+from lpt_fairseq.models.shape import Shape
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,8 +46,9 @@ class Inherit(ReadsUsersFiles):
         if self.name in reader.scored_on:
             check_validation_set(folder)
 
-    def model_bytes(self, jobs: JobSet) -> int:
-        return largest_file(self.original.model)
+    def shape(self, jobs: JobSet) -> Shape | None:
+        own = jobs.folder(self.name)
+        return shape_of(own.model if own.done else self.original.model)
 
     def width(self, jobs: JobSet) -> int:
         from lpt_fairseq.models.store import read_description
@@ -60,14 +61,7 @@ class Inherit(ReadsUsersFiles):
             source = self.original.path / output.name
             if source.exists():
                 with replacing(output) as partial:
-                    shutil.copytree(source, partial, ignore=unneeded, copy_function=_link_or_copy)
+                    shutil.copytree(source, partial, ignore=unneeded, copy_function=link_or_copy)
         if self.original.forgotten:
             folder.mark_forgotten(self.original.forgotten)
         return {"needed_bytes": size_of(folder.model)}
-
-
-def _link_or_copy(source: str, copy: str) -> None:
-    try:
-        os.link(source, copy)  # outputs are never changed in place, so two runs can share them
-    except OSError:
-        shutil.copyfile(source, copy)

@@ -55,7 +55,7 @@ class MoveBack(RunsModel, UsesComponents):
         check_weights(folder)
 
     def kept_bytes(self, jobs: JobSet) -> int:
-        return 2 * jobs.model_bytes(self)
+        return jobs.jobs[self.model].kept_bytes(jobs)
 
     def work(self, folder: JobFolder) -> Outcome:
         self.load_plugins()
@@ -72,6 +72,7 @@ class MoveBack(RunsModel, UsesComponents):
 
     def _write(self, share: float, out: Path) -> None:
         from lpt_fairseq.methods.registry import ADAPTATIONS
+        from lpt_fairseq.models.frozen import between
         from lpt_fairseq.models.store import read_checkpoint, read_weights, write_with_weights
 
         trained = folder_here(self.model).weights
@@ -80,7 +81,7 @@ class MoveBack(RunsModel, UsesComponents):
         new_weights = {name: weight for name, weight in weights.items() if name not in previous}
         for name in weights.keys() & previous.keys():
             if weights[name].is_floating_point():
-                weights[name] = weights[name].lerp(previous[name].to(weights[name]), share)
+                weights[name] = between(weights[name], previous[name], share)
 
         states = {component: dict(state) for component, state in description.term_states.items()}
         for name in self.adaptations:

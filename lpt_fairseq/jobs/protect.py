@@ -46,7 +46,11 @@ class Protect(RunsModel, UsesComponents):
         check_weights(folder)
 
     def kept_bytes(self, jobs: JobSet) -> int:
-        return 2 * jobs.model_bytes(self)
+        """Its weights are a link to the model's."""
+        from lpt_fairseq.methods.registry import ADAPTATIONS
+
+        shape = jobs.shape(self)
+        return sum(ADAPTATIONS[name].state_bytes(shape) for name in self.adaptations) if shape else 0
 
     def work(self, folder: JobFolder) -> Outcome:
         from lpt_fairseq.data.own_sample import OwnSample

@@ -13,7 +13,7 @@ from lpt_fairseq.data.tokenizers.sentence_piece import train_sentencepiece, writ
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.files import replacing
 from lpt_fairseq.jobs.base import Job, JobSet, extra, input_job, setting
-from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here, size_of
+from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here
 from lpt_fairseq.jobs.outputs import check_weights
 from lpt_fairseq.jobs.users_files import ReadsUsersFiles
 from lpt_fairseq.models.description import Sizes, Traits
@@ -26,10 +26,10 @@ from lpt_fairseq.models.io.source import (
     locate,
     locate_base,
 )
-from lpt_fairseq.models.io.traits import hub_traits, hub_width, local_traits, local_width, weight_count
+from lpt_fairseq.models.io.traits import hub_traits, hub_width, local_traits, local_width, shape_of
+from lpt_fairseq.models.shape import Shape, shape_of_encoder
 
 USUAL_VOCABULARY = 50_000  # for estimates
-WEIGHT_BYTES = 4  # a run keeps float32, whatever was published
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,17 +75,15 @@ class ImportModel(ReadsUsersFiles):
         if self.hub and not jobs.folder(self.name).done and not jobs.model_bytes(self):
             yield f"the hub didn't describe {self.hub}, so weights aren't counted."
 
-    def model_bytes(self, jobs: JobSet) -> int:
+    def shape(self, jobs: JobSet) -> Shape | None:
         folder = jobs.folder(self.name)
-        if folder.done and "model_bytes" in folder.result():
-            return folder.result()["model_bytes"]
+        if folder.done:
+            stored = folder.result().get("shape")
+            return Shape(**stored) if stored else shape_of(folder.model)
         try:
-            path = download_settings(self.hub) if self.hub else Path(str(self.path))
-            if is_adapter(path) or (path / "config.json").exists():
-                return WEIGHT_BYTES * weight_count(path)
+            return shape_of(download_settings(self.hub) if self.hub else Path(str(self.path)))
         except HubError:
-            return 0
-        return largest_file(path)
+            return None
 
     def width(self, jobs: JobSet) -> int:
         folder = jobs.folder(self.name)
@@ -94,7 +92,11 @@ class ImportModel(ReadsUsersFiles):
         return hub_width(self.hub) if self.hub else local_width(Path(str(self.path)))
 
     def kept_bytes(self, jobs: JobSet) -> int:
-        return jobs.model_bytes(self)
+        shape = jobs.shape(self)
+        return shape.stored_bytes if shape else 0
+
+    def temporary_bytes(self, jobs: JobSet) -> int:
+        return self.kept_bytes(jobs)  # a trial export
 
     def work(self, folder: JobFolder) -> Outcome:
         from lpt_fairseq.models.io.convert import import_model
@@ -103,11 +105,12 @@ class ImportModel(ReadsUsersFiles):
         self.check_unchanged()
         base = Path(self.base) if self.base else None
         description = import_model(self.path, folder.model, base)
+        shape = shape_of(folder.model)
         return {
             "traits": asdict(description.traits),
             "width": local_width(base or Path(self.path)),
             "revision": description.origin.get("provenance", {}).get("revision"),
-            "model_bytes": size_of(folder.model),
+            "shape": shape and asdict(shape),
         }
 
 
@@ -167,10 +170,10 @@ class NewModel(Job):
     def check_output(self, folder: JobFolder, reader: Job) -> None:
         check_weights(folder)
 
-    def model_bytes(self, jobs: JobSet) -> int:
+    def shape(self, jobs: JobSet) -> Shape:
         tokenizer = jobs.jobs[self.tokenizer]
         trained_size = tokenizer.vocab_size if isinstance(tokenizer, MakeTokenizer) else None
-        return WEIGHT_BYTES * Sizes(**self.sizes).weight_count(trained_size or USUAL_VOCABULARY)
+        return shape_of_encoder(Sizes(**self.sizes), trained_size or USUAL_VOCABULARY)
 
     def width(self, jobs: JobSet) -> int:
         return Sizes(**self.sizes).width
@@ -183,9 +186,3 @@ class NewModel(Job):
 
         new_model(folder.model, Sizes(**self.sizes), folder_here(self.tokenizer).model, self.seed)
         return {}
-
-
-def largest_file(path: Path) -> int:
-    """The bytes of the weights in a model folder or a fairseq checkpoint."""
-    files = [path] if path.is_file() else path.glob("*")
-    return max((file.stat().st_size for file in files if file.is_file()), default=0)

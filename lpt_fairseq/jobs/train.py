@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from lpt_fairseq.data.examples import count_examples
 from lpt_fairseq.data.memory import Memory
@@ -25,6 +26,10 @@ from lpt_fairseq.jobs.journal import Journal
 from lpt_fairseq.jobs.outputs import check_weights
 from lpt_fairseq.jobs.own_sample import rate_by_tolerance
 from lpt_fairseq.jobs.prepare import CorpusSize, Prepare, training_step
+from lpt_fairseq.models.shape import FLOAT, Shape
+
+if TYPE_CHECKING:
+    from lpt_fairseq.methods.component import TrainingComponent
 
 MANY_EPOCHS = 10
 CHECKPOINT_COPIES = 3  # of the weights: themselves and Adam's two moments
@@ -56,6 +61,11 @@ class Train(FairseqJob, UsesComponents):
     original: str | None = input_job(None)  # the starting model, whose output is kept
     sample: str | None = input_job(None)  # that it has written
     data_bin: str | None = extra(None)
+
+    is_low_rank_for_memory: bool = setting(False)  # the plan has added `lora`, since all weights didn't fit
+    fit: dict[str, Any] = extra(
+        {}
+    )  # how it fits its machine: `micro_batch`, `memory_bytes`, `way` and `reason`
 
     memory: str | None = input_job(None)
     replay_every: int | None = setting(None)
@@ -89,6 +99,17 @@ class Train(FairseqJob, UsesComponents):
         rate = rate_by_tolerance(JobFolder(run, self.sample), self.lr_per_tolerance, updates, self.short_step)
         return replace(self, options=self.options | {"lr": rate}) if rate else self
 
+    @property
+    def components(self) -> list[type["TrainingComponent"]]:
+        """Its terms, and the adaptations that no option switches on."""
+        from lpt_fairseq.methods.registry import ADAPTATIONS, TERMS
+
+        return [*(TERMS[name] for name in self.loss_terms), *(ADAPTATIONS[name] for name in self.adaptations)]
+
+    @property
+    def is_low_rank(self) -> bool:
+        return "lora" in self.adaptations
+
     # Batches and updates
 
     @property
@@ -103,12 +124,12 @@ class Train(FairseqJob, UsesComponents):
                 "Change train.global_batch_size."
             )
         per_rank = self.whole_batch // ranks
-        largest = min(self.options["batch_size"], per_rank)
+        largest = min(self.options["batch_size"], per_rank, self.fit.get("micro_batch", per_rank))
         micro_batch = max(size for size in range(1, largest + 1) if per_rank % size == 0)
         return micro_batch, per_rank // micro_batch
 
     @property
-    def _compares_examples(self) -> bool:
+    def compares_examples(self) -> bool:
         """Whether the micro-batch's size is part of the method."""
         from lpt_fairseq.methods.registry import TERMS
 
@@ -165,6 +186,7 @@ class Train(FairseqJob, UsesComponents):
             "save_dir": folder_here(self.name).checkpoints,
             "save_interval_updates": self._save_interval(total),
             "only_last_checkpoint": self._keeps_only_last or None,
+            "only_changes": (self._keeps_only_last and self.is_low_rank) or None,
             "save_interval": 1_000_000,  # an epoch's end is no reason to save
             "no_epoch_checkpoints": True,
             "disable_validation": True,
@@ -209,7 +231,7 @@ class Train(FairseqJob, UsesComponents):
     def check(self, ranks: int) -> None:
         micro_batch, _ = self.split_batch(ranks)
         asked = self.options["batch_size"]
-        if micro_batch != asked and self._compares_examples:
+        if micro_batch != asked and self.compares_examples:
             raise LptError(
                 f"{self.label} compares the examples of a micro-batch, so train.global_batch_size "
                 f"({self.whole_batch}) must be a multiple of train.batch_size ({asked}) times the ranks "
@@ -266,21 +288,43 @@ class Train(FairseqJob, UsesComponents):
         with_replay = self.all_updates(updates) / updates
         return round(self.corpus_size(jobs).tokens * self.epochs(jobs) * with_replay)
 
+    def trained_bytes(self, shape: Shape) -> int:
+        """Of the weights or the factors that it trains."""
+        return FLOAT * shape.low_rank * self.options["lora_rank"] if self.is_low_rank else shape.float_bytes
+
+    def state_bytes(self, shape: Shape) -> int:
+        return sum(component.state_bytes(shape) for component in self.components)
+
+    def _checkpoint_bytes(self, shape: Shape) -> int:
+        frozen = shape.float_bytes if self.is_low_rank and not self._keeps_only_last else 0
+        return frozen + CHECKPOINT_COPIES * self.trained_bytes(shape) + self.state_bytes(shape)
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.fit.get("memory_bytes", 0)
+
     def kept_bytes(self, jobs: JobSet) -> int:
+        shape = jobs.shape(self)
+        if shape is None:
+            return 0
         total = self.all_updates(self.expected_updates(jobs))
         checkpoints = 1 + total // self._save_interval(total) if self._keeps_checkpoints else 0
-        return jobs.model_bytes(self) * (1 + CHECKPOINT_COPIES * checkpoints)
+        return (
+            self.trained_bytes(shape) + self.state_bytes(shape) + checkpoints * self._checkpoint_bytes(shape)
+        )
 
     def temporary_bytes(self, jobs: JobSet) -> int:
         """The last checkpoint, the one being written, and any that the user keeps while it runs."""
+        shape = jobs.shape(self)
         checkpoints = 2 + max(0, self.bookkeeping.get("keep_interval_updates", 0))
-        return checkpoints * CHECKPOINT_COPIES * jobs.model_bytes(self)
+        return checkpoints * self._checkpoint_bytes(shape) if shape else 0
 
     # Its work
 
     def work(self, folder: JobFolder) -> Outcome:
         """Runs on every rank. The first then keeps the weights and drops the rest."""
         from lpt_fairseq.models.store import read_checkpoint, write_model_folder
+        from lpt_fairseq.tasks.device import return_freed_memory
 
         if self.memory and not Memory.read(folder_here(self.memory).memory):
             # `lpt forget` has left nothing to replay, and the stream must not get the replay's updates.
@@ -293,7 +337,9 @@ class Train(FairseqJob, UsesComponents):
         if not folder.model.exists():  # or else the last attempt was stopped while clearing up
             self._train(folder, updates, step.examples if self.data_bin else None, is_first_rank)
             if is_first_rank:
-                write_model_folder(folder.model, *read_checkpoint(folder.checkpoints / "checkpoint_last.pt"))
+                return_freed_memory()
+                description, weights = read_checkpoint(folder.checkpoints / "checkpoint_last.pt")
+                write_model_folder(folder.model, description, weights, parent=folder_here(self.model).weights)
         if not is_first_rank:
             return {}
         if not self._keeps_checkpoints:
@@ -334,7 +380,7 @@ class Train(FairseqJob, UsesComponents):
                 return train(argv, journal.add)
             except OutOfMemory:
                 half = fitted.split_batch(ranks)[0] // 2
-                if not half or self._compares_examples:
+                if not half or self.compares_examples:
                     folder.forget_largest_micro_batch()  # the next attempt may get a larger device
                     raise
             folder.note_largest_micro_batch(half)

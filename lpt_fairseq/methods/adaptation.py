@@ -19,6 +19,7 @@ class Adaptation(TrainingComponent):
 
     switch: ClassVar[str] = ""  # one of its options; setting that turns it on without naming it
     needs_earlier_step: ClassVar[bool] = False  # so an experiment leaves it out of a first step
+    trains_low_rank: ClassVar[bool] = False  # changes to frozen weights, which are stored apart from those
     takes_protect: ClassVar[bool] = False  # it can measure what to keep of a starting model: see `protect`
 
     def describe(self, description: Description) -> Description:
@@ -34,6 +35,10 @@ class Adaptation(TrainingComponent):
         The weight's own is that of the mean loss, over all ranks.
         """
         return ()
+
+    def weights_to_save(self, model: Backbone, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """With `trains_low_rank`: the step's starting weights, with what it has added to them."""
+        return weights
 
     def protect(self, step: StepContext) -> None:
         """Add to `state` what is to be kept of the model on this text, without training on it."""

@@ -12,12 +12,14 @@ from torch import Tensor
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.methods.option import Option
 from lpt_fairseq.models.description import Traits
+from lpt_fairseq.models.shape import Shape
 from lpt_fairseq.models.store import read_weights
 
 if TYPE_CHECKING:
     from lpt_fairseq.models.backbone import Backbone
 
 BATCH_TOKENS = 1024
+BATCH_STATES = 1 << 23  # tokens times layers times width, at most
 
 
 class Component:
@@ -58,7 +60,9 @@ class StepContext:
 
     def batches(self, count: int) -> Iterator[dict[str, Any]]:
         """The same examples, a few in each sample."""
-        return self.examples(count, size=max(1, BATCH_TOKENS // self.length))
+        sizes = self.model.description.sizes
+        tokens = min(BATCH_TOKENS, BATCH_STATES // (sizes.layers * sizes.width))
+        return self.examples(count, size=max(1, tokens // self.length))
 
     def starting_weights(self) -> dict[str, Tensor]:
         """The weights in `start` by name, on the CPU. A step from random weights has none."""
@@ -66,12 +70,13 @@ class StepContext:
 
     def load_original(self, checkpoint: str) -> Backbone:
         """The frozen model that this one descends from. Without a `checkpoint`, it is `start`."""
-        from lpt_fairseq.models.opening import load_model
+        from lpt_fairseq.models.opening import load_frozen, place_beside
 
-        original = load_model(Path(checkpoint or str(self.start))).requires_grad_(False)
+        original = load_frozen(Path(checkpoint or str(self.start)))
         theirs, ours = original.description, self.model.description
         if theirs.dictionary != ours.dictionary or theirs.traits.own_encoder != ours.traits.own_encoder:
             raise LptError(f"{checkpoint} is not this model's original. Check --original-model.")
+        place_beside(original, self.model)
         return original
 
 
@@ -81,6 +86,8 @@ class TrainingComponent(Component):
     inherits_state: ClassVar[bool] = False  # start each step with the state that the previous one left
     reparametrises: ClassVar[bool] = False  # trains other tensors in place of the model's weights
     anchors_weights: ClassVar[bool] = False  # pulls the model's weights towards those that it started from
+    anchors_low_rank: ClassVar[bool] = False  # or where `lora` trains a change to them, that change
+    can_be_sharded: ClassVar[bool] = False  # it works where each rank has a part of each weight
 
     def __init__(self, cfg: Any) -> None:
         super().__init__(cfg)
@@ -93,6 +100,16 @@ class TrainingComponent(Component):
     @classmethod
     def check_model(cls, traits: Traits, options: Mapping[str, Any]) -> None:
         """Raise LptError if it has no meaning for such a model. Called before any work."""
+
+    @classmethod
+    def memory_bytes(cls, shape: Shape, is_low_rank: bool) -> int:
+        """What it holds during training, over all ranks that shard the model."""
+        return 0
+
+    @classmethod
+    def state_bytes(cls, shape: Shape) -> int:
+        """What it stores with the model. Every rank has all of that."""
+        return 0
 
     def before_training(self, step: StepContext) -> None:
         """Called once `state` is restored. The model has the step's starting weights, even on resuming."""

@@ -12,17 +12,21 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lpt_fairseq.methods.factors import of_gradients, of_inputs, times
+from lpt_fairseq.data.batch import Batch
+from lpt_fairseq.methods.factors import of_gradients, of_inputs
 from lpt_fairseq.methods.passes import Passes
-from lpt_fairseq.models.linear_maps import is_transposed, linear_maps
+from lpt_fairseq.models.linear_maps import expert_weights, is_transposed, linear_maps
+from lpt_fairseq.models.low_rank import LowRank, low_rank_of
+from lpt_fairseq.models.sharding import Keeper, whole
 
 if TYPE_CHECKING:
     from lpt_fairseq.models.backbone import Backbone
@@ -41,6 +45,10 @@ class Map:
     bias: Tensor | None
     is_transposed: bool  # the weight is [inputs, outputs], as an embedding's is
     module: nn.Module | None = None
+    low_rank: LowRank | None = None  # that is trained in its place
+    is_bare: bool = (
+        False  # its inputs can't be seen, so both factors are diagonal. Experts are one below another
+    )
 
     @property
     def parameters(self) -> list[Tensor]:
@@ -50,34 +58,27 @@ class Map:
     def is_embedding(self) -> bool:
         return isinstance(self.module, nn.Embedding)
 
-    def matrix(self) -> Tensor:
-        """The weight, with the bias as that of one more input."""
-        if self.bias is None:
-            return self.weight.detach()
-        axis = 0 if self.is_transposed else 1
-        return torch.cat([self.weight, self.bias.unsqueeze(axis)], axis).detach()
+    @property
+    def input_count(self) -> int:
+        return self.weight.shape[0 if self.is_transposed else -1]
 
-    def change_from(self, anchor: Tensor) -> Tensor:
-        """D. With a bias, `matrix` is a copy already, and may be as large as the embeddings."""
-        return self.matrix() - anchor if self.bias is None else self.matrix().sub_(anchor)
+    def matrix(self) -> Tensor:
+        """The whole weight, with the bias as that of one more input."""
+        weight = whole(self.weight.detach()).flatten(0, -2)
+        if self.bias is None:
+            return weight
+        axis = 0 if self.is_transposed else 1
+        return torch.cat([weight, whole(self.bias.detach()).unsqueeze(axis)], axis)
 
     def split(self, matrix: Tensor) -> list[Tensor]:
         """Undoes `matrix`."""
         if self.bias is None:
-            return [matrix]
+            return [matrix.reshape(self.weight.shape)]
         return [matrix[:-1], matrix[-1]] if self.is_transposed else [matrix[:, :-1], matrix[:, -1]]
-
-    def gradient_norm(self) -> Tensor:
-        return torch.stack([each.grad.norm() for each in self.parameters if each.grad is not None]).norm()
 
     def sides(self, factors: Factors) -> tuple[Tensor, Tensor]:
         """The factors that multiply `matrix` from the left and from the right."""
         return (factors.inputs, factors.outputs) if self.is_transposed else (factors.outputs, factors.inputs)
-
-    def pull(self, change: Tensor, factors: Factors) -> Tensor:
-        """G D A, the gradient of trace(Dᵀ G D A) / 2, in the layout of `matrix`."""
-        left, right = self.sides(factors)
-        return times(times(change, right).T, left).T
 
 
 def maps_of(model: Backbone) -> dict[str, Map]:
@@ -89,31 +90,87 @@ def maps_of(model: Backbone) -> dict[str, Map]:
     projection = model.projection
     for name, linear in linear_maps(model).items():
         if projection is None or linear.weight is not projection.weight:
-            maps[name] = Map(linear.weight, linear.bias, is_transposed(linear), linear)
+            maps[name] = Map(linear.weight, linear.bias, is_transposed(linear), linear, low_rank_of(linear))
+    for name, bare in expert_weights(model).items():
+        maps[name] = Map(bare.weight, None, False, low_rank=low_rank_of(*bare), is_bare=True)
     if projection is not None:
         maps[PROJECTION] = Map(projection.weight, projection.bias, False)
     return maps
+
+
+def keepers_of(maps: dict[str, Map]) -> dict[str, Keeper]:
+    """The ranks of a sharded model share the factors out, a whole map at a time."""
+    return {name: Keeper.in_turn(place, maps[name].weight) for place, name in enumerate(maps)}
 
 
 # Measuring
 
 
 class _Sums:
-    def __init__(self) -> None:
+    def __init__(self, linear_map: Map) -> None:
+        self.map = linear_map
         self.inputs: Any = 0
         self.outputs: Any = 0
-        self.rows = 0
+        self.rows: Any = 0
 
-    def add(self, each: Map, inputs: Tensor, of_outputs: Tensor) -> None:
+    def add(self, inputs: Tensor, of_outputs: Tensor) -> None:
         """`inputs` are [rows, width], or an embedding's ids."""
         self.rows += len(inputs)
         self.outputs += of_outputs
         if not inputs.is_floating_point():
-            self.inputs += torch.bincount(inputs, minlength=len(each.weight))
-        elif each.bias is None:
+            self.inputs += torch.bincount(inputs, minlength=len(self.map.weight))
+        elif self.map.bias is None:
             self.inputs += of_inputs(inputs)
         else:
             self.inputs += of_inputs(F.pad(inputs, (0, 1), value=1))
+
+    def add_call(self, inputs: Tensor, gradient: Tensor) -> None:
+        """`gradient` is the loss's, at the map's output."""
+        gradient = gradient.flatten(0, -2)  # [rows, outputs]
+        matters = gradient.any(1)  # not at padding, nor where the last layer's output isn't read
+        inputs = inputs.flatten(0, -2) if inputs.is_floating_point() else inputs.flatten()
+        self.add(inputs[matters], of_gradients(gradient[matters]))
+
+    def add_weights_gradient(self, gradient: Tensor) -> None:
+        """For a bare weight: the squared gradient, as its rows' sums times its columns' shares."""
+        squares = gradient.flatten(0, -2).float().square()
+        self.rows += squares.sum()
+        self.inputs += squares.sum(0)
+        self.outputs += squares.sum(1)
+
+    def factors(self, targets: int) -> Factors:
+        """Divided in place, since there is no room for a second copy."""
+        return Factors(self.inputs.float().div_(self.rows), self.outputs.div_(targets))
+
+
+def measure_factors(model: Backbone, samples: Iterable[Any]) -> dict[str, Factors]:
+    """Of the maps that this rank keeps and the text reaches, without dropout and with the real targets."""
+    model.eval().zero_grad()
+    maps = maps_of(model)
+    sums = {name: _Sums(maps[name]) for name, keeper in keepers_of(maps).items() if keeper.is_here}
+    bare = {name: linear_map.weight for name, linear_map in maps.items() if linear_map.is_bare}
+
+    def summed_loss(model: Backbone, batch: Batch) -> Tensor:
+        passes = Passes(batch, model)
+        logits = passes.student.logits
+        if PROJECTION in sums:
+            probs = logits.detach().softmax(-1)
+            variances = probs.sum(0) - probs.square_().sum(0)  # each word's p (1 - p)
+            sums[PROJECTION].add(passes.student.before_logits.detach(), variances)
+        return F.cross_entropy(logits, passes.targets, reduction="sum")
+
+    targets = 0
+    with _uncompiled(), _with_gradients_only_for(model, bare.values()), _recording(maps, sums):
+        for sample in samples:
+            batch = sample if isinstance(sample, Batch) else Batch.from_sample(sample)
+            model(batch, loss=summed_loss).backward()
+            targets += batch.target_count
+            for name, weight in bare.items():
+                if weight.grad is not None:
+                    gradient, weight.grad = whole(weight.grad), None
+                    if name in sums:
+                        sums[name].add_weights_gradient(gradient)
+    return {name: total.factors(targets) for name, total in sums.items() if total.rows}
 
 
 def _uncompiled() -> AbstractContextManager:
@@ -122,64 +179,35 @@ def _uncompiled() -> AbstractContextManager:
     return torch.compiler.set_stance("force_eager")
 
 
-def measure_factors(model: Backbone, samples: Iterable[Any]) -> dict[str, Factors]:
-    """Of the maps that are trained, without dropout and with the real targets."""
-    model.eval()
-    maps = {name: each for name, each in maps_of(model).items() if each.weight.requires_grad}
-    sums = {name: _Sums() for name in maps}
-    targets = 0
-    for sample in samples:
-        passes = Passes(sample, model)
-        with _uncompiled(), _recording(maps) as calls:
-            logits = passes.student.logits
-        loss = F.cross_entropy(logits, passes.targets, reduction="sum")
-        gradients = torch.autograd.grad(loss, [call.output for call in calls], materialize_grads=True)
-        targets += passes.masked_tokens
-
-        for call, gradient in zip(calls, gradients, strict=True):
-            gradient = gradient.flatten(0, -2)  # [rows, outputs]
-            matters = gradient.any(1)  # not at padding, nor where the last layer's output isn't read
-            inputs = call.input.flatten(0, -2) if call.input.is_floating_point() else call.input.flatten()
-            sums[call.name].add(maps[call.name], inputs[matters], of_gradients(gradient[matters]))
-        if PROJECTION in maps:
-            probs = logits.detach().softmax(-1)
-            variances = probs.sum(0) - probs.square_().sum(0)  # each word's p (1 - p)
-            sums[PROJECTION].add(maps[PROJECTION], passes.student.before_logits.detach(), variances)
-    measured = {}
-    for name, total in sums.items():
-        if total.rows:  # divided in place, since there is no room for a second copy
-            measured[name] = Factors(total.inputs.float().div_(total.rows), total.outputs.div_(targets))
-    return measured
-
-
-class _Call(NamedTuple):
-    name: str
-    input: Tensor
-    output: Tensor
+@contextmanager
+def _with_gradients_only_for(model: nn.Module, weights: Iterable[Tensor]) -> Iterator[None]:
+    were_trained = {weight: weight.requires_grad for weight in model.parameters()}
+    model.requires_grad_(False)
+    for weight in weights:
+        weight.requires_grad_(True)
+    try:
+        yield
+    finally:
+        for weight, was_trained in were_trained.items():
+            weight.requires_grad_(was_trained)
 
 
 @contextmanager
-def _recording(maps: dict[str, Map]) -> Iterator[list[_Call]]:
-    calls: list[_Call] = []
+def _recording(maps: dict[str, Map], sums: dict[str, _Sums]) -> Iterator[None]:
+    """Each gradient is added to the sums as the backward pass comes to it, so none is kept."""
 
-    def record(name: str, arguments: tuple, output: Tensor) -> Tensor:
+    def record(name: str, _: nn.Module, arguments: tuple, output: Tensor) -> Tensor:
+        output.requires_grad_(True)
         # A subclass may take other arguments. It gets no factors, like any weight that is in no map.
-        if arguments and _is_row_by_row(arguments[0], output):
-            calls.append(_Call(name, arguments[0].detach(), output))
+        if name in sums and arguments and _is_row_by_row(arguments[0], output):
+            output.register_hook(partial(sums[name].add_call, arguments[0].detach()))
         return output.clone()  # what follows may work in place
 
-    hooks = [
-        each.module.register_forward_hook(
-            lambda _, arguments, output, name=name: record(name, arguments, output)
-        )
-        for name, each in maps.items()
-        if each.module is not None
-    ]
-    try:
-        yield calls
-    finally:
-        for hook in hooks:
-            hook.remove()
+    with ExitStack() as hooks:
+        for name, linear_map in maps.items():
+            if linear_map.module is not None:
+                hooks.enter_context(linear_map.module.register_forward_hook(partial(record, name)))
+        yield
 
 
 def _is_row_by_row(inputs: Tensor, output: Tensor) -> bool:

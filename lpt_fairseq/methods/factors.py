@@ -10,8 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-WIDEST_BLOCK = 1025  # of A: 1,024 inputs and a bias
-WIDEST_MATRIX = 512  # of G. A wider one is diagonal, which costs far less than cutting A does
+from lpt_fairseq.models.shape import WIDEST_BLOCK, WIDEST_MATRIX
 
 
 def is_diagonal(factor: Tensor) -> bool:
@@ -48,6 +47,14 @@ def diagonal_of(factor: Tensor) -> Tensor:
     return factor if is_diagonal(factor) else factor.diagonal(dim1=1, dim2=2).flatten()
 
 
+def without_bias(factor: Tensor, inputs: int) -> Tensor:
+    """A's blocks, with zeros beyond the map's own inputs."""
+    is_input = (torch.arange(len(factor) * factor.shape[1], device=factor.device) < inputs).view(
+        len(factor), -1
+    )
+    return factor * (is_input[:, :, None] & is_input[:, None, :])
+
+
 # Storing
 
 
@@ -60,8 +67,10 @@ def pack(factor: Tensor) -> Tensor:
         return factor.float()
     blocks = factor.double()
     blocks.diagonal(dim1=1, dim2=2).mul_(1 + 1e-4).add_(1e-30)  # it may be singular, and was summed in fp32
-    roots = torch.linalg.cholesky(blocks)[:, _triangle(blocks.shape[1], blocks.device)]
-    return roots.bfloat16().contiguous().view(torch.uint8)  # as bytes, or fairseq would save it in fp32
+    roots = torch.linalg.cholesky(blocks).masked_select(_triangle(blocks.shape[1], blocks.device))
+    return (
+        roots.view(len(blocks), -1).bfloat16().view(torch.uint8)
+    )  # as bytes, or fairseq would save it in fp32
 
 
 def unpack(stored: Tensor) -> Tensor:
@@ -70,7 +79,7 @@ def unpack(stored: Tensor) -> Tensor:
     triangles = torch.atleast_2d(stored).view(torch.bfloat16)  # format 1 has one block, and no axis for it
     width = math.isqrt(2 * triangles.shape[1])
     roots = triangles.new_zeros(len(triangles), width, width, dtype=torch.float32)
-    roots[:, _triangle(width, stored.device)] = triangles.float()
+    roots.masked_scatter_(_triangle(width, stored.device), triangles.float())
     return roots @ roots.mT
 
 

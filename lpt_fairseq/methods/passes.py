@@ -26,12 +26,12 @@ class HiddenStates:
 
         wanted = torch.cat([batch.slots, batch.sentences])
         if every_layer:
-            self._layers = model.layer_outputs(batch.tokens, batch.real)
+            self._layers = model.layer_outputs(batch.tokens, batch.real, batch.places)
             self._tokens = self._layers[-1]
         elif every_token:
-            self._tokens = model.features(batch.tokens, batch.real, read=batch.real)
+            self._tokens = model.features(batch.tokens, batch.real, batch.real, batch.places)
         if self._tokens is None:
-            states = model.features(batch.tokens, batch.real, read=wanted)
+            states = model.features(batch.tokens, batch.real, wanted, batch.places)
         else:
             states = self._tokens.index_select(0, torch.searchsorted(batch.real, wanted))
 
@@ -118,7 +118,8 @@ class Passes:
     @cached_property
     def second_view(self) -> Tensor:
         """The student's sentence vectors again, under other dropout masks."""
-        return self.model.features(self.batch.tokens, self.batch.real, read=self.batch.sentences)
+        batch = self.batch
+        return self.model.features(batch.tokens, batch.real, batch.sentences, batch.places)
 
     def over_memory(self) -> Passes | None:
         """These passes for the memory's examples alone, if there are any. The student's is not made again."""

@@ -10,12 +10,13 @@ It has the gradient's size, and the shape that the factors give it: S[i, j] ∝ 
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lpt_fairseq.methods.factors import diagonal_of, is_diagonal, times
 
 
-class _Side:
+class Side:
     """A factor as U diag(values) Uᵀ, once its rows and columns are divided by `scale`."""
 
     def __init__(self, factor: Tensor) -> None:
@@ -38,23 +39,23 @@ class _Side:
         """matrix @ Uᵀ"""
         return matrix if self.vectors is None else times(matrix, self.vectors.mT)
 
+    def through(self, thin: Tensor) -> "Side":
+        """That of thin @ factor @ thinᵀ."""
+        padded = F.pad(thin, (0, len(self.scale) - thin.shape[1]))
+        root = self.to_directions(padded * self.scale) * self.values.sqrt()
+        return Side((root @ root.T)[None])
 
-class StiffPull:
-    def __init__(self, left: Tensor, right: Tensor) -> None:
-        """The factors that multiply D from each side."""
-        self.left, self.right = _Side(left), _Side(right)
 
-    def correction(self, change: Tensor, gradient_norm: Tensor, step_size: float) -> Tensor:
-        """D' - D. `step_size` is the rate times the strength."""
-        left, right = self.left, self.right
-        rows, columns = change.shape
-        scales = left.scale.outer(right.scale)  # of the factors' size, which whole blocks may make larger
-        size = gradient_norm / (left.trace * right.trace).sqrt()  # S = size * scales²
-        stiffness = (left.values * step_size).outer(right.values)
-        shrinking = stiffness.div_((stiffness + size).clamp_(min=1e-30))  # in [0, 1], along each direction
+def correction(left: Side, right: Side, change: Tensor, gradient_norm: Tensor, step_size: float) -> Tensor:
+    """D' - D. `left` and `right` multiply D. `step_size` is the rate times the strength."""
+    rows, columns = change.shape
+    scales = left.scale.outer(right.scale)  # of the factors' size, which whole blocks may make larger
+    size = gradient_norm / (left.trace * right.trace).sqrt().clamp(min=1e-30)  # S = size * scales²
+    stiffness = (left.values * step_size).outer(right.values)
+    shrinking = stiffness.div_((stiffness + size).clamp_(min=1e-30))  # in [0, 1], along each direction
 
-        scaled = torch.zeros_like(scales)
-        torch.mul(change, scales[:rows, :columns], out=scaled[:rows, :columns])
-        along_directions = right.to_directions(left.to_directions(scaled.T).T)
-        shrunk = right.from_directions(left.from_directions(along_directions.mul_(shrinking).T).T)
-        return shrunk.div_(scales).neg_()[:rows, :columns]
+    scaled = torch.zeros_like(scales)
+    torch.mul(change, scales[:rows, :columns], out=scaled[:rows, :columns])
+    along_directions = right.to_directions(left.to_directions(scaled.T).T)
+    shrunk = right.from_directions(left.from_directions(along_directions.mul_(shrinking).T).T)
+    return shrunk.div_(scales).neg_()[:rows, :columns]

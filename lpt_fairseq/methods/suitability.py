@@ -16,8 +16,11 @@ def check_suited(
     for component in components:
         with problems.noting():
             component.check_model(traits, options)
+        if options.get("shard") and not component.can_be_sharded:
+            problems.messages.append(f"The {component.in_words()} needs the whole model. Leave out `shard`.")
         for other in components:
-            if component.reparametrises and other.anchors_weights:
+            is_held = other.anchors_low_rank and getattr(component, "trains_low_rank", False)
+            if component.reparametrises and other.anchors_weights and not is_held:
                 problems.messages.append(
                     f"The {other.in_words()} holds weights in place that the {component.in_words()} "
                     "doesn't train. Choose one of the two."

@@ -26,6 +26,7 @@ class Term(TrainingComponent):
     needs_equal_width: ClassVar[bool] = False  # of teacher and student
     reads_every_token: ClassVar[bool] = False  # or else the last layer is computed only where it is needed
     reads_layers: ClassVar[bool] = False  # keep every layer's output, at every token
+    has_own_passes: ClassVar[bool] = False  # and reads none of those over the micro-batch
     compares_examples: ClassVar[bool] = False  # within a micro-batch, whose size then changes the result
     idle_in_first_step: ClassVar[bool] = False  # there it only gathers state, so its weight has no effect
     # Into a CUDA graph: it reads the targets alone, never waits for a value, and keeps no Python state.

@@ -1,7 +1,7 @@
 """All that the criterion, terms and adaptations know of a model.
 
 `src_tokens` is [examples, length], padded on the right. `real` (the tokens that aren't padding, ascending)
-and `read` are positions in its flattened form.
+and `read` are positions in its flattened form. `places` keep a decoder's documents apart: see `Batch`.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from lpt_fairseq.compat.importing import BaseFairseqModel
+from lpt_fairseq.data.batch import Batch
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models import kernels
 from lpt_fairseq.models.description import Description
@@ -47,15 +48,17 @@ class Backbone(BaseFairseqModel):
         """The call that fairseq's own criterions make."""
         raise LptError("fairseq's own criterions can't run this model. Pass --criterion lifelong_mlm.")
 
-    def features(self, src_tokens: Tensor, real: Tensor, read: Tensor) -> Tensor:
+    def features(
+        self, src_tokens: Tensor, real: Tensor, read: Tensor, places: Tensor | None = None
+    ) -> Tensor:
         """The last hidden states at `read`, as [len(read), width]."""
         raise NotImplementedError
 
-    def layer_outputs(self, src_tokens: Tensor, real: Tensor) -> list[Tensor]:
+    def layer_outputs(self, src_tokens: Tensor, real: Tensor, places: Tensor | None = None) -> list[Tensor]:
         """The embeddings' output and then each layer's, as [len(real), width]."""
         raise NotImplementedError
 
-    def balancing_loss(self, src_tokens: Tensor, run_pass: Callable[[], object]) -> Tensor | None:
+    def balancing_loss(self, batch: Batch, run_pass: Callable[[], object]) -> Tensor | None:
         """Of a mixture of experts whose config asks for one, with its weight. `run_pass` reads the tokens."""
         return None
 

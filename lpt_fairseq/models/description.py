@@ -73,6 +73,8 @@ class Published:
     needs_head: bool = False  # until they are fitted
     own_class: str = ""  # for a model that came without an LM head: its class in `transformers`
     pooling: str = ""  # for such a model without a head of any kind: how its embedding is made
+    # How a decoder keeps the documents of an example apart: by "positions", or in "rows" of their own.
+    packing: str = ""  # empty where they attend to each other
 
     @property
     def output(self) -> str:

@@ -1,5 +1,7 @@
 """Faster forms of torch's operations: three for CPUs, and attention without padding for GPUs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -79,6 +81,17 @@ def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, ra
     if bias is not None:
         scores = scores + bias
     return dropout(scores.softmax(-1), rate) @ value
+
+
+@contextmanager
+def fast_products() -> Iterator[None]:
+    """TF32 on a GPU: ten bits are enough for the curvature, and its products are several times as fast."""
+    was_allowed = torch.backends.cuda.matmul.allow_tf32
+    torch.backends.cuda.matmul.allow_tf32 = True
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = was_allowed
 
 
 def avoid_cudnn_attention() -> None:

@@ -1,6 +1,7 @@
 """From a checkpoint to a model, and to what it predicts."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -14,9 +15,11 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.backbone import Backbone
 from lpt_fairseq.models.checkpoint import Weights
 from lpt_fairseq.models.description import Description
+from lpt_fairseq.models.frozen import hold, is_large
 from lpt_fairseq.models.huggingface.model import HuggingFaceModel
 from lpt_fairseq.models.roberta.encoder import Dropouts
 from lpt_fairseq.models.roberta.model import LifelongRoberta
+from lpt_fairseq.models.sharding import has_shards, shard
 from lpt_fairseq.models.store import read_checkpoint
 
 
@@ -32,7 +35,7 @@ def objective_of(
 ) -> Objective:
     published = description.published
     if published and published.objective == "clm":
-        return CausalLM(vocabulary, length, published.adds_bos)
+        return CausalLM(vocabulary, length, published.adds_bos, separates=bool(published.packing))
     return MaskedLM(vocabulary, masking)
 
 
@@ -42,22 +45,40 @@ def vocabulary_of(description: Description) -> Vocabulary:
 
 
 def exact_objective(description: Description) -> Objective:
-    """For examples that were not cut from a longer text, and so keep their last token."""
-    return objective_of(description, vocabulary_of(description), length=sys.maxsize)
+    """For examples that were neither cut from a longer text nor packed, and so are read as they are."""
+    published = description.published and replace(description.published, packing="")
+    return objective_of(replace(description, published=published), vocabulary_of(description), sys.maxsize)
 
 
 def load_model(path: Path) -> Backbone:
-    """A checkpoint's or model folder's model, in fp32 and with dropout off."""
+    """A checkpoint's or model folder's model, in fp32 and with dropout off. A large one is frozen."""
     return model_with(*read_checkpoint(path), path)
 
 
-def model_with(description: Description, weights: Weights, path: Path) -> Backbone:
+def load_frozen(path: Path) -> Backbone:
+    """A model that is only read, with the least memory."""
+    description, weights = read_checkpoint(path, frozen=True)
+    return model_with(description, weights, path, frozen=True).requires_grad_(False)
+
+
+def model_with(description: Description, weights: Weights, path: Path, frozen: bool = False) -> Backbone:
     with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random numbers
         model = build_backbone(description, {}, blank=True)
     try:
-        nn.Module.load_state_dict(model, weights)
+        if description.published and (frozen or is_large(weights)):
+            hold(model.requires_grad_(False), weights)
+        else:
+            nn.Module.load_state_dict(model, weights)
     except RuntimeError as error:
         raise LptError(
             f"The weights in {path} don't fit its description. Use another copy. {error}"
         ) from None
     return model.eval()
+
+
+def place_beside(model: Backbone, student: Backbone) -> None:
+    """On the student's device, and sharded if the student is."""
+    if has_shards(student):
+        shard(model, student.device, is_trained=False)
+    else:
+        model.to(student.device)

@@ -30,6 +30,8 @@ CHAT_EVERY = 3  # one in so many of a chat model's examples is a chat
 CHAT_LENGTH = 2  # times that of the others, so that more answers come to their end
 QUESTION_SHARE = 5  # a question is cut off at one in so many of a chat's tokens
 NOISE = 0.9  # of the greatest possible entropy
+PROBE_LENGTH = 8  # of the examples that tell whether a model writes noise
+PROBE_NUMBERS = np.arange(8) * CHAT_EVERY + 1  # none is a chat
 
 
 @torch.no_grad()
@@ -44,28 +46,26 @@ def write_sample(
 
     A model that knows nothing, such as one with random weights, gets an empty sample.
     """
-    writer: _MaskedWriter | _DecoderWriter
-    if isinstance(model, HuggingFaceModel) and model.published.objective == "clm":
-        writer = _DecoderWriter(model, length)
-    else:
-        writer = _MaskedWriter(model, vocabulary_of(model.description), length)
-
-    numbers = np.arange(protecting + judging)
+    if _is_noise(model, _writer(model, min(length, PROBE_LENGTH)).write(PROBE_NUMBERS)):
+        return OwnSample([], [])
+    writer, numbers = _writer(model, length), np.arange(protecting + judging)
     at_once = max(1, TOKENS_AT_ONCE // length)
     examples: list[Written] = []
     for first in numbers[::at_once]:
         examples += writer.write(numbers[first : first + at_once])
-        if first == 0 and _is_noise(model, examples):
-            return OwnSample([], [])
         on_progress(len(examples))
     return OwnSample(examples[:protecting], examples[protecting:], writer.end_of_turn)
 
 
+def _writer(model: Backbone, length: int) -> "_MaskedWriter | _DecoderWriter":
+    if isinstance(model, HuggingFaceModel) and model.published.objective == "clm":
+        return _DecoderWriter(model, length)
+    return _MaskedWriter(model, vocabulary_of(model.description), length)
+
+
 def _is_noise(model: Backbone, examples: list[Written]) -> bool:
     """Whether the model finds every token about as likely as any other, even in its own writing."""
-    batch = batch_of(examples, range(min(len(examples), 4)), exact_objective(model.description)).to(
-        model.device
-    )
+    batch = batch_of(examples, range(len(examples)), exact_objective(model.description)).to(model.device)
     logits = model.project(model.head_transform(model.features(batch.tokens, batch.real, read=batch.slots)))
     entropy = torch.special.entr(logits.float().softmax(-1)).sum(-1).mean()
     return entropy.item() > NOISE * math.log(logits.shape[1])
@@ -168,9 +168,15 @@ class _DecoderWriter:
     def __init__(self, model: HuggingFaceModel, length: int) -> None:
         self.model, self.length = model, length
         self.hf_ids = model.hf_ids.tolist()
-        self.indices = {hf_id: index for index, hf_id in reversed(list(enumerate(self.hf_ids)))}
-        for role in (Vocabulary.pad, Vocabulary.eos):  # `<pad>` would not be read
-            self.indices[self.hf_ids[role]] = Vocabulary.eos
+        # An id with several indices is `</s>` if it can be, and never `<pad>`, which would not be read.
+        self.indices = {self.hf_ids[Vocabulary.pad]: Vocabulary.eos}
+        for index in [
+            *range(len(SPECIALS), len(self.hf_ids)),
+            Vocabulary.unk,
+            Vocabulary.bos,
+            Vocabulary.eos,
+        ]:
+            self.indices[self.hf_ids[index]] = index
         self.frame = chat_frame(model.description)
         if (
             self.frame

@@ -7,7 +7,7 @@ from rich.filesize import decimal
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import remove
 from lpt_fairseq.jobs.base import Phase
-from lpt_fairseq.jobs.folder import JobFolder, size_of
+from lpt_fairseq.jobs.folder import JobFolder, own_size_of
 from lpt_fairseq.jobs.kinds import stored_jobs
 from lpt_fairseq.runs.history import History, load_plan
 from lpt_fairseq.runs.locking import UPDATE_LOCK, locked, take_over_from_slurm
@@ -26,13 +26,12 @@ def prune(run: Path, keep: int) -> str:
             if job.phase is not Phase.PRETRAINING or job.name in needed:
                 continue
             folder = JobFolder(run, job.name)
-            size = size_of(folder.model) + size_of(folder.checkpoints)
-            if not size:
+            if not (folder.model.exists() or folder.checkpoints.exists()):
                 continue
+            freed += own_size_of(folder.model) + own_size_of(folder.checkpoints)
             remove(folder.weights)  # first, so that a kill leaves no model that is only half there
             remove(folder.model)
             remove(folder.checkpoints)
-            freed += size
             labels.append(job.label)
     if not labels:
         return "There is nothing to free."

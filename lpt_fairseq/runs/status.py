@@ -13,7 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from lpt_fairseq.jobs.base import Job
-from lpt_fairseq.jobs.folder import JobFolder, size_of
+from lpt_fairseq.jobs.folder import JobFolder, own_size_of
 from lpt_fairseq.runs import squeue
 from lpt_fairseq.runs.history import History, load_plan
 from lpt_fairseq.runs.plan import Plan
@@ -141,6 +141,16 @@ class StepStatus:
     disk_bytes: int
 
 
+def _disk_of_step(folder: JobFolder) -> int:
+    """With its text, and if it was moved back, with the model as it was trained."""
+    if not (folder.started or folder.done):
+        return own_size_of(folder.path)
+    inputs = folder.record()["inputs"]
+    if "data" in inputs:
+        return own_size_of(folder.path) + own_size_of(folder.path.with_name(inputs["data"]))
+    return own_size_of(folder.path) + _disk_of_step(JobFolder.at(folder.path.with_name(inputs["model"])))
+
+
 def step_states(history: History) -> list[StepStatus]:
     run, accepted = history.run, history.path_to(history.head)
     steps = []
@@ -150,9 +160,7 @@ def step_states(history: History) -> list[StepStatus]:
         else:
             state = "rejected" if attempt.verdict else "unfinished"
         folder = JobFolder(run, attempt.job or "unknown")
-        disk = size_of(folder.path)
-        if folder.started or folder.done:
-            disk += size_of(JobFolder(run, folder.record()["inputs"]["data"]).path)
+        disk = _disk_of_step(folder)
         steps.append(StepStatus(attempt.step, state, attempt.verdict, folder.weights.exists(), disk))
     return steps
 

@@ -13,6 +13,7 @@ from omegaconf import II
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.flags import flag
+from lpt_fairseq.models.sharding import is_sharded, whole
 
 
 @dataclass
@@ -54,6 +55,8 @@ class LifelongAdamW(FairseqOptimizer):
         }
 
     def clip_grad_norm(self, max_norm: float, aggregate_norm_fn: Any = None) -> torch.Tensor:
+        if any(map(is_sharded, self.params)):
+            return whole(torch.nn.utils.clip_grad_norm_(self.params, max_norm or torch.inf))
         gradients = [param.grad.reshape(-1) for param in self.params if param.grad is not None]
         if gradients[0].is_cuda:
             return super().clip_grad_norm(max_norm, aggregate_norm_fn)

@@ -2,7 +2,6 @@
 
 import logging
 import zipfile
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,12 +18,11 @@ from lpt_fairseq.data.stream import tokenizer_files
 from lpt_fairseq.data.vocabulary import MASK, SPECIALS, Vocabulary
 from lpt_fairseq.errors import LptError, OutOfMemory
 from lpt_fairseq.flags import flag, flag_name
-from lpt_fairseq.models.checkpoint import SIZE_OPTIONS, Weights, check_dictionary, from_record, to_record
+from lpt_fairseq.models.checkpoint import SIZE_OPTIONS, check_dictionary, from_record, to_record
 from lpt_fairseq.models.description import Description, Sizes
 from lpt_fairseq.models.store import read_checkpoint, read_weights
 from lpt_fairseq.tasks import device
 from lpt_fairseq.tasks.graphs import GraphedSteps, Outcome
-from lpt_fairseq.tasks.reduction import averaging_gradients
 from lpt_fairseq.tasks.resuming import beginning_of
 
 logger = logging.getLogger(__name__)
@@ -72,9 +70,13 @@ class LifelongTask(FairseqTask, Guarded):
         self.start = beginning.start
         return beginning
 
-    def starting_weights(self) -> Weights:
+    def load_starting_weights(self, model: Any) -> None:
         assert self.start is not None
-        return read_weights(self.start)
+        model.load_state_dict(read_weights(self.start))
+
+    @property
+    def replays_backward_pass(self) -> bool:
+        return self.graphed is not None
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -169,9 +171,7 @@ class LifelongTask(FairseqTask, Guarded):
         try:
             with device.autocast(self.autocast_to, self.on_gpu):
                 loss, sample_size, log = criterion(model, sample)
-            # A replay calls no hook, so with graphs fairseq averages the gradients afterwards.
-            with nullcontext() if self.graphed else averaging_gradients(model):
-                optimizer.backward(loss * 0 if ignore_grad else loss)
+            optimizer.backward(loss * 0 if ignore_grad else loss)
         except torch.OutOfMemoryError:
             raise OutOfMemory(
                 "The device ran out of memory. Lower batch_size and keep global_batch_size "

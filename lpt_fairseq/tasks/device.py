@@ -1,6 +1,7 @@
 """Getting the most from the device: its precision, and on CPUs the allocator."""
 
 import ctypes
+import gc
 import os
 import platform
 from contextlib import AbstractContextManager
@@ -61,3 +62,10 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_max, 0)
         libc.mallopt(trim_threshold, 2**31 - 1)
+
+
+def return_freed_memory() -> None:
+    """Once a large piece of work has ended."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

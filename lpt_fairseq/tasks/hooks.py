@@ -10,6 +10,7 @@ from lpt_fairseq.methods.adaptation import Adaptation
 from lpt_fairseq.methods.component import StepContext, TrainingComponent
 from lpt_fairseq.methods.registry import ADAPTATIONS, TERMS
 from lpt_fairseq.methods.term import Term
+from lpt_fairseq.models.sharding import whole
 from lpt_fairseq.models.store import read_description
 
 States = dict[str, dict[str, Tensor]]  # by component
@@ -47,7 +48,14 @@ class Hooks:
         return inherited
 
     def states(self) -> States:
-        return self._idle_states | {each.registered_as: each.state for each in self.components if each.state}
+        """Whole, so all ranks must ask together."""
+        states = dict(self._idle_states)
+        for component in self.components:
+            if component.state:
+                states[component.registered_as] = {
+                    name: whole(part) for name, part in component.state.items()
+                }
+        return states
 
     def before_training(self, states: States, device: str) -> None:
         self._idle_states = {name: state for name, state in states.items() if name not in self._names}
@@ -67,6 +75,7 @@ class Hooks:
                 if weight.grad is None:
                     weight.grad = torch.zeros_like(weight)
                 weight.grad.add_(gradient, alpha=gradient_scale)
+                del gradient  # before the next is made: they may be as large as the embeddings
 
     def after_update(self, updates: int, last: bool) -> None:
         self.step.updates = updates

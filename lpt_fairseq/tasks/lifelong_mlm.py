@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
+import torch
 from fairseq.data.iterators import EpochBatchIterator
 from fairseq.distributed.utils import get_global_rank, get_global_world_size
 
@@ -29,9 +30,11 @@ from lpt_fairseq.models.description import Description
 from lpt_fairseq.models.opening import objective_of
 from lpt_fairseq.tasks import graphs
 from lpt_fairseq.tasks.base import LifelongTask
+from lpt_fairseq.tasks.holding import Holding
 from lpt_fairseq.tasks.hooks import Hooks
 from lpt_fairseq.tasks.lifelong_mlm_options import build_components, check_config, masking_of, mixed_steps
 from lpt_fairseq.tasks.resuming import FINGERPRINT, START, check_same_run
+from lpt_fairseq.tasks.sharded_optimizer import remove_unneeded_moments
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +52,7 @@ class LifelongMLMTask(LifelongTask):
         self.adaptations, self.memory_policy = build_components(cfg)
         self.resume_fingerprint: dict[str, Any] = {}
         self.hooks: Hooks | None = None  # in training
+        self.holding: Holding  # likewise
 
     @cached_property
     def objective(self) -> Objective:
@@ -107,6 +111,18 @@ class LifelongMLMTask(LifelongTask):
 
     # Training
 
+    @property
+    def is_sharded(self) -> bool:
+        return self.cfg.shard and get_global_world_size() > 1
+
+    def place_model(self, model: Any, device: torch.device) -> None:
+        if self.is_sharded and not isinstance(model, Backbone):
+            raise LptError("--shard needs --arch lifelong_model.")
+        if self.is_sharded and self.cfg.write_memory and self.memory_policy.needs_model:
+            raise LptError("This memory policy needs the whole model. Leave out --shard.")
+        self.holding = Holding(model, self.start, self.adaptations, self.is_sharded)
+        self.holding.place(device)
+
     def before_loading(self, criterion: Any, resumed: Resumed | None) -> None:
         self.load_dataset("train")
         self.resume_fingerprint = self._fingerprint(criterion)
@@ -118,7 +134,9 @@ class LifelongMLMTask(LifelongTask):
             criterion.load_teacher(self.model)
             terms = list(criterion.terms.values())
             components = [type(each) for each in (*terms, *self.adaptations)]
-            check_suited(components, self.model.description.traits, self.dropouts)
+            check_suited(
+                components, self.model.description.traits, self.dropouts | {"shard": self.is_sharded}
+            )
         examples = partial(batches_of, self.step, self.objective, self.length, seed=self.cfg.seed)
         self.hooks = Hooks(
             StepContext(self.model, self.start, examples, length=self.length), self.adaptations, terms
@@ -136,6 +154,13 @@ class LifelongMLMTask(LifelongTask):
     def needs_starting_weights(self) -> bool:
         return self.hooks is not None and bool(self.hooks.components)
 
+    @property
+    def loads_weights_itself(self) -> bool:
+        return self.holding.low_rank is not None
+
+    def load_starting_weights(self, model: Any) -> None:
+        self.holding.load_starting_weights()
+
     def before_training(self, resumed: Resumed | None) -> None:
         assert self.hooks is not None
         if resumed is None:
@@ -144,6 +169,11 @@ class LifelongMLMTask(LifelongTask):
             states = resumed.task_state.get("description", {}).get("term_states", {})
             self.hooks.step.updates = resumed.updates
         self.hooks.before_training(states, "cuda" if self.on_gpu else "cpu")
+        if resumed and self.loads_weights_itself:
+            self.holding.load_trained_weights(resumed)
+
+    def after_loading(self, optimizer: Any, resumed: Resumed | None) -> None:
+        self.holding.load_optimizer(optimizer, resumed)
 
     def _use_graphs(self, criterion: Any) -> None:
         scales_loss = self.cfg.amp or self.cfg.fp16
@@ -174,9 +204,17 @@ class LifelongMLMTask(LifelongTask):
         if last and self._writes_memory and self.memory_policy.needs_model:
             self._write_memory(self.model.eval())  # before the last checkpoint, so that a kill can't lose it
 
-    def state_dict(self) -> dict[str, Any]:
+    def before_saving(self, optimizer: Any, updates: int) -> dict[str, Any]:
+        save_dir = Path(self.cfg.save_dir)
+        entries, task_state = self.holding.to_save(optimizer, save_dir, updates, self.cfg.only_changes)
         if self.description is not None and self.hooks is not None:
             self.description = replace(self.description, term_states=self.hooks.states())
+        return entries | {"task_state": self.state_dict() | task_state}
+
+    def after_saving(self, updates: int) -> None:
+        remove_unneeded_moments(Path(self.cfg.save_dir), updates)
+
+    def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), FINGERPRINT: self.resume_fingerprint, START: str(self.start or "")}
 
     def _fingerprint(self, criterion: Any) -> dict[str, Any]:

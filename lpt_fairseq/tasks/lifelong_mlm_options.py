@@ -48,6 +48,8 @@ class _TaskConfig(LifelongConfig):
     plugin_options: str = flag("", "their options as JSON; on a command line, each has its own flag")
 
     only_last_checkpoint: bool = flag(False, "at each interval, write checkpoint_last.pt and no other")
+    only_changes: bool = flag(False, "with lora, leave the starting model's weights out of the checkpoints")
+    shard: bool = flag(False, "give each rank only a part of the weights, the optimizer and the teacher")
     cuda_graphs: bool = flag(
         False, "on a GPU, give micro-batches fixed shapes and replay them as CUDA graphs"
     )
@@ -87,6 +89,10 @@ def check_config(cfg: Any, objective: str = "mlm") -> None:
         (cfg.mask_stdev >= 0, "--mask-stdev can't be negative"),
         (cfg.replay_every >= 1, "--replay-every must be at least 1"),
         (0 <= cfg.replay_share < 1, "--replay-share must be at least 0 and below 1"),
+        (
+            not (cfg.shard and (cfg.amp or cfg.fp16 or cfg.cuda_graphs)),
+            "--shard can't be combined with fp16 or --cuda-graphs",
+        ),
         (cfg.memory_size >= 0, "--memory-size can't be negative"),
         (
             len(cfg.update_freq) == 1 and cfg.update_freq[0] >= 1,

@@ -34,7 +34,7 @@ def protect(checkpoint: Path, adaptations: list[Adaptation], text: Text, length:
         adaptation.state = {name: tensor.to(model.device) for name, tensor in earlier.items()}
         adaptation.protect(step)
         states[adaptation.registered_as] = {name: tensor.cpu() for name, tensor in adaptation.state.items()}
-    write_model_folder(out, replace(description, term_states=states), weights)
+    write_model_folder(out, replace(description, term_states=states), weights, parent=checkpoint)
 
 
 def _examples(model: Backbone, text: Text, length: int) -> Callable[..., Iterator[Sample]]:

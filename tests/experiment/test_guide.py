@@ -78,15 +78,16 @@ def test_the_first_examples_of_the_readme_and_of_the_api_run_on_the_demos_text(t
     for corpus in set_up(Path("lpt-demo")).parent.glob("*.jsonl"):
         corpus.write_text("".join(corpus.read_text().splitlines(keepends=True)[:20]))
     small_batches = '"train": {"batch_size": 2, "laplace_examples": 2, "lr": 1e-6}'
+    small_sample = '"own_sample": {"protecting": 2, "judging": 6}'
     experiment = code_in("README.md", "yaml")[0].replace("updates: 40", "updates: 1")
-    Path("first.yaml").write_text(experiment + small_batches)
+    Path("first.yaml").write_text(f"{experiment}{small_batches}\n{small_sample}")
     for line in code_in("README.md", "sh")[1].splitlines()[1:]:
         assert main(shlex.split(line, comments=True)[1:]) == 0
     assert ("laplace", "", "python", "sympy") in losses(Path("runs/first"))
 
     # The same folder, so that its jobs are done already.
     script = code_in("docs/python.md", "python")[0].replace("runs/python", "runs/first")
-    script = script.replace('"methods":', f'{small_batches}, "methods":')
+    script = script.replace('"methods":', f'{small_batches}, {small_sample}, "methods":')
     names = {}
     exec(script.replace('"updates": 20', '"updates": 1'), names)
     assert len(names["final"]) == 4 and Path("updated/model.safetensors").exists()

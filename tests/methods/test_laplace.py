@@ -13,6 +13,7 @@ import lpt_fairseq as lpt
 from lpt_fairseq.data.batch import Batch
 from lpt_fairseq.methods import factors as layout
 from lpt_fairseq.methods.adaptations.laplace import Laplace, add_step, stored_factors
+from lpt_fairseq.methods.adaptations.lora import LoRA
 from lpt_fairseq.methods.component import StepContext
 from lpt_fairseq.methods.curvature import Factors, Map, maps_of, measure_factors
 from lpt_fairseq.methods.factors import is_diagonal, pack, unpack
@@ -50,7 +51,7 @@ class OneLayer(Backbone):
         super().__init__()
         self.inputs, self.map = torch.randn(5, 3), nn.Linear(3, 5)
 
-    def features(self, src_tokens, real, read):
+    def features(self, src_tokens, real, read, places):
         return self.inputs[src_tokens.flatten()[read]]
 
     def head_transform(self, features):
@@ -158,6 +159,54 @@ def test_the_pull_is_the_gradient_of_the_written_penalty(toy, tmp_path, kind, na
         moved = (each.matrix() - before[name]) * shape * norms[name] / shape.norm()
         for weight, part in zip(each.parameters, each.split(moved), strict=True):
             torch.testing.assert_close(part, -0.5 * arrived[weight], atol=1e-4, rtol=1e-2)
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "mixtral"])
+def test_the_pull_on_thin_factors_follows_the_penalty_on_their_product(tmp_path, kind, narrow_blocks):
+    save_published(tmp_path / "original", kind)
+    import_model(tmp_path / "original", tmp_path / "model")
+    model = load_model(tmp_path / "model")
+    laplace = Laplace(Namespace(laplace_weight=3.0, laplace_growth=1.0, laplace_every=1))
+    add_step(laplace.state, measure_factors(model, [random_sample(0, [12, 9])]), maps_of(model))
+    LoRA(Namespace(lora_rank=2, lora_alpha=3.0)).prepare_model(model)
+    maps = {name: each for name, each in maps_of(model).items() if each.low_rank}
+    step = StepContext(model, tmp_path / "model", examples=None, rate=0.5)
+    laplace.before_training(step)
+    for each in maps.values():
+        each.low_rank.up.data.normal_()
+        each.low_rank.up.grad, each.low_rank.down.grad = map(
+            torch.randn_like, (each.low_rank.up, each.low_rank.down)
+        )
+
+    def gradients(name, up, down):
+        up, down = up.detach().requires_grad_(), down.detach().requires_grad_()
+        change = (1.5 * up @ down).flatten(0, -2)
+        factors = stored_factors(laplace.state, name, maps[name])
+        a, g = whole(factors.inputs, change.shape[1]), whole(factors.outputs, len(change))
+        return a, g, *torch.autograd.grad(3 / 2 * torch.trace(change.T @ g @ change @ a), [up, down])
+
+    before = {
+        name: (each.low_rank.up.data.clone(), each.low_rank.down.data.clone()) for name, each in maps.items()
+    }
+    with torch.no_grad():
+        pulls = dict(laplace.penalty_gradients(step))
+    laplace.after_update(step, last=False)
+    assert any(each.is_bare for each in maps.values()) == (kind == "mixtral")
+    for name, each in maps.items():
+        (up, down), (old_up, old_down) = (each.low_rank.up, each.low_rank.down), before[name]
+        if each.is_bare:
+            torch.testing.assert_close([pulls[up], pulls[down]], gradients(name, up, down)[2:])
+            continue
+        # Each factor moves against the gradient where it arrives: first `up`, and then `down`.
+        a, g, by_up, _ = gradients(name, up, old_down)
+        by_down = gradients(name, up, down)[3]
+        for factor, old, gradient, left, right in [
+            (up, old_up, by_up, g, old_down @ a @ old_down.T),
+            (down, old_down, by_down, up.T @ g @ up, a),
+        ]:
+            shape = torch.outer(left.diagonal(), right.diagonal()).sqrt()
+            moved = (factor - old) * shape * factor.grad.norm() / shape.norm()
+            torch.testing.assert_close(moved, -0.5 * gradient, atol=1e-3, rtol=2e-2)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -270,7 +319,7 @@ def test_it_has_a_memory_only_on_request(file):
         (["protect=d.txt"], "no effect on these methods"),
         (["protect=absent.txt", "methods=[laplace]"], "protect: .*absent.txt"),
         (["methods=[{name: laplace, replay: {every: 2}}]"], "unless you set"),
-        (["methods=[{name: laplace, adaptations: [lora]}]"], "Choose one of the two"),
+        (["methods=[{name: ewc, adaptations: [lora]}]"], "Choose one of the two"),
     ],
 )
 def test_a_setting_that_would_do_nothing_is_refused(file, settings, message):

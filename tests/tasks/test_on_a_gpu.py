@@ -7,7 +7,6 @@ import sys
 
 import pytest
 import torch
-from torch._subclasses import FakeTensorMode
 
 from lpt_fairseq.data.loading import UpdateIterator
 from lpt_fairseq.errors import LptError
@@ -69,16 +68,16 @@ def test_no_model_runs_on_cudnns_attention(toy):
     assert not torch.backends.cuda.cudnn_sdp_enabled()
 
 
-def test_loras_merged_weights_leave_the_device_one_by_one():
-    from lpt_fairseq.methods.adaptations.lora import _save_merged
+def test_the_curvature_alone_is_computed_in_tf32(toy, tmp_path, monkeypatch):
+    from lpt_fairseq.methods import curvature
 
-    with FakeTensorMode():
-        module = torch.nn.Module()
-        module.base_layer = torch.nn.Linear(4, 4, bias=False, device="meta")
-        module.get_delta_weight = lambda _: torch.empty(4, 4, device="meta")
-        weights = {}
-        _save_merged(module, weights, "map.", None)
-    assert weights["map.weight"].device.type == "cpu"
+    seen, add = [], curvature._Sums.add
+    monkeypatch.setattr(
+        curvature._Sums, "add", lambda *args: seen.append(torch.backends.cuda.matmul.allow_tf32) or add(*args)
+    )
+    toy.train(tmp_path, "--max-update", 1, "--adaptations", "laplace", "--laplace-examples", 2)
+    assert seen and all(seen)
+    assert not torch.backends.cuda.matmul.allow_tf32
 
 
 def test_running_out_of_memory_while_saving_is_not_called_a_full_disk(toy, tmp_path, monkeypatch):

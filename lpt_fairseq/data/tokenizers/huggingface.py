@@ -24,6 +24,10 @@ _TURN_TOKEN = re.compile(
 )
 
 
+def is_turn_token(text: str) -> bool:
+    return bool(_TURN_TOKEN.fullmatch(text))
+
+
 class HuggingFaceTokenizer(Tokenizer):
     def __init__(self, vocabulary: Vocabulary, folder: Path) -> None:
         super().__init__(vocabulary)
@@ -33,7 +37,7 @@ class HuggingFaceTokenizer(Tokenizer):
         specials = {token["id"]: token["content"] for token in spec["added_tokens"] if token["special"]}
         turn_ids = set()
         if self._order.is_for_decoder:
-            turn_ids = {hf_id for hf_id, text in specials.items() if _TURN_TOKEN.fullmatch(text)}
+            turn_ids = {hf_id for hf_id, text in specials.items() if is_turn_token(text)}
         self._specials = tuple(specials.values())
         self._turn_tokens = tuple(specials[hf_id] for hf_id in turn_ids)
         spec = _with_specials_as_text(spec, self._order.special_ids | turn_ids)

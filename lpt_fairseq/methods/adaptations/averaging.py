@@ -9,6 +9,7 @@ from lpt_fairseq.methods.adaptation import Adaptation
 from lpt_fairseq.methods.component import StepContext
 from lpt_fairseq.methods.option import Option
 from lpt_fairseq.methods.registry import register_adaptation
+from lpt_fairseq.models.sharding import own_part
 
 
 @register_adaptation("averaging")
@@ -17,6 +18,7 @@ class Averaging(Adaptation):
 
     switch = "average_share"
     needs_earlier_step = True
+    can_be_sharded = True
 
     average_share = Option(0.0, "the share of the way to move, after the last update", at_least=0, below=1)
     average_every = Option(0, "move after every so many updates as well", at_least=0)
@@ -37,7 +39,7 @@ class Averaging(Adaptation):
         if not (last or is_due):
             return
         for name, weight in step.model.named_parameters():
-            if ".lora_B." in name:  # it starts at 0, and the change to the weight is linear in it
+            if name.endswith("_change.up"):  # lora's. It starts at 0, and the change is linear in it
                 weight.mul_(1 - self.average_share)
             elif weight.requires_grad and name in self.start:  # a new adapter has no earlier weights
-                weight.lerp_(self.start[name].to(weight), self.average_share)
+                weight.lerp_(own_part(self.start[name], like=weight), self.average_share)

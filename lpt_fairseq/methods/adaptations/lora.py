@@ -1,13 +1,12 @@
-"""Low-rank adaptation (Hu et al. 2021), through `peft`.
+"""Low-rank adaptation (Hu et al. 2021).
 
-A checkpoint holds the merged weights under their plain names, so it is a model like any other, and the next
-step starts from it with new factors. The factors are kept beside it, to resume and to export an adapter.
+The weights stay as they are stored, and the step's change is kept beside them, after those of earlier steps.
+See `models.frozen`. The state has the factors again, to resume and to export an adapter.
 """
 
 from __future__ import annotations
 
-import warnings
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -17,43 +16,47 @@ from lpt_fairseq.methods.adaptation import Adaptation
 from lpt_fairseq.methods.component import StepContext
 from lpt_fairseq.methods.option import Option
 from lpt_fairseq.methods.registry import register_adaptation
-from lpt_fairseq.models.linear_maps import linear_maps
-from lpt_fairseq.models.low_rank import SCALE, all_steps_together
+from lpt_fairseq.models.linear_maps import expert_weights, linear_maps
+from lpt_fairseq.models.low_rank import (
+    SCALE,
+    Factors,
+    LowRank,
+    adapt_linear_map,
+    adapt_weight,
+    all_steps_together,
+    with_factors,
+)
+from lpt_fairseq.models.sharding import own_part, whole
 
 if TYPE_CHECKING:
     from lpt_fairseq.models.backbone import Backbone
 
-ADAPTER = "default"  # `peft`'s name for the only one
-
 
 @register_adaptation("lora")
 class LoRA(Adaptation):
-    """Trains a low-rank change to each linear map of the layers, and freezes all else."""
+    """Trains a low-rank change to each linear map and each expert of the layers, and freezes all else."""
 
     inherits_state = True
     reparametrises = True
+    trains_low_rank = True
+    can_be_sharded = True
 
     lora_rank = Option(8, "the rank of a step's change to each map", at_least=1)
     lora_alpha = Option(16.0, "the change is scaled by this over the rank", above=0)
 
     def prepare_model(self, model: Backbone) -> None:
-        from peft import LoraConfig, inject_adapter_in_model
-
-        targets = list(linear_maps(model.layers))
-        if not targets:
-            raise LptError("This model's layers have no linear map for lora to adapt. Choose another method.")
         model.requires_grad_(False)
-        config = LoraConfig(r=self.lora_rank, lora_alpha=self.lora_alpha, target_modules=targets)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "fan_in_fan_out")  # `peft` finds transposed maps by itself
-            inject_adapter_in_model(config, model.layers)
-
-        self.maps: dict[str, Any] = {
-            name: module for name, module in model.named_modules() if hasattr(module, "lora_A")
-        }
-        for module in self.maps.values():
-            module.register_state_dict_post_hook(_save_merged)
-            module.register_load_state_dict_pre_hook(_load_merged)
+        rank, scale = self.lora_rank, self.lora_alpha / self.lora_rank
+        in_layers = set(model.layers.modules())
+        self.changes: dict[str, LowRank] = {}
+        for name, linear in linear_maps(model).items():
+            if linear in in_layers:
+                self.changes[name] = adapt_linear_map(linear, rank, scale)
+        for name, bare in expert_weights(model).items():
+            if bare.module in in_layers:
+                self.changes[name] = adapt_weight(bare.module, bare.name, rank, scale)
+        if not self.changes:
+            raise LptError("This model's layers have no linear map for lora to adapt. Choose another method.")
 
     @torch.no_grad()
     def before_training(self, step: StepContext) -> None:
@@ -63,37 +66,19 @@ class LoRA(Adaptation):
             for name, factors in earlier.items():
                 self.state[f"{name}/earlier_down"], self.state[f"{name}/earlier_up"] = factors
         self.state[SCALE] = torch.tensor(self.lora_alpha / self.lora_rank)
-        for name, module in self.maps.items():
-            factors_by_key = {f"{name}/down": module.lora_A[ADAPTER], f"{name}/up": module.lora_B[ADAPTER]}
-            for key, factor in factors_by_key.items():
+        for name, change in self.changes.items():
+            for key, factor in {f"{name}/down": change.down, f"{name}/up": change.up}.items():
                 if is_resumed:
-                    factor.weight.copy_(self.state[key])
-                self.state[key] = factor.weight.detach()  # the same memory, so it follows the training
+                    factor.copy_(own_part(self.state[key], like=factor))
+                self.state[key] = factor.detach()  # the same memory, so it follows the training
+
+    def weights_to_save(self, model: Backbone, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        factors = {}
+        for name, change in self.changes.items():
+            down, up = whole(change.down.detach()), whole(change.up.detach())
+            factors[name] = Factors(down.cpu().float(), up.cpu().float() * change.scale)
+        return with_factors(model, weights, factors)
 
     @classmethod
     def move_back(cls, share: float, state: dict[str, Tensor], new_weights: dict[str, Tensor]) -> None:
         state[SCALE] = state[SCALE] * (1 - share)
-
-
-def _save_merged(module: Any, weights: dict[str, Tensor], prefix: str, _: Any) -> None:
-    for name in [name for name in weights if name.startswith(prefix)]:
-        del weights[name]
-    weights |= module.base_layer.state_dict(prefix=prefix)
-    weights[prefix + "weight"] = _merged(module).cpu()  # or the device would hold the model twice
-
-
-def _load_merged(module: Any, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """The factors stay, and the base becomes whatever then gives the loaded weight."""
-    loaded = {name: weights.pop(prefix + name) for name in module.base_layer.state_dict()}
-    merged = loaded["weight"].to(module.base_layer.weight)
-    if merged.equal(_merged(module)):  # on resuming. Subtracting would round, and the run would differ
-        loaded["weight"] = module.base_layer.weight
-    else:
-        loaded["weight"] = merged - module.get_delta_weight(ADAPTER).detach()
-    weights |= {f"{prefix}base_layer.{name}": weight for name, weight in loaded.items()}
-    weights |= {prefix + name: weight for name, weight in module.named_parameters() if "lora_" in name}
-
-
-@torch.no_grad()
-def _merged(module: Any) -> Tensor:
-    return module.base_layer.weight + module.get_delta_weight(ADAPTER)

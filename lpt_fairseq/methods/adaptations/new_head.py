@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 class NewHead(Adaptation):
     """Trains a new LM head alone, so that a random head's gradients never reach the body."""
 
+    can_be_sharded = True
+
     @classmethod
     def check_model(cls, traits: Traits, options: Mapping[str, Any]) -> None:
         if not traits.output:

@@ -16,6 +16,7 @@ from lpt_fairseq.models.description import Traits
 
 
 class ContrastiveTerm(Term):
+    can_be_sharded = True
     compares_examples = True
 
     contrastive_temperature = Option(0.05, "the paper's tau", above=0)

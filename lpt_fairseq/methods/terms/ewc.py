@@ -9,6 +9,7 @@ from lpt_fairseq.methods.option import Option
 from lpt_fairseq.methods.passes import Passes
 from lpt_fairseq.methods.registry import register_term
 from lpt_fairseq.methods.term import Term
+from lpt_fairseq.models.shape import Shape
 
 
 @register_term("ewc")
@@ -28,12 +29,20 @@ class EWC(Term):
     )
     ewc_examples = Option(256, "the examples from which a step's Fisher information is taken", above=0)
 
+    @classmethod
+    def memory_bytes(cls, shape: Shape, is_low_rank: bool) -> int:
+        return 3 * shape.float_bytes  # the anchor, and what the penalty keeps for the backward pass
+
+    @classmethod
+    def state_bytes(cls, shape: Shape) -> int:
+        return shape.float_bytes
+
     def before_training(self, step: StepContext) -> None:
         start = step.starting_weights() if self.state else {}
         self.anchor = {}
         for name, fisher in self.state.items():
             if name in start:
-                self.anchor[name] = start[name].to(fisher, copy=True)
+                self.anchor[name] = start[name].clone().to(fisher)
 
     def __call__(self, passes: Passes) -> Tensor:
         penalty = torch.zeros((), device=passes.model.device)

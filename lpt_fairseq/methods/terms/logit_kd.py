@@ -13,6 +13,8 @@ from lpt_fairseq.methods.term import LogitTerm, Prediction
 class LogitKD(LogitTerm):
     """KL(teacher, student) over the vocabulary, at each target."""
 
+    can_be_sharded = True
+
     kd_temperature = Option(1.0, "softens both distributions; the term is scaled by its square", above=0)
     can_be_captured = True
 

@@ -41,5 +41,5 @@ class OutputKD(Term):
         model = passes.model
         texts = as_in_use(passes.batch, model.description, self.output_kd_examples)
         with torch.no_grad():
-            original = own_output(self.original.to(model.device), texts)
+            original = own_output(self.original, texts)
         return squared_drift(own_output(model, texts), original) * passes.masked_tokens

@@ -11,6 +11,7 @@ from lpt_fairseq.methods.term import Term
 class RepKD(Term):
     """The mean squared distance to the teacher's last hidden states, at every token."""
 
+    can_be_sharded = True
     reads_every_token = True
     needs_equal_width = True
 

@@ -9,12 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lpt_fairseq.data.batch import Batch
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.backbone import Backbone, Projection
 from lpt_fairseq.models.checkpoint import Weights
 from lpt_fairseq.models.description import Description
 from lpt_fairseq.models.huggingface import balancing, building, head
+from lpt_fairseq.models.huggingface.packing import Rows, one_document_a_row
 from lpt_fairseq.models.huggingface.text_part import (
     freeze_all_but_text,
     is_multimodal,
@@ -130,30 +132,39 @@ class HuggingFaceModel(Backbone):
     def inputs(self, src_tokens: Tensor) -> dict[str, Tensor]:
         return {"input_ids": self.hf_ids[src_tokens], "attention_mask": (src_tokens != Vocabulary.pad).long()}
 
-    def _run_body(self, src_tokens: Tensor, **options: Any) -> Any:
-        inputs = self.inputs(src_tokens)
-        if (
-            self.published.objective == "clm"
-        ):  # nothing attends to padding on the right, and no mask is faster
-            del inputs["attention_mask"]
+    def _laid_out(self, src_tokens: Tensor, places: Tensor | None) -> Rows:
+        if places is not None and self.published.packing == "rows":
+            return one_document_a_row(src_tokens, places)
+        return Rows(src_tokens, places)
+
+    def _run_body(self, rows: Rows, **options: Any) -> Any:
+        inputs = self.inputs(rows.tokens)
+        if self.published.objective == "clm":
+            del inputs["attention_mask"]  # nothing attends to padding on the right, and no mask is faster
+        if rows.places is not None:
+            inputs["position_ids"] = rows.places
         return self.body(**inputs, return_dict=True, **options)
 
-    def features(self, src_tokens: Tensor, real: Tensor, read: Tensor) -> Tensor:
-        return _at(self._run_body(src_tokens)[0], src_tokens, read)
+    def features(
+        self, src_tokens: Tensor, real: Tensor, read: Tensor, places: Tensor | None = None
+    ) -> Tensor:
+        rows = self._laid_out(src_tokens, places)
+        return rows.at(self._run_body(rows)[0], read)
 
-    def layer_outputs(self, src_tokens: Tensor, real: Tensor) -> list[Tensor]:
-        output = self._run_body(src_tokens, output_hidden_states=True)
-        states = [*output.hidden_states[:-1], output[0]]  # the last, after any final norm
-        return [_at(each, src_tokens, real) for each in states]
+    def layer_outputs(self, src_tokens: Tensor, real: Tensor, places: Tensor | None = None) -> list[Tensor]:
+        rows = self._laid_out(src_tokens, places)
+        output = self._run_body(rows, output_hidden_states=True)
+        layers = [*output.hidden_states[:-1], output[0]]  # the last, after any final norm
+        return [rows.at(states, real) for states in layers]
 
-    def balancing_loss(self, src_tokens: Tensor, run_pass: Callable[[], object]) -> Tensor | None:
+    def balancing_loss(self, batch: Batch, run_pass: Callable[[], object]) -> Tensor | None:
         weight = balancing.balancing_weight(self.module)
         if not weight:
             return None
         outputs = []
         with self.body.register_forward_hook(lambda _, __, output: outputs.append(output)):
             run_pass()
-        is_real = src_tokens != Vocabulary.pad
+        is_real = self._laid_out(batch.tokens, batch.places).tokens != Vocabulary.pad
         return weight * balancing.balancing_loss(self.module, self.body, outputs[0], is_real)
 
     def head_transform(self, features: Tensor) -> Tensor:
@@ -176,9 +187,4 @@ class HuggingFaceModel(Backbone):
         if logits.dim() == 2:  # [examples, labels]
             return logits
         dropped = src_tokens.shape[1] - logits.shape[1]
-        return _at(F.pad(logits, (0, 0, dropped, 0)), src_tokens, read)
-
-
-def _at(states: Tensor, src_tokens: Tensor, positions: Tensor) -> Tensor:
-    """[examples, length or more, width] to [positions, width]. Some bodies pad their input further."""
-    return states[:, : src_tokens.shape[1]].flatten(0, 1).index_select(0, positions)
+        return Rows(src_tokens).at(F.pad(logits, (0, 0, dropped, 0)), read)

@@ -13,10 +13,12 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.files import write_json
 from lpt_fairseq.models.checkpoint import Weights
 from lpt_fairseq.models.description import Description, Published, Sizes, describe
+from lpt_fairseq.models.frozen import computed, map_weights, narrowed
 from lpt_fairseq.models.huggingface import head
 from lpt_fairseq.models.huggingface.building import LANGUAGE_MODELS, label_settings
 from lpt_fairseq.models.huggingface.model import PREFIX, HuggingFaceModel
 from lpt_fairseq.models.huggingface.own_output import POOLINGS
+from lpt_fairseq.models.huggingface.packing import packing_of
 from lpt_fairseq.models.huggingface.text_part import text_layers
 from lpt_fairseq.models.io.config import (
     DRAFT_LAYER_KEYS,
@@ -58,6 +60,7 @@ class _Loaded:
     language_model: Any
     spare: Weights  # what a classifier or an embedder needs beside the language model's body
     layout: Layout  # of the model that is exported: the language model, or the one of `own_class`
+    dtype: torch.dtype  # of most of the published weights
     new_weights: list[str] = field(default_factory=list)  # those of the language model that the folder lacks
     own_class: str = ""  # as in `Published`
     pooling: str = ""
@@ -84,6 +87,7 @@ def read_auto_model(folder: Path, scratch: Path) -> tuple[Description, Weights]:
             needs_head=bool(loaded.new_weights),
             own_class=loaded.own_class,
             pooling=loaded.pooling,
+            packing=packing_of(model.get_submodule(body)) if loaded.objective == "clm" else "",
             **_framing(tokenizer, special_ids["eos"]),
         )
         all_settings = json.loads(config.get_text_config().to_json_string(use_diff=False))  # defaults too
@@ -97,6 +101,7 @@ def read_auto_model(folder: Path, scratch: Path) -> tuple[Description, Weights]:
         description = describe(_sizes(model, features.shape[1]), scratch, origin)
         description = replace(description, published=published)
         weights = {PREFIX + name: weight for name, weight in model.state_dict().items()}
+        weights = map_weights(weights, lambda _, weight: narrowed(weight, loaded.dtype))
         _compare_logits(description, weights, loaded, folder)
     return description, weights
 
@@ -108,6 +113,7 @@ def _load(folder: Path) -> _Loaded:
     model, missing, unused = load_as(LANGUAGE_MODELS[objective], folder)
     _check_body(model, missing, unused, in_files, folder)
 
+    dtype = max(in_files.values(), key=torch.numel).dtype
     in_body = {id(weight) for weight in model.base_model.parameters()}
     head_weights = [name for name, weight in model.named_parameters() if id(weight) not in in_body]
     new_weights = head_weights if missing.intersection(head_weights) else []
@@ -117,13 +123,13 @@ def _load(folder: Path) -> _Loaded:
     declares_other_use = not head_weights and declared and not declares_language_model
     if not (new_weights or declares_other_use or (folder / EMBEDDER_FILE).exists()):
         pooler = {name: in_files[name].float() for name in unused if name in in_files and "pooler." in name}
-        return _Loaded(objective, model, pooler, find_layout(model, in_files, missing, folder))
+        return _Loaded(objective, model, pooler, find_layout(model, in_files, missing, folder), dtype)
 
     own_class, own_model, missing = _own_model(declared, folder)
     pooling = _pooling(folder, objective) if own_class == "AutoModel" else ""
     spare = _weights_beyond(own_model, model.base_model)
     layout = find_layout(own_model, in_files, missing, folder)
-    return _Loaded(objective, model, spare, layout, new_weights, own_class, pooling)
+    return _Loaded(objective, model, spare, layout, dtype, new_weights, own_class, pooling)
 
 
 def _check_body(model: Any, missing: set[str], unused: set[str], in_files: Weights, folder: Path) -> None:
@@ -162,7 +168,7 @@ def _weights_beyond(model: Any, body: nn.Module) -> Weights:
     """Those of a model that the language model's body doesn't have: its own head, and any pooler."""
     prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
     shared = {prefix + name for name in body.state_dict()}
-    return {name: weight for name, weight in model.state_dict().items() if name not in shared}
+    return {name: computed(weight) for name, weight in model.state_dict().items() if name not in shared}
 
 
 def _pooling(folder: Path, objective: str) -> str:
@@ -319,10 +325,9 @@ def _save_as_transformers_does(module: Any, weights: Weights, dtype: torch.dtype
     """For a model with a new head, and for one that was imported without a layout."""
     if getattr(module, "generation_config", None):  # the original's file is kept, even if it is at fault
         module.generation_config = type(module.generation_config)()
-    by_place: dict[tuple[int, torch.Size], torch.Tensor] = {}  # so that tied weights stay one tensor
-    for name, tensor in weights.items():
-        if tensor.is_floating_point():
-            weights[name] = by_place.setdefault((tensor.data_ptr(), tensor.shape), tensor.to(dtype))
+    weights = map_weights(
+        weights, lambda _, tensor: computed(tensor.to(dtype)) if tensor.is_floating_point() else tensor
+    )
     module.save_pretrained(out, state_dict=weights)
     (out / "generation_config.json").unlink(missing_ok=True)
 

@@ -14,6 +14,7 @@ PLAIN_ENCODER = {"position_embedding_type": "absolute", "is_decoder": False, "ad
 DTYPE_KEYS = ("torch_dtype", "dtype")  # `transformers` 4 and 5 both read the first
 QUANTISATION_KEYS = ("quantization_config", "compression_config", "quantization")
 # These describe the file that was imported, and a head that it has or once had.
+DTYPES = ("float32", "bfloat16", "float16")
 FILE_KEYS = ("_name_or_path", "transformers_version", *DTYPE_KEYS, *QUANTISATION_KEYS)
 DRAFT_LAYER_KEYS = ("mtp_num_hidden_layers", "num_nextn_predict_layers", "num_mtp_layers", "num_mtp_modules")
 LABEL_KEYS = ("id2label", "label2id", "num_labels", "_num_labels", "problem_type")
@@ -91,3 +92,11 @@ def with_settings(config: dict[str, Any], settings: dict[str, Any]) -> dict[str,
 
 def without(config: dict[str, Any], *keys: str) -> dict[str, Any]:
     return {key: value for key, value in config.items() if key not in keys}
+
+
+def published_dtype(config: dict[str, Any]) -> str:
+    for settings in (config, config.get("text_config") or {}):
+        dtype = settings.get("dtype") or settings.get("torch_dtype")
+        if dtype in DTYPES:
+            return dtype
+    return "float32"

@@ -10,6 +10,7 @@ import torch
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import Weights
 from lpt_fairseq.models.description import Description
+from lpt_fairseq.models.frozen import is_large
 from lpt_fairseq.models.io.destination import output_folder
 from lpt_fairseq.models.io.fairseq import read_fairseq
 from lpt_fairseq.models.io.huggingface import read_huggingface, read_merged, write_proven
@@ -45,8 +46,9 @@ def import_model(name_or_path: str | Path, folder: Path, base: Path | None = Non
 
 
 def _try_export(description: Description, weights: Weights, source: Path, out: Path) -> None:
+    dtype = chosen_dtype("published", description) if is_large(weights) else "float32"
     try:
-        write_proven(description, weights, source, "float32", out, is_trial=True)
+        write_proven(description, weights, source, dtype, out, is_trial=True)
     except LptError as error:
         raise LptError(
             f"The model in {source} couldn't be exported after training. In a trial, "

@@ -9,6 +9,7 @@ from lpt_fairseq.files import write_json
 from lpt_fairseq.models.backbone import Backbone
 from lpt_fairseq.models.checkpoint import Weights
 from lpt_fairseq.models.description import Description
+from lpt_fairseq.models.frozen import Change, FrozenWeight, changed, replace_weight
 from lpt_fairseq.models.huggingface.model import HuggingFaceModel
 from lpt_fairseq.models.io.auto_model import read_auto_model, write_auto_model
 from lpt_fairseq.models.io.bert import fits_our_encoder, read_bert, write_bert
@@ -78,8 +79,13 @@ def write_proven(
     return class_name
 
 
+@torch.no_grad()
 def _change_at_random(model: Backbone) -> None:
     random = torch.Generator().manual_seed(0)
     for weight in model.parameters():
-        if weight.requires_grad:
-            weight.data *= 1 + TRIAL_CHANGE * torch.randn(weight.shape[-1:], generator=random)
+        noise = TRIAL_CHANGE * torch.randn(weight.shape[-1:], generator=random)
+        if isinstance(weight, FrozenWeight):  # a change of rank 1 takes no room
+            right = noise.expand(*weight.shape[:-2], 1, -1)
+            replace_weight(weight, changed(weight, Change(weight[..., :1].clone(), right)))
+        elif weight.requires_grad:
+            weight *= 1 + noise

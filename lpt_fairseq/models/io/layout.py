@@ -11,9 +11,8 @@ import torch
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import Weights
+from lpt_fairseq.models.frozen import HALF_TYPES
 from lpt_fairseq.transformers_library import calling_transformers
-
-HALF_TYPES = (torch.bfloat16, torch.float16)
 
 
 class Layout(TypedDict):

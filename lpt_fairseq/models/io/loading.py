@@ -1,11 +1,13 @@
 """Loading a folder's config or its model with `transformers`."""
 
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.models.frozen import FrozenWeight, is_large, map_weights
 from lpt_fairseq.models.huggingface.building import (
     LANGUAGE_MODELS,
     class_for,
@@ -13,7 +15,9 @@ from lpt_fairseq.models.huggingface.building import (
     writes_about_images,
 )
 from lpt_fairseq.models.huggingface.text_part import is_multimodal
-from lpt_fairseq.models.io.config import read_config
+from lpt_fairseq.models.io.config import published_dtype, read_config
+from lpt_fairseq.models.io.weight_files import read_weight_files
+from lpt_fairseq.models.shape import Shape, shape_of_module
 from lpt_fairseq.transformers_library import calling_transformers, trusts_remote_code
 
 MAX_NAMES = 5  # in a message
@@ -48,13 +52,19 @@ def objective_for(config: Any, folder: Path) -> str:
     )
 
 
-def count_weights(folder: Path) -> int:
-    """Those of the language model that its config describes. A tied one counts once."""
+def shape_by_config(folder: Path) -> Shape:
+    """Of the language model that its config describes."""
     config = load_config(folder)
-    model_class = class_for(LANGUAGE_MODELS[objective_for(config, folder)], config)
-    with calling_transformers(f"the model in {folder}"), torch.device("meta"):
-        model = model_class.from_config(config, trust_remote_code=trusts_remote_code())
-    return model.num_parameters()
+    with calling_transformers(f"the model in {folder}"):
+        model = _without_weights(class_for(LANGUAGE_MODELS[objective_for(config, folder)], config), config)
+    return shape_of_module(model, is_half=published_dtype(read_config(folder)) != "float32")
+
+
+def _without_weights(model_class: Any, config: Any) -> Any:
+    with torch.device("meta"):
+        if hasattr(model_class, "from_config"):
+            return model_class.from_config(deepcopy(config), trust_remote_code=trusts_remote_code())
+        return model_class._from_config(deepcopy(config))
 
 
 def has_dropout(config: Any) -> bool:
@@ -66,13 +76,20 @@ def load_as(class_name: str, folder: Path) -> tuple[Any, set[str], set[str]]:
     """The model, the weights that the folder lacks, and those of the folder that weren't used."""
     with calling_transformers(f"the model in {folder}"), torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)  # a new head is the same at each import
-        options = {"trust_remote_code": trusts_remote_code()} if class_name.startswith("Auto") else {}
+        options: dict[str, Any] = (
+            {"trust_remote_code": trusts_remote_code()} if class_name.startswith("Auto") else {}
+        )
         config = load_config(folder)
         model_class = class_for(class_name, config)
         if is_multimodal(config) and getattr(model_class, "config_class", None) is type(config.text_config):
             config = config.text_config
+        source: Path | None = folder
+        weights = read_weight_files(folder)
+        if is_large(weights):  # `transformers` would make a copy in float32
+            model_class, source = type(_without_weights(model_class, config)), None
+            options = {"state_dict": map_weights(weights, _frozen_matrix)}
         model, report = model_class.from_pretrained(
-            folder,
+            source,
             config=config,
             dtype=torch.float32,
             output_loading_info=True,
@@ -83,6 +100,10 @@ def load_as(class_name: str, folder: Path) -> tuple[Any, set[str], set[str]]:
         name = mismatch if isinstance(mismatch, str) else mismatch[0]
         raise LptError(f"{folder}: {name} has another shape than config.json implies. Save the model again.")
     return model.eval(), set(report["missing_keys"]), set(report["unexpected_keys"])
+
+
+def _frozen_matrix(_: str, weight: torch.Tensor) -> torch.Tensor:
+    return FrozenWeight(weight) if weight.dim() > 1 and weight.is_floating_point() else weight
 
 
 def some_of(names: list[str]) -> str:

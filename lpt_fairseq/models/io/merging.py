@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from lpt_fairseq.errors import LptError
+from lpt_fairseq.models.frozen import computed, replace_weight
 from lpt_fairseq.models.io.config import check_not_quantised, declared_class
 from lpt_fairseq.models.io.loading import load_as, some_of
 from lpt_fairseq.models.io.source import side_files
@@ -22,6 +23,8 @@ def write_merged(adapter: Path, base: Path, scratch: Path) -> Path:
     try:
         check_not_quantised(base)
         model, missing, _ = load_as(declared_class(base), _without_adapter(base, scratch / "base"))
+        for weight in model.parameters():  # `peft` merges in place
+            replace_weight(weight, computed(weight))
         with calling_transformers("it"), torch.random.fork_rng(devices=[]), torch.no_grad():
             model = _merged(model, adapter)
             if getattr(model, "generation_config", None):  # saving would refuse one that is at fault

@@ -12,18 +12,19 @@ from lpt_fairseq.files import remove, slug, write_json
 from lpt_fairseq.models.backbone import Backbone
 from lpt_fairseq.models.checkpoint import Weights
 from lpt_fairseq.models.description import Description
+from lpt_fairseq.models.frozen import HALF_TYPES, is_large
 from lpt_fairseq.models.huggingface.model import HuggingFaceModel
 from lpt_fairseq.models.huggingface.text_part import text_layers
 from lpt_fairseq.models.io.bert import FAMILIES
-from lpt_fairseq.models.io.config import declared_class, read_settings
+from lpt_fairseq.models.io.config import declared_class, published_dtype, read_settings
 from lpt_fairseq.models.io.huggingface import write_huggingface
 from lpt_fairseq.models.io.model_card import LoadedOn, as_code
 from lpt_fairseq.models.io.proof import compare, expected_outputs, load_whole
 from lpt_fairseq.models.io.source import RunsBase
-from lpt_fairseq.models.linear_maps import is_transposed
-from lpt_fairseq.models.low_rank import STATE_NAME, Factors, all_steps_together
-from lpt_fairseq.models.opening import model_with
-from lpt_fairseq.models.store import read_checkpoint, read_description
+from lpt_fairseq.models.linear_maps import expert_weights
+from lpt_fairseq.models.low_rank import STATE_NAME, Factors, all_steps_together, with_factors
+from lpt_fairseq.models.opening import build_backbone, load_model, model_with
+from lpt_fairseq.models.store import read_description, read_weights, taken_apart
 from lpt_fairseq.transformers_library import calling_transformers
 
 BASE_FOLDER = "base"
@@ -62,17 +63,22 @@ def write_adapter(
         raise LptError(
             f"{checkpoint} is fine-tuned, and an adapter has no head. Export it without --adapter."
         )
-    model = model_with(description, weights, checkpoint)
+    model = _changed_by(
+        {name: _rounding_error(pair, dtype) for name, pair in factors.items()},
+        description,
+        weights,
+        checkpoint,
+    )
     in_layers = {_name_in_layers(name, model): pair for name, pair in factors.items()}
-    _add(model, {name: _rounding_error(pair, dtype) for name, pair in factors.items()})
     expected = expected_outputs(model, torch.float32)
     del model  # so that only one is in memory at a time
 
     base = _find_base(description, in_run)
     base_folder = out / BASE_FOLDER
     base_folder.mkdir()
+    base_dtype = _exact_dtype(base, description)
     class_name = write_huggingface(
-        _base_model(base, description, weights, checkpoint), "float32", base_folder
+        _base_model(base, description, weights, checkpoint), base_dtype, base_folder
     )
     _save(load_whole(declared_class(base_folder), base_folder), in_layers, dtype, base, out)
     compare(_load(base_folder, out), description, expected)
@@ -107,27 +113,35 @@ def _find_base(description: Description, in_run: RunsBase | None) -> Base:
     return Base(f"./{BASE_FOLDER}", in_words, is_enclosed=True)
 
 
+def _exact_dtype(base: Base, description: Description) -> str:
+    """One that holds the base as it is. A large model has no room to spare."""
+    if base.checkpoint:
+        weights = read_weights(base.checkpoint)
+        bases, changes = taken_apart(weights)
+        if is_large(weights) and not changes and max(bases.values(), key=torch.numel).dtype in HALF_TYPES:
+            return published_dtype(description.origin["config"])
+    return "float32"
+
+
 def _base_model(base: Base, description: Description, weights: Weights, checkpoint: Path) -> Backbone:
     if base.checkpoint:
-        return model_with(*read_checkpoint(base.checkpoint), base.checkpoint)
-    model = model_with(description, weights, checkpoint)
+        return load_model(base.checkpoint)
     factors = all_steps_together(description.term_states[STATE_NAME])
-    _add(model, {name: Factors(down, -up) for name, (down, up) in factors.items()})
-    return model
+    undoing = {name: Factors(down, -up) for name, (down, up) in factors.items()}
+    return _changed_by(undoing, description, weights, checkpoint)
 
 
 def _rounding_error(factors: Factors, dtype: torch.dtype) -> Factors:
     """The change that rounding the factors makes to their product."""
     down, up = (factor.to(dtype).float() for factor in factors)
-    return Factors(torch.cat([down, factors.down]), torch.cat([up, -factors.up], dim=1))
+    return Factors(torch.cat([down, factors.down], dim=-2), torch.cat([up, -factors.up], dim=-1))
 
 
-@torch.no_grad()
-def _add(model: Backbone, changes: dict[str, Factors]) -> None:
-    for name, (down, up) in changes.items():
-        linear_map: Any = model.get_submodule(name)
-        change = up @ down
-        linear_map.weight += change.T if is_transposed(linear_map) else change
+def _changed_by(
+    factors: dict[str, Factors], description: Description, weights: Weights, path: Path
+) -> Backbone:
+    modules = build_backbone(description, {}, blank=True)
+    return model_with(description, with_factors(modules, weights, factors), path)
 
 
 def _name_in_layers(name: str, model: Backbone) -> str:
@@ -148,23 +162,37 @@ def _save(base: Any, in_layers: dict[str, Factors], dtype: torch.dtype, named: B
 
     layers = _name_of(text_layers(base), base)
     factors = {f"{layers}.{name}": pair for name, pair in in_layers.items()}
-    rank = len(next(iter(factors.values())).down)
-    config = LoraConfig(r=rank, lora_alpha=rank, target_modules=sorted(factors), task_type=_task_type(base))
+    rank = next(iter(factors.values())).down.shape[-2]
+    bare = sorted(factors.keys() & expert_weights(base).keys())
+    targets = {"target_modules": sorted(factors.keys() - bare), "target_parameters": bare or None}
+    config = LoraConfig(r=rank, lora_alpha=rank, task_type=_task_type(base), **targets)
     with calling_transformers("this adapter"), warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # `peft` finds transposed maps by itself
         adapted = get_peft_model(base, config)
-        for name, (down, up) in factors.items():
-            base.get_submodule(name).lora_A[ADAPTER].to(dtype).weight.copy_(down)
-            base.get_submodule(name).lora_B[ADAPTER].to(dtype).weight.copy_(up)
+        for name, wrapper in base.named_modules():
+            if hasattr(wrapper, "lora_A"):
+                _fill(wrapper, factors[_target_of(name, wrapper)], dtype)
         adapted.save_pretrained(str(out), save_embedding_layers=False)
 
     path = out / "adapter_config.json"
-    names = {
-        "base_model_name_or_path": named.name,
-        "revision": named.revision,
-        "target_modules": sorted(factors),
-    }
-    write_json(path, read_settings(path) | names)
+    names = {"base_model_name_or_path": named.name, "revision": named.revision}
+    write_json(path, read_settings(path) | names | targets)
+
+
+def _target_of(name: str, wrapper: Any) -> str:
+    """`peft` wraps a module once for each of its weights that it adapts."""
+    name = name.replace(".base_layer", "")
+    return f"{name}.{wrapper.parameter_name}" if hasattr(wrapper, "parameter_name") else name
+
+
+def _fill(wrapper: Any, factors: Factors, dtype: torch.dtype) -> None:
+    up, down = wrapper.lora_B[ADAPTER].weight, wrapper.lora_A[ADAPTER].weight
+    if factors.up.dim() == 3:
+        up, down, _ = wrapper.get_delta_factors(ADAPTER)  # views of those, one for each expert
+    up.copy_(factors.up)
+    down.copy_(factors.down)
+    wrapper.lora_A.to(dtype)
+    wrapper.lora_B.to(dtype)
 
 
 def _task_type(base: Any) -> str | None:

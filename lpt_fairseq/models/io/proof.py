@@ -10,6 +10,7 @@ from lpt_fairseq.data.vocabulary import SPECIALS, Vocabulary
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.backbone import Backbone
 from lpt_fairseq.models.description import Description
+from lpt_fairseq.models.frozen import replace_weight
 from lpt_fairseq.models.huggingface.building import LANGUAGE_MODELS
 from lpt_fairseq.models.huggingface.model import HuggingFaceModel
 from lpt_fairseq.models.io.config import declared_class
@@ -42,7 +43,7 @@ def expected_outputs(model: Backbone, dtype: torch.dtype) -> Expected:
         exact = rounded = _our_outputs(model, tokens, hf_ids)
         if dtype != torch.float32:
             for weight in _all_weights(model):
-                weight.data = weight.to(dtype).float()  # not in place: it may be the checkpoint's own tensor
+                replace_weight(weight, weight.to(dtype).float())
             rounded = _our_outputs(model, tokens, hf_ids)
     if not exact.isfinite().all():
         raise ProofError("the model's own outputs are not finite")

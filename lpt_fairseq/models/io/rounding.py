@@ -5,20 +5,15 @@ import torch
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.backbone import Backbone
 from lpt_fairseq.models.description import Description
+from lpt_fairseq.models.frozen import replace_weight
 from lpt_fairseq.models.huggingface.model import PREFIX
-
-DTYPES = ("float32", "bfloat16", "float16")
+from lpt_fairseq.models.io.config import DTYPES, published_dtype
 
 
 def chosen_dtype(asked: str, description: Description) -> str:
     """`asked` is one of `DTYPES`, or "published"."""
     if asked == "published":
-        config = description.origin.get("config", {})
-        for settings in (config, config.get("text_config") or {}):
-            published = settings.get("dtype") or settings.get("torch_dtype")
-            if published in DTYPES:
-                return published
-        return "float32"
+        return published_dtype(description.origin.get("config", {}))
     if asked not in DTYPES:
         raise LptError(f"The dtype is one of auto, published, {', '.join(DTYPES)}, not {asked!r}.")
     return asked
@@ -33,4 +28,4 @@ def round_as_exported(model: Backbone, dtype: str) -> None:
         exact = {PREFIX + layout["sources"].get(name, name) for name in layout["in_float32"]}
     for name, weight in model.named_parameters():
         if name not in exact:
-            weight.copy_(weight.to(getattr(torch, dtype)))
+            replace_weight(weight, weight.to(getattr(torch, dtype)).float())

@@ -7,7 +7,7 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer, processors
 from torch import Tensor
 
-from lpt_fairseq.data.tokenizers.huggingface import write_huggingface_tokenizer
+from lpt_fairseq.data.tokenizers.huggingface import is_turn_token, write_huggingface_tokenizer
 from lpt_fairseq.data.tokenizers.id_order import write_dictionary
 from lpt_fairseq.data.tokenizers.own_class import ARCHIVE, write_own_class_tokenizer
 from lpt_fairseq.data.vocabulary import Vocabulary
@@ -20,6 +20,7 @@ from lpt_fairseq.models.io.sentence_piece import sentencepiece_tokenizer
 from lpt_fairseq.models.io.source import side_files
 from lpt_fairseq.transformers_library import calling_transformers, trusts_remote_code
 
+ENDS_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>", "<eos>", "</s>")
 PROBE = "The Größe of 12 µm cells,  don't\nsplit: 東京大学で研究する @user https://example.com 🙂"
 
 # Reading
@@ -60,7 +61,11 @@ def special_ids_of(tokenizer: Any, objective: str, folder: Path) -> dict[str, in
     candidates = {
         "bos": [*before, tokenizer.cls_token_id, tokenizer.bos_token_id],
         "pad": [tokenizer.pad_token_id],
-        "eos": [*after, tokenizer.sep_token_id if is_masked else None, tokenizer.eos_token_id],
+        "eos": [
+            *after,
+            tokenizer.sep_token_id if is_masked else _end_of_text(tokenizer),
+            tokenizer.eos_token_id,
+        ],
         "unk": [tokenizer.unk_token_id],
         "mask": [tokenizer.mask_token_id if is_masked else None],
     }
@@ -75,6 +80,14 @@ def special_ids_of(tokenizer: Any, objective: str, folder: Path) -> dict[str, in
                 f"The tokenizer in {folder} has no {role}_token. Name it in tokenizer_config.json."
             )
     return dict.fromkeys(("bos", "pad", "eos", "unk"), found["eos"]) | found
+
+
+def _end_of_text(tokenizer: Any) -> int | None:
+    """A chat model's `eos_token` may end a turn. Its documents ended in another token."""
+    if not is_turn_token(str(tokenizer.eos_token)):
+        return None
+    added = tokenizer.get_added_vocab()
+    return next((added[token] for token in ENDS_OF_TEXT if token in added), None)
 
 
 def import_tokenizer(tokenizer: Any, special_ids: dict[str, int], rows: int, folder: Path, out: Path) -> None:

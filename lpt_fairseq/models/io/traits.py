@@ -4,6 +4,7 @@ Planning calls this, so fairseq and `transformers` are imported only where they 
 """
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from lpt_fairseq.errors import LptError
@@ -24,6 +25,7 @@ from lpt_fairseq.models.io.source import (
     locate,
     locate_base,
 )
+from lpt_fairseq.models.shape import Shape, shape_of_encoder, shape_of_module
 
 OUR_CLASS = re.compile(r"(Bert|Roberta|XLMRoberta)For(MaskedLM|PreTraining)")
 OUR_TYPES = ("bert", "roberta", "xlm-roberta")
@@ -80,22 +82,45 @@ def _stated_width(folder: Path) -> int | None:
     )
 
 
-def weight_count(folder: Path) -> int:
-    """By the config of a Hugging Face folder, however its files store them. 0 if that doesn't tell."""
-    settings = read_config(_described_by(folder))
+def shape_of(path: Path) -> Shape | None:
+    """Of a Hugging Face folder, a fairseq folder or a checkpoint. None where import will find a fault."""
+    try:
+        if is_adapter(path) or (path / "config.json").exists():
+            return _shape_by_config(_described_by(path))
+        return _shape_of_checkpoint(path)
+    except (LptError, TypeError):
+        return None
+
+
+def _shape_by_config(folder: Path) -> Shape:
+    settings = read_config(folder)
     if model_type(settings) in OUR_TYPES:
         sizes = Sizes(
             settings.get("num_hidden_layers", Sizes.layers),
             settings.get("hidden_size", Sizes.width),
             settings.get("intermediate_size", Sizes.ffn_width),
         )
-        return sizes.weight_count(settings.get("vocab_size", 0))
-    from lpt_fairseq.models.io.loading import count_weights
+        return shape_of_encoder(sizes, settings.get("vocab_size", 0))
+    from lpt_fairseq.models.io.loading import shape_by_config
 
-    try:
-        return count_weights(_described_by(folder))
-    except LptError:  # import will give the cause
-        return 0
+    return shape_by_config(folder)
+
+
+def _shape_of_checkpoint(path: Path) -> Shape:
+    import torch
+
+    from lpt_fairseq.models.huggingface.building import LANGUAGE_MODELS, build_module
+    from lpt_fairseq.models.io.fairseq import checkpoint_in
+    from lpt_fairseq.models.store import WEIGHTS, read_description
+
+    checkpoint = checkpoint_in(path)
+    description = read_description(checkpoint)
+    if description.published is None:
+        return shape_of_encoder(description.sizes, description.vocabulary_size)
+    with torch.device("meta"):
+        module = build_module(description, LANGUAGE_MODELS[description.published.objective], {}, blank=True)
+    shape, stored = shape_of_module(module, is_half=False), checkpoint.with_name(WEIGHTS)
+    return replace(shape, stored_bytes=stored.stat().st_size) if stored.exists() else shape
 
 
 def is_for_our_encoder(folder: Path) -> bool:

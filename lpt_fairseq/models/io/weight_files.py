@@ -4,15 +4,12 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
-from huggingface_hub import save_torch_state_dict
 
 from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.checkpoint import Weights
 from lpt_fairseq.models.checksums import check_archive
 from lpt_fairseq.models.io.source import WEIGHT_FILES, shards_in
-from lpt_fairseq.models.tensor_files import separated
-
-SHARD_SIZE = "50GB"  # as in `transformers`
+from lpt_fairseq.models.tensor_files import write_safetensors
 
 
 def read_weight_files(folder: Path) -> Weights:
@@ -25,10 +22,7 @@ def read_weight_files(folder: Path) -> Weights:
 
 def write_weight_files(weights: Weights, folder: Path) -> None:
     """Under every name, also where two names stand for one tensor."""
-    try:
-        save_torch_state_dict(separated(weights), folder, max_shard_size=SHARD_SIZE)
-    except safetensors.SafetensorError as error:
-        raise LptError(f"Can't write to {folder} ({error}). If the disk is full, free some space.") from None
+    write_safetensors(folder / "model.safetensors", weights, {"format": "pt"})
 
 
 def with_one_token_type(weights: Weights) -> Weights:

@@ -99,7 +99,9 @@ class LifelongRoberta(Backbone):
         self.requires_grad_(False)
         self.adapters[self.active_adapter].requires_grad_(True)
 
-    def features(self, src_tokens: Tensor, real: Tensor, read: Tensor) -> Tensor:
+    def features(
+        self, src_tokens: Tensor, real: Tensor, read: Tensor, places: Tensor | None = None
+    ) -> Tensor:
         grid = self._grid(src_tokens, real)
         x = self.encoder.sentence_encoder.embed(src_tokens, grid)
         for depth, layer in enumerate(self.layers):
@@ -108,7 +110,7 @@ class LifelongRoberta(Backbone):
             x = self._adapt(depth, layer(x, grid, rows))
         return x
 
-    def layer_outputs(self, src_tokens: Tensor, real: Tensor) -> list[Tensor]:
+    def layer_outputs(self, src_tokens: Tensor, real: Tensor, places: Tensor | None = None) -> list[Tensor]:
         grid = self._grid(src_tokens, real)
         outputs = [self.encoder.sentence_encoder.embed(src_tokens, grid)]
         for depth, layer in enumerate(self.layers):

@@ -4,11 +4,12 @@ import json
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import transformers
 
 from lpt_fairseq.cli import main
-from lpt_fairseq.criterions.vocabulary_loss import vocabulary_loss
+from lpt_fairseq.criterions.vocabulary_loss import CHUNK, vocabulary_loss
 from lpt_fairseq.data.masked_lm import Masking
 from lpt_fairseq.data.tokenizers import load_tokenizer
 from lpt_fairseq.data.vocabulary import Vocabulary
@@ -76,8 +77,30 @@ def train_one(toy, folder, out, *more, start=None):
     return toy.train(out, *options, *more, data=stream, start=start or folder / "model.pt")
 
 
+IN_ROWS = {"bloom"}
+
+
+def check_packed_documents_are_read_as_if_alone(model, original, folder):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "original")
+    texts = [["the cat", "a dog sat", "on"], ["the mat sat on the cat", "it"]]
+    examples, logits, targets = [], [], []
+    for packed in texts:
+        documents = [[*ids, Vocabulary.eos] for ids in load_tokenizer(folder / "ours").encode(packed)]
+        examples.append(np.concatenate([[Vocabulary.bos], *documents]))
+        for ids in map(tokenizer.encode, packed):
+            logits.append(original(input_ids=torch.tensor([ids])).logits[0])
+            targets += [*ids[1:], tokenizer.eos_token_id]
+    objective = objective_of(model.description, Vocabulary.read(folder / "ours/dict.txt"), length=64)
+    passes = Passes(objective.batch(examples, np.zeros(2)), model)
+    torch.testing.assert_close(passes.student.logits, torch.cat(logits))
+    assert passes.targets.tolist() == targets
+
+
 @pytest.mark.parametrize("kind", [*ENCODERS, *DECODERS])
-def test_loss_and_gradients_are_transformers_own_and_the_model_trains_and_exports(toy, tmp_path, kind):
+def test_loss_and_gradients_are_transformers_own_and_the_model_trains_and_exports(
+    toy, tmp_path, kind, monkeypatch
+):
+    monkeypatch.setitem(CHUNK, "cpu", 5000)  # so that the logits come in several chunks
     original = save_published(tmp_path / "original", kind)
     description = import_model(tmp_path / "original", tmp_path / "ours")
     assert description.published.own_head == (kind in OWN_HEADS)
@@ -92,6 +115,10 @@ def test_loss_and_gradients_are_transformers_own_and_the_model_trains_and_export
     expected.backward()
     ours = {name: weight.grad for name, weight in model.module.named_parameters()}
     torch.testing.assert_close(ours, {name: weight.grad for name, weight in original.named_parameters()})
+
+    if kind in DECODERS:
+        assert description.published.packing == ("rows" if kind in IN_ROWS else "positions")
+        check_packed_documents_are_read_as_if_alone(model, original, tmp_path)
 
     teacher = ("--teacher", tmp_path / "ours/model.pt", "--loss-terms", "logit_kd,rep_kd")
     trained = train_one(toy, tmp_path / "ours", tmp_path / "trained", *teacher, "--max-update", 10)
@@ -150,7 +177,53 @@ def test_the_plan_knows_what_a_sharded_model_in_half_precision_will_take(tmp_pat
     (folder / "model.safetensors").unlink()
     original.save_pretrained(folder, max_shard_size="4KB")
     job = ImportModel(name="import", path=str(folder))
-    assert job.model_bytes(JobSet(tmp_path, {})) == 4 * sum(map(torch.numel, original.parameters()))
+    planned = job.shape(JobSet(tmp_path, {}))
+    assert planned.weights == sum(map(torch.numel, original.parameters()))
+    import_model(folder, tmp_path / "ours")
+    stored = sum(
+        tensor.nbytes
+        for tensor in safetensors.torch.load_file(tmp_path / "ours/weights.safetensors").values()
+    )
+    assert planned.stored_bytes == pytest.approx(stored, rel=0.05)
+
+
+@pytest.mark.parametrize("adaptations", ["laplace", "laplace,lora"])
+def test_experts_and_routers_are_trained_in_a_later_step_too(toy, tmp_path, adaptations):
+    save_published(tmp_path / "original", "mixtral")
+    import_model(tmp_path / "original", tmp_path / "ours")
+    options = ("--adaptations", adaptations, "--laplace-examples", 8)
+    first = train_one(toy, tmp_path / "ours", tmp_path / "first", *options)
+    moved = {}
+    for name, weight in {"free": 0, "held": 1e4}.items():
+        later = train_one(
+            toy,
+            tmp_path / "ours",
+            tmp_path / name,
+            *options,
+            "--laplace-weight",
+            weight,
+            "--max-update",
+            8,
+            start=first,
+        )
+        after = weights(later)
+        moved[name] = {
+            key: (after[key] - old).norm() for key, old in weights(first).items() if ".mlp." in key
+        }
+    assert len(moved["held"]) == 6
+    assert all(distance > 0 for distance in moved["held"].values())
+    assert sum(moved["held"].values()) < 0.8 * sum(moved["free"].values())
+    if "lora" in adaptations:
+        assert export_model(later, tmp_path / "adapter", adapter=True) == "PeftModel"
+
+
+def test_a_chat_models_documents_end_in_its_end_of_text_and_not_its_end_of_turn(tmp_path):
+    save_published(tmp_path / "original", "qwen2")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "original")
+    tokenizer.add_special_tokens({"eos_token": "<|im_end|>", "pad_token": "<|endoftext|>"})
+    tokenizer.save_pretrained(tmp_path / "original")
+    hf_ids = import_model(tmp_path / "original", tmp_path / "ours").hf_ids()
+    assert tokenizer.convert_ids_to_tokens(hf_ids[Vocabulary.eos]) == "<|endoftext|>"
 
 
 def test_a_decoder_predicts_an_end_only_where_a_document_ends():
@@ -179,8 +252,6 @@ def test_export_keeps_the_other_files_and_on_request_the_dtype(tmp_path):
 
 
 def test_a_missing_weight_of_the_body_stops_the_import_and_shows_the_names_found(tmp_path):
-    import safetensors.torch
-
     save_published(tmp_path / "original", "distilbert")
     path = tmp_path / "original/model.safetensors"
     renamed = {f"wrapper.{name}": weight for name, weight in safetensors.torch.load_file(path).items()}

@@ -85,6 +85,7 @@ def test_a_published_model_goes_in_trains_and_comes_out(tmp_path, name, warm):
         "methods": [{"name": "logit_kd", "protect_first_step": True}],
         "train": {"tokens_per_sample": 32, "batch_size": 2, "lr": 2e-5},
         "new_head": {"updates": 2},
+        "own_sample": {"protecting": 1, "judging": 6},
     }
     run = lpt.run(experiment, tmp_path / "run")
     imported = folder_of(run.folder, "import").model
@@ -95,7 +96,7 @@ def test_a_published_model_goes_in_trains_and_comes_out(tmp_path, name, warm):
     original = their_output(name, loader)
     at_import = (our_output(imported, loader) - original).abs().max().item()
 
-    class_name = run.export(tmp_path / "out")
+    class_name = run.export(tmp_path / "out", dtype="float32")
     exported = their_output(tmp_path / "out", loader)
     trained = our_output(folder_of(run.folder, "train logit_kd a").model, loader)
     at_export = (trained - exported).abs().max().item()
