@@ -35,13 +35,19 @@ from lpt_fairseq.runs.history import load_plan
 TINY, PYTHIA = "google/bert_uncased_L-2_H-128_A-2", "EleutherAI/pythia-14m"
 DISTIL, SMOL = "distilbert/distilroberta-base", "HuggingFaceTB/SmolLM2-135M-Instruct"
 SCORED_TOKENS = {TINY: 24_000, PYTHIA: 6_000, DISTIL: 6_000, SMOL: 1_500}  # of each general text
-GENERAL = ["general/news.txt", "general/wiki_b.txt"]
+GENERAL = ("general/news.txt", "general/wiki_b.txt")
 FIELDS = [f"fields/{name}" for name in ("biomedical", "computer_science", "materials_science", "physics")]
 TWEETS = [f"tweets/{year}" for year in (2014, 2016, 2018, 2020)]
 
 
 def plain(*rates: float) -> list[dict]:
     return [{"name": f"naive {rate:g}", "method": "naive", "train": {"lr": rate}} for rate in rates]
+
+
+def low_rank(method: str, *rates: float) -> list[dict]:
+    """With no rate, at the default one."""
+    entry = {"name": f"{method} with lora", "method": method, "adaptations": ["lora"]}
+    return [entry | {"name": f"{entry['name']} {rate:g}", "train": {"lr": rate}} for rate in rates] or [entry]
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,7 @@ class Study:
     seeds: int = 1
     settings: dict = field(default_factory=dict)
     multiples: tuple = ((1, 2.5), (0.5, 1, 2))  # for --drift
+    general: tuple = GENERAL
 
 
 def batch(examples: int, **options) -> dict:
@@ -95,6 +102,15 @@ STUDIES = {
         settings=batch(16, laplace_examples=32),
     ),
     "pythia_tweets": Study(PYTHIA, TWEETS[3:], 600, 40, ["laplace", *plain(7e-5, 3e-5)]),
+    "lora_tuning": Study(
+        PYTHIA,
+        TWEETS[2:3],
+        300,
+        24,
+        ["laplace", *low_rank("naive", 2e-4, 7e-4, 2e-3), *low_rank("laplace", 7e-4, 2e-3, 6e-3)],
+        settings=batch(16, laplace_examples=48) | SMALL_SAMPLE,
+        general=("general/wiki_a.txt",),
+    ),
     "pythia_fields": Study(
         PYTHIA, FIELDS, 300, 16, ["laplace", *plain(2.5e-5, 1e-5)], settings=batch(16, laplace_examples=64)
     ),
@@ -186,7 +202,7 @@ def print_table(name: str, run: Path, data: Path) -> None:
                 )
             row["last steps"].append(statistics.fmean(learned))
         model = JobFolder(run, chain.stages[-1].model).model
-        row["general"].append(texts.rise(model, [data / file for file in GENERAL]))
+        row["general"].append(texts.rise(model, [data / file for file in STUDIES[name].general]))
         for metric in ("drift", "answer_drift", "end_of_turn"):
             if (key := (chain.method, last, "its own writing", metric)) in scores:
                 row[metric].append(scores[key])
