@@ -1,8 +1,9 @@
-"""All that needs a GPU, in 8 minutes and one report. `make gpu-check` calls this.
+"""All that needs a GPU, in 20 minutes and one report. `make gpu-check` calls this.
 
     python -m benchmarks.gpu_check [--model NAME] [--corpus FILE] [--tweets FILE] [--device cpu]
 
-It needs no network once the model is a folder or in the hub's cache. On a CPU the batches are small.
+It needs no network once the model, and SmolLM2-135M-Instruct's tokenizer, are in the hub's cache.
+On a CPU the batches are small.
 """
 
 import argparse
@@ -22,9 +23,10 @@ from lpt_fairseq.demo.data import write_data
 HERE = Path(__file__).parent
 
 
-def parts(args: argparse.Namespace, corpus: Path) -> Iterator[tuple[str, list]]:
+def parts(args: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, list]]:
     """Python's arguments for each part. Correctness comes first, in case the time runs out."""
     on_gpu = args.device == "cuda"
+    corpus = args.corpus or scratch / "sympy.jsonl"
     graphs = ["graphs", "graphs_logit_kd"]
 
     def benchmark(text: Path, size: int, *more: object) -> list:
@@ -37,6 +39,10 @@ def parts(args: argparse.Namespace, corpus: Path) -> Iterator[tuple[str, list]]:
         ["-m", "pytest", "-q", "-m", "gpu", "-n", 4 if on_gpu else 0, HERE.parent / "tests/tasks"],
     )
     yield "Every method and backbone, and a kill", ["-m", "benchmarks.short_runs", args.device]
+    for title, settings in {"all weights": [], "lora": ["adaptations=[lora]"]}.items():
+        if on_gpu:
+            large_model = [HERE / "large.py", scratch / "large", "--model", "1.7B", "--run", title]
+            yield f"Two steps of 1.7B weights: {title}", [*large_model, "train.batch_size=4", *settings]
     large = [
         "--update-freq",
         16 if on_gpu else 2,
@@ -86,7 +92,7 @@ def main() -> int:
     parser.add_argument("--corpus", type=Path, help="by default, SymPy's documentation")
     parser.add_argument("--tweets", type=Path)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
-    parser.add_argument("--minutes", type=float, default=8)
+    parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--out", type=Path, default=Path("gpu-check.md"))
     args = parser.parse_args()
     deadline = time.monotonic() + 60 * args.minutes
@@ -97,7 +103,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         if not args.corpus:
             write_data(Path(scratch))
-        for title, arguments in parts(args, args.corpus or Path(scratch) / "sympy.jsonl"):
+        for title, arguments in parts(args, Path(scratch)):
             began = time.monotonic()
             outcome, output = attempt(arguments, deadline - began)
             heading = f"{title}: {outcome}, {time.monotonic() - began:.0f} s"

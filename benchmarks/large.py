@@ -90,6 +90,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("out", type=Path)
     parser.add_argument("--model", default=SMOL)
+    parser.add_argument("--run", default="run", help="its folder in OUT")
     parser.add_argument("--documents", type=int, default=60, help="of each update, one sentence each")
     parser.add_argument("settings", nargs="*")
     args = parser.parse_intermixed_args()
@@ -102,7 +103,7 @@ def main() -> None:
 
     for number in (1, 2):
         text = write_text(args.out / f"{number}.jsonl", number * args.documents, args.documents)
-        command = [sys.executable, "-m", "lpt_fairseq", "update", args.out / "run", text, "--step", number]
+        command = [sys.executable, "-m", "lpt_fairseq", "update", args.out / args.run, text, "--step", number]
         command += ["--model", model, *SHORT, *NEVER_REJECTED, *args.settings]
         command = list(map(str, command))
         planned = json.loads(
@@ -111,7 +112,19 @@ def main() -> None:
         peaks = peaks_of(command)
         print(f"\nUpdate {number}: {planned['settings'].get('training')}")
         print(f"Planned {planned['memory_bytes'] / 1e9:.2f} GB. The peaks: {peaks}", flush=True)
-    export = [sys.executable, "-m", "lpt_fairseq", "export", str(args.out / "run"), str(args.out / "export")]
+    for done in sorted((args.out / args.run).glob("jobs/train-*/done.json")):
+        result = json.loads(done.read_text())
+        print(
+            f"On {result['device']}, {done.parent.name} peaked at {result['peak_memory_bytes'] / 1e9:.2f} GB."
+        )
+    export = [
+        sys.executable,
+        "-m",
+        "lpt_fairseq",
+        "export",
+        str(args.out / args.run),
+        str(args.out / "export"),
+    ]
     print(f"The export's peak: {peaks_of(export)}")
 
 

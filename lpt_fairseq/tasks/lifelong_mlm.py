@@ -120,6 +120,8 @@ class LifelongMLMTask(LifelongTask):
             raise LptError("--shard needs --arch lifelong_model.")
         if self.is_sharded and self.cfg.write_memory and self.memory_policy.needs_model:
             raise LptError("This memory policy needs the whole model. Leave out --shard.")
+        if self.is_sharded:
+            logger.info(f"sharding the model over {get_global_world_size()} ranks")
         self.holding = Holding(model, self.start, self.adaptations, self.is_sharded)
         self.holding.place(device)
 

@@ -79,7 +79,7 @@ def test_a_whole_graph_gives_the_local_scores(reference, file):
     assert squeue.log_of(run, id_of(run, "train logit_kd b")).read_text().startswith("0: ")  # srun's --label
 
 
-def test_a_decoder_is_protected_and_trained_on_two_ranks_with_the_local_scores(file):
+def test_a_decoder_is_protected_and_sharded_over_two_nodes_with_the_local_scores(file):
     save_published(file.parent / "decoder", "gpt_neox")
     stream = "stream=[{name: a, files: [a.txt], updates: 4}]"
     settings = ["model=decoder", stream, "methods=[laplace]", "protect=generate", "train.laplace_examples=4"]
@@ -89,8 +89,8 @@ def test_a_decoder_is_protected_and_trained_on_two_ranks_with_the_local_scores(f
     for pattern in ("protect-*", "train-*", "score-laplace-*"):
         (folder,) = run.glob(f"jobs/{pattern}")
         shutil.rmtree(folder)
-    submit(run, *settings, "slurm.train.nodes=2", NO_REPORT, wait=True)
-    assert "training on 2 devices" in folder_of(run, "train laplace a").log.read_text()
+    submit(run, *settings, "slurm.train.nodes=2", "train.shard=true", NO_REPORT, wait=True)
+    assert "sharding the model over 2 ranks" in folder_of(run, "train laplace a").log.read_text()
     assert [float(row["value"]) for row in results(run)] == pytest.approx(local, rel=1e-3)
 
 
