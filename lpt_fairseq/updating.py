@@ -86,7 +86,7 @@ def update(request: Request) -> Verdict:
         if inbox.is_empty:
             return _nothing_trained(request.step, in_words("Passed over:", inbox.left))
         attempt = _attempt(History(run), replace(request, files=inbox.patterns))
-        launcher.check(plan_next_step(History(run), attempt, launcher.on_slurm))
+        launcher.check(plan_next_step(History(run), attempt, launcher.on_slurm)._replace(notes=[]))
     with locked(run, UPDATE_LOCK):
         return _Update(request, launcher, History.load(run)).carry_out()
 
