@@ -20,10 +20,10 @@ from lpt_fairseq.methods.component import StepContext
 from lpt_fairseq.methods.curvature import maps_of, measure_factors
 from lpt_fairseq.methods.passes import Passes
 from lpt_fairseq.methods.terms.sample_kd import SampleKD
+from lpt_fairseq.models.allocator import keep_freed_memory
 from lpt_fairseq.models.io.convert import import_model
 from lpt_fairseq.models.opening import exact_objective, load_model
 from lpt_fairseq.models.writing import write_sample
-from lpt_fairseq.tasks.device import keep_freed_memory
 from lpt_fairseq.tasks.hooks import Hooks
 
 EXAMPLES, LENGTH = 8, 128  # of the micro-batch that is timed

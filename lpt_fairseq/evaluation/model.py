@@ -20,11 +20,11 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.evaluation.intervals import Values
 from lpt_fairseq.files import write_json
 from lpt_fairseq.methods.passes import Passes
+from lpt_fairseq.models.allocator import keep_freed_memory
 from lpt_fairseq.models.backbone import Backbone
 from lpt_fairseq.models.checkpoint import check_dictionary
 from lpt_fairseq.models.io.tokenizer import export_tokenizer
 from lpt_fairseq.models.opening import load_model, objective_of
-from lpt_fairseq.tasks.device import keep_freed_memory
 from lpt_fairseq.transformers_library import calling_transformers, trusts_remote_code
 
 BATCH_TOKENS = 4096

@@ -323,8 +323,8 @@ class Train(FairseqJob, UsesComponents):
 
     def work(self, folder: JobFolder) -> Outcome:
         """Runs on every rank. The first then keeps the weights and drops the rest."""
+        from lpt_fairseq.models.allocator import return_freed_memory
         from lpt_fairseq.models.store import read_checkpoint, write_model_folder
-        from lpt_fairseq.tasks.device import return_freed_memory
 
         if self.memory and not Memory.read(folder_here(self.memory).memory):
             # `lpt forget` has left nothing to replay, and the stream must not get the replay's updates.

@@ -18,6 +18,7 @@ from lpt_fairseq.data.stream import tokenizer_files
 from lpt_fairseq.data.vocabulary import MASK, SPECIALS, Vocabulary
 from lpt_fairseq.errors import LptError, OutOfMemory
 from lpt_fairseq.flags import flag, flag_name
+from lpt_fairseq.models.allocator import keep_freed_memory
 from lpt_fairseq.models.checkpoint import SIZE_OPTIONS, check_dictionary, from_record, to_record
 from lpt_fairseq.models.description import Description, Sizes
 from lpt_fairseq.models.store import read_checkpoint, read_weights
@@ -54,7 +55,7 @@ class LifelongTask(FairseqTask, Guarded):
             cfg.precision, on_gpu=self.on_gpu, amp=cfg.amp, half_weights=cfg.fp16
         )
         if not self.on_gpu:
-            device.keep_freed_memory()
+            keep_freed_memory()
 
     @classmethod
     def setup_task(cls, cfg: Any, **_: Any) -> "LifelongTask":

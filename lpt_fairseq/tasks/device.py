@@ -1,9 +1,6 @@
-"""Getting the most from the device: its precision, and on CPUs the allocator."""
+"""The device, and the precision that it computes in."""
 
-import ctypes
-import gc
 import os
-import platform
 from contextlib import AbstractContextManager
 
 import torch
@@ -53,19 +50,3 @@ def choose_precision(asked: str, *, on_gpu: bool, amp: bool, half_weights: bool)
 
 def autocast(dtype: torch.dtype | None, on_gpu: bool) -> AbstractContextManager:
     return torch.autocast("cuda" if on_gpu else "cpu", dtype, enabled=dtype is not None)
-
-
-def keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the system, and the next one pays a fault for every page."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, 2**31 - 1)
-
-
-def return_freed_memory() -> None:
-    """Once a large piece of work has ended."""
-    gc.collect()
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
