@@ -86,6 +86,10 @@ CEILING = {
 GROWTHS = [
     {"name": f"growth {power}", "method": "laplace", "train": {"laplace_growth": power}} for power in (0.5, 1)
 ]
+WEAKER_PULLS = [
+    low_rank("laplace")[0] | {"name": f"weight {weight}", "train": {"lr": 3e-3, "laplace_weight": weight}}
+    for weight in (18, 4.5)
+]
 IN_TURN = [corpus for pair in zip(FIELDS[1:], TWEETS[1:], strict=True) for corpus in pair]
 SMALL_SAMPLE = {"own_sample": {"protecting": 48, "judging": 24}}
 
@@ -107,7 +111,12 @@ STUDIES = {
         TWEETS[2:3],
         300,
         24,
-        ["laplace", *low_rank("naive", 2e-4, 7e-4, 2e-3), *low_rank("laplace", 7e-4, 2e-3, 6e-3)],
+        [
+            "laplace",
+            *low_rank("naive", 2e-4, 7e-4, 2e-3),
+            *low_rank("laplace", 7e-4, 2e-3, 6e-3),
+            *WEAKER_PULLS,
+        ],
         settings=batch(16, laplace_examples=48) | SMALL_SAMPLE,
         general=("general/wiki_a.txt",),
     ),

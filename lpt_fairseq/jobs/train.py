@@ -337,6 +337,7 @@ class Train(FairseqJob, UsesComponents):
         if not folder.model.exists():  # or else the last attempt was stopped while clearing up
             self._train(folder, updates, step.examples if self.data_bin else None, is_first_rank)
             if is_first_rank:
+                gc.collect()  # the trainer's tensors
                 return_freed_memory()
                 description, weights = read_checkpoint(folder.checkpoints / "checkpoint_last.pt")
                 write_model_folder(folder.model, description, weights, parent=folder_here(self.model).weights)

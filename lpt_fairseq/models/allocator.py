@@ -1,7 +1,6 @@
 """What glibc does with the memory of freed tensors."""
 
 import ctypes
-import gc
 import platform
 
 
@@ -16,6 +15,5 @@ def keep_freed_memory() -> None:
 
 def return_freed_memory() -> None:
     """Once a large piece of work has ended."""
-    gc.collect()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

@@ -20,6 +20,7 @@ from lpt_fairseq.errors import LptError
 
 aten = torch.ops.aten
 HALF_TYPES = (torch.bfloat16, torch.float16)
+AT_ONCE = 1 << 24  # numbers of a weight that are computed for a product. An output layer has more
 LARGE = 1 << 28  # weights. A smaller model is widened once, when it is opened, since that is faster
 
 
@@ -87,6 +88,8 @@ class FrozenWeight(Tensor):
             result = args[0]._without_computing(operation, *args[1:], **options)
             if result is not None:
                 return result
+        if operation is aten.mm.default and isinstance(args[1], cls) and args[1].numel() > AT_ONCE:
+            return args[1]._product_in_parts(computed(args[0]))
         args, options = tree_map_only(cls, cls.computed, (args, options))
         return operation(*args, **options)
 
@@ -106,6 +109,22 @@ class FrozenWeight(Tensor):
         if operation is aten.clone.default:
             return self.computed().clone()
         return None
+
+    def _product_in_parts(self, inputs: Tensor) -> Tensor:
+        """inputs @ self, which is cut along its longer side."""
+        rows, columns = self.shape
+        size = AT_ONCE // min(rows, columns)
+        parts = [slice(start, start + size) for start in range(0, max(rows, columns), size)]
+        if columns >= rows:
+            return torch.cat([inputs @ self._part(slice(None), part) for part in parts], dim=1)
+        total = inputs.new_zeros(len(inputs), columns, dtype=torch.float32)
+        for part in parts:
+            total += inputs[:, part] @ self._part(part, slice(None))
+        return total.to(inputs.dtype)
+
+    def _part(self, rows: slice, columns: slice) -> Tensor:
+        change = self.change and Change(self.change.left[rows], self.change.right[:, columns])
+        return self._with(self.base[rows, columns], change).computed()
 
     def _are_last_two(self, axes: tuple[int, ...]) -> bool:
         return {axis % self.dim() for axis in axes} == {self.dim() - 2, self.dim() - 1}

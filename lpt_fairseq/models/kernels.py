@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lpt_fairseq.models.frozen import FrozenWeight
+
 # torch sends fp32 products to MKL, which is not tuned for AMD processors. oneDNN is tuned for all x86 ones.
 _VECTORS = torch.backends.cpu.get_cpu_capability()
 _ONEDNN = _VECTORS in ("AVX2", "AVX512") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
@@ -22,6 +24,7 @@ def _eager_on_cpu(x: Tensor) -> bool:
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
         _ONEDNN
+        and not isinstance(weight, FrozenWeight)
         and (weight.is_contiguous() or _VECTORS == "AVX512")  # its AVX2 kernel is slow on a transposed weight
         and _eager_on_cpu(x)
         and x.dtype == weight.dtype == torch.float32

@@ -21,7 +21,9 @@ def random_change(rows, columns, size=1.0):
     return Change(size * torch.randn(rows, 2), torch.randn(2, columns))
 
 
-def test_it_acts_as_its_sum_and_the_backward_pass_keeps_no_copy():
+@pytest.mark.parametrize("at_once", [100, 12])
+def test_it_acts_as_its_sum_and_the_backward_pass_keeps_no_copy(monkeypatch, at_once):
+    monkeypatch.setattr(frozen, "AT_ONCE", at_once)
     base, change, x = torch.randn(6, 5).bfloat16(), random_change(6, 5), torch.randn(3, 5, requires_grad=True)
     weight, plain = FrozenWeight(base, change), base.float() + change.left @ change.right
     kept = []

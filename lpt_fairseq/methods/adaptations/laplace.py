@@ -23,6 +23,7 @@ from lpt_fairseq.methods.pulls import (
 )
 from lpt_fairseq.methods.registry import register_adaptation
 from lpt_fairseq.methods.stiff_pull import Side
+from lpt_fairseq.models.allocator import return_freed_memory
 from lpt_fairseq.models.kernels import fast_products
 from lpt_fairseq.models.shape import FLOAT, Shape
 
@@ -113,11 +114,13 @@ class Laplace(Adaptation):
                     pull.after_update(step.rate * self.strength * self.updates_pulled)
         if last:
             self.pulls = []  # the new factors take the place of these
+            return_freed_memory()
             self.protect(step)
 
     def protect(self, step: StepContext) -> None:
         with fast_products():
             measured = measure_factors(step.model, step.batches(self.laplace_examples))
+        return_freed_memory()
         add_step(self.state, measured, maps_of(step.model))
 
 
