@@ -86,10 +86,12 @@ CEILING = {
 GROWTHS = [
     {"name": f"growth {power}", "method": "laplace", "train": {"laplace_growth": power}} for power in (0.5, 1)
 ]
-WEAKER_PULLS = [
-    low_rank("laplace")[0] | {"name": f"weight {weight}", "train": {"lr": 3e-3, "laplace_weight": weight}}
-    for weight in (18, 4.5)
+PULLS_ON_LORA = [
+    low_rank("laplace")[0]
+    | {"name": f"weight {weight} at {rate:g}", "train": {"lr": rate, "laplace_weight": weight}}
+    for weight, rate in [(72, 7e-4), (72, 2e-3), (72, 6e-3), (18, 3e-3), (4.5, 3e-3)]
 ]
+WITH_LORA = [*low_rank("naive"), *low_rank("laplace")]
 IN_TURN = [corpus for pair in zip(FIELDS[1:], TWEETS[1:], strict=True) for corpus in pair]
 SMALL_SAMPLE = {"own_sample": {"protecting": 48, "judging": 24}}
 
@@ -105,7 +107,7 @@ STUDIES = {
         ["laplace", *plain(2.1e-4), *GROWTHS],
         settings=batch(16, laplace_examples=32),
     ),
-    "pythia_tweets": Study(PYTHIA, TWEETS[3:], 600, 40, ["laplace", *plain(7e-5, 3e-5)]),
+    "pythia_tweets": Study(PYTHIA, TWEETS[3:], 600, 40, ["laplace", *plain(7e-5, 3e-5), *WITH_LORA]),
     "lora_tuning": Study(
         PYTHIA,
         TWEETS[2:3],
@@ -136,7 +138,7 @@ STUDIES = {
         ["ukrainian/train"],
         60,
         20,
-        ["laplace", *plain(2e-4)],
+        ["laplace", *plain(2e-4), *WITH_LORA],
         settings=batch(8, laplace_examples=32) | SMALL_SAMPLE,
     ),
 }

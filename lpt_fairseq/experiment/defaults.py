@@ -52,6 +52,8 @@ class Defaults:
     later_rate_scales_any_rate: bool = False  # a rate that the user has set too, as stored runs may record
     later_rate_for_outputs: bool = False  # an embedder's or a classifier's output drifts at that higher rate
 
+    with_lora: Options = _table(laplace_weight=18)  # thin factors can't go around so strong a pull
+
     # A step's length: one pass, or more over a corpus that is too small to learn from in one.
     few_updates: int = 100
     most_passes: int = 3
