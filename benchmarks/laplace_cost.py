@@ -20,7 +20,7 @@ from lpt_fairseq.methods.component import StepContext
 from lpt_fairseq.methods.curvature import maps_of, measure_factors
 from lpt_fairseq.methods.passes import Passes
 from lpt_fairseq.methods.terms.sample_kd import SampleKD
-from lpt_fairseq.models.allocator import keep_freed_memory
+from lpt_fairseq.models.allocator import suit_allocator_to
 from lpt_fairseq.models.io.convert import import_model
 from lpt_fairseq.models.opening import exact_objective, load_model
 from lpt_fairseq.models.writing import write_sample
@@ -47,12 +47,12 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     logging.root.setLevel(logging.WARNING)  # importing fairseq has lowered it
-    keep_freed_memory()
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "model"
         import_model(args.model, folder)
         model = load_model(folder)
+        suit_allocator_to(model)
         sample = write_sample(model, LENGTH, EXAMPLES, judging=0)
         sample.save(folder / "sample.json")
         term = SampleKD(

@@ -116,8 +116,7 @@ STUDIES = {
         [
             "laplace",
             *low_rank("naive", 2e-4, 7e-4, 2e-3),
-            *low_rank("laplace", 7e-4, 2e-3, 6e-3),
-            *WEAKER_PULLS,
+            *PULLS_ON_LORA,
         ],
         settings=batch(16, laplace_examples=48) | SMALL_SAMPLE,
         general=("general/wiki_a.txt",),

@@ -20,7 +20,7 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.evaluation.intervals import Values
 from lpt_fairseq.files import write_json
 from lpt_fairseq.methods.passes import Passes
-from lpt_fairseq.models.allocator import keep_freed_memory
+from lpt_fairseq.models.allocator import suit_allocator_to
 from lpt_fairseq.models.backbone import Backbone
 from lpt_fairseq.models.checkpoint import check_dictionary
 from lpt_fairseq.models.io.tokenizer import export_tokenizer
@@ -41,8 +41,8 @@ class ScoredModel:
     @cached_property
     def backbone(self) -> Backbone:
         """In fp32, with dropout off, and on the GPU if there is one."""
-        keep_freed_memory()
         backbone = load_model(self.checkpoint)
+        suit_allocator_to(backbone)
         if self.length > backbone.max_positions():
             raise LptError(
                 f"{self.name} takes at most {backbone.max_positions()} tokens. Lower tokens_per_sample."

@@ -3,17 +3,30 @@
 import ctypes
 import platform
 
+from torch import nn
 
-def keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the system, and the next one pays a fault for every page."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, 2**31 - 1)
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
+TOO_LARGE_FOR_HEAP = 10**9  # weights
+IS_GLIBC = platform.libc_ver()[0] == "glibc"
+
+
+def suit_allocator_to(model: nn.Module) -> None:
+    """A tensor that is handed back to the system costs the next one a fault for every page.
+
+    So a small model keeps what it frees. A large one can't: its heap would be as much gaps as tensors.
+    """
+    if not IS_GLIBC:
+        return
+    libc = ctypes.CDLL(None)
+    if sum(weight.numel() for weight in model.parameters()) > TOO_LARGE_FOR_HEAP:
+        libc.mallopt(M_MMAP_MAX, 1 << 16)
+        libc.mallopt(M_MMAP_THRESHOLD, 3 << 19)  # bytes
+    else:
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def return_freed_memory() -> None:
     """Once a large piece of work has ended."""
-    if platform.libc_ver()[0] == "glibc":
+    if IS_GLIBC:
         ctypes.CDLL(None).malloc_trim(0)

@@ -20,7 +20,7 @@ from lpt_fairseq.errors import LptError
 
 aten = torch.ops.aten
 HALF_TYPES = (torch.bfloat16, torch.float16)
-AT_ONCE = 1 << 24  # numbers of a weight that are computed for a product. An output layer has more
+AT_ONCE = 1 << 18  # numbers of a weight that a CPU computes for a product
 LARGE = 1 << 28  # weights. A smaller model is widened once, when it is opened, since that is faster
 
 
@@ -88,8 +88,15 @@ class FrozenWeight(Tensor):
             result = args[0]._without_computing(operation, *args[1:], **options)
             if result is not None:
                 return result
-        if operation is aten.mm.default and isinstance(args[1], cls) and args[1].numel() > AT_ONCE:
-            return args[1]._product_in_parts(computed(args[0]))
+        if (
+            operation in (aten.mm.default, aten.addmm.default)
+            and isinstance(args[-1], cls)
+            and args[-1].is_cpu
+        ):
+            *bias, inputs, weight = args
+            if weight.numel() > AT_ONCE and weight.dtype == torch.float32 and not options:
+                product = weight._product_in_parts(computed(inputs))
+                return product.add_(*bias) if bias else product
         args, options = tree_map_only(cls, cls.computed, (args, options))
         return operation(*args, **options)
 
@@ -110,21 +117,36 @@ class FrozenWeight(Tensor):
             return self.computed().clone()
         return None
 
-    def _product_in_parts(self, inputs: Tensor) -> Tensor:
-        """inputs @ self, which is cut along its longer side."""
-        rows, columns = self.shape
-        size = AT_ONCE // min(rows, columns)
-        parts = [slice(start, start + size) for start in range(0, max(rows, columns), size)]
-        if columns >= rows:
-            return torch.cat([inputs @ self._part(slice(None), part) for part in parts], dim=1)
-        total = inputs.new_zeros(len(inputs), columns, dtype=torch.float32)
-        for part in parts:
-            total += inputs[:, part] @ self._part(part, slice(None))
-        return total.to(inputs.dtype)
+    @property
+    def _is_multiplied_in_parts(self) -> bool:
+        needs_computing = (
+            self.change is not None or self.base.dtype != self.dtype or self.rounding is not None
+        )
+        return needs_computing and self.is_cpu and self.dtype == torch.float32 and self.numel() > AT_ONCE
 
-    def _part(self, rows: slice, columns: slice) -> Tensor:
-        change = self.change and Change(self.change.left[rows], self.change.right[:, columns])
-        return self._with(self.base[rows, columns], change).computed()
+    def _product_in_parts(self, inputs: Tensor) -> Tensor:
+        """inputs @ self, a few of the stored rows at a time. New memory would cost more than the product."""
+        is_transposed = self.base.stride(0) == 1
+        stored = self._with(self.base.mT, self.change and self.change.transposed()) if is_transposed else self
+        rows, columns = stored.shape
+        size = max(1, AT_ONCE // columns)
+        scratch = inputs.new_empty(size, columns)
+        product = inputs.new_zeros(len(inputs), self.shape[1])
+        for start in range(0, rows, size):
+            part = slice(start, start + size)
+            values = stored._compute_rows(part, scratch)
+            if is_transposed:
+                product[:, part] = inputs @ values.T
+            else:
+                product.addmm_(inputs[:, part], values)
+        return product
+
+    def _compute_rows(self, rows: slice, scratch: Tensor) -> Tensor:
+        base = self.base[rows]
+        values = scratch[: len(base)].copy_(base)
+        if self.change is not None:
+            values.addmm_(self.change.left[rows], self.change.right)
+        return values.copy_(values.to(self.rounding)) if self.rounding else values
 
     def _are_last_two(self, axes: tuple[int, ...]) -> bool:
         return {axis % self.dim() for axis in axes} == {self.dim() - 2, self.dim() - 1}

@@ -12,7 +12,6 @@ from lpt_fairseq.data.masked_lm import STANDARD, MaskedLM, Masking
 from lpt_fairseq.data.objectives import Objective
 from lpt_fairseq.data.vocabulary import Vocabulary
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.models.allocator import keep_freed_memory
 from lpt_fairseq.models.backbone import Backbone
 from lpt_fairseq.models.checkpoint import Weights
 from lpt_fairseq.models.description import Description
@@ -67,7 +66,6 @@ def model_with(description: Description, weights: Weights, path: Path, frozen: b
         model = build_backbone(description, {}, blank=True)
     try:
         if description.published and (frozen or is_large(weights)):
-            keep_freed_memory()  # each use of a weight makes a tensor of its size
             hold(model.requires_grad_(False), weights)
         else:
             nn.Module.load_state_dict(model, weights)

@@ -18,7 +18,7 @@ from lpt_fairseq.data.stream import tokenizer_files
 from lpt_fairseq.data.vocabulary import MASK, SPECIALS, Vocabulary
 from lpt_fairseq.errors import LptError, OutOfMemory
 from lpt_fairseq.flags import flag, flag_name
-from lpt_fairseq.models.allocator import keep_freed_memory
+from lpt_fairseq.models.allocator import suit_allocator_to
 from lpt_fairseq.models.checkpoint import SIZE_OPTIONS, check_dictionary, from_record, to_record
 from lpt_fairseq.models.description import Description, Sizes
 from lpt_fairseq.models.store import read_checkpoint, read_weights
@@ -54,8 +54,6 @@ class LifelongTask(FairseqTask, Guarded):
         self.autocast_to = device.choose_precision(
             cfg.precision, on_gpu=self.on_gpu, amp=cfg.amp, half_weights=cfg.fp16
         )
-        if not self.on_gpu:
-            keep_freed_memory()
 
     @classmethod
     def setup_task(cls, cfg: Any, **_: Any) -> "LifelongTask":
@@ -70,6 +68,10 @@ class LifelongTask(FairseqTask, Guarded):
         beginning = beginning_of(cfg, last)
         self.start = beginning.start
         return beginning
+
+    def place_model(self, model: Any, device: torch.device) -> None:
+        suit_allocator_to(model)
+        model.to(device)
 
     def load_starting_weights(self, model: Any) -> None:
         assert self.start is not None

@@ -25,6 +25,7 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.methods.component import StepContext
 from lpt_fairseq.methods.memory_policy import update_memory
 from lpt_fairseq.methods.suitability import check_suited
+from lpt_fairseq.models.allocator import suit_allocator_to
 from lpt_fairseq.models.backbone import Backbone
 from lpt_fairseq.models.description import Description
 from lpt_fairseq.models.opening import objective_of
@@ -122,6 +123,7 @@ class LifelongMLMTask(LifelongTask):
             raise LptError("This memory policy needs the whole model. Leave out --shard.")
         if self.is_sharded:
             logger.info(f"sharding the model over {get_global_world_size()} ranks")
+        suit_allocator_to(model)
         self.holding = Holding(model, self.start, self.adaptations, self.is_sharded)
         self.holding.place(device)
 

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from lpt_fairseq.errors import LptError
-from lpt_fairseq.models.allocator import keep_freed_memory
 from lpt_fairseq.models.frozen import FrozenWeight, is_large, map_weights
 from lpt_fairseq.models.huggingface.building import (
     LANGUAGE_MODELS,
@@ -87,7 +86,6 @@ def load_as(class_name: str, folder: Path) -> tuple[Any, set[str], set[str]]:
         source: Path | None = folder
         weights = read_weight_files(folder)
         if is_large(weights):  # `transformers` would make a copy in float32
-            keep_freed_memory()
             model_class, source = type(_without_weights(model_class, config)), None
             options = {"state_dict": map_weights(weights, _frozen_matrix)}
         model, report = model_class.from_pretrained(
