@@ -88,15 +88,11 @@ class FrozenWeight(Tensor):
             result = args[0]._without_computing(operation, *args[1:], **options)
             if result is not None:
                 return result
-        if (
-            operation in (aten.mm.default, aten.addmm.default)
-            and isinstance(args[-1], cls)
-            and args[-1].is_cpu
-        ):
+        is_product = operation in (aten.mm.default, aten.addmm.default) and not options
+        if is_product and isinstance(args[-1], cls) and args[-1]._is_multiplied_in_parts:
             *bias, inputs, weight = args
-            if weight.numel() > AT_ONCE and weight.dtype == torch.float32 and not options:
-                product = weight._product_in_parts(computed(inputs))
-                return product.add_(*bias) if bias else product
+            product = weight._product_in_parts(computed(inputs))
+            return product.add_(*bias) if bias else product
         args, options = tree_map_only(cls, cls.computed, (args, options))
         return operation(*args, **options)
 
@@ -125,7 +121,7 @@ class FrozenWeight(Tensor):
         return needs_computing and self.is_cpu and self.dtype == torch.float32 and self.numel() > AT_ONCE
 
     def _product_in_parts(self, inputs: Tensor) -> Tensor:
-        """inputs @ self, a few of the stored rows at a time. New memory would cost more than the product."""
+        """inputs @ self, a few of the stored rows at a time. New memory costs more than a product."""
         is_transposed = self.base.stride(0) == 1
         stored = self._with(self.base.mT, self.change and self.change.transposed()) if is_transposed else self
         rows, columns = stored.shape
