@@ -97,7 +97,7 @@ def _raised(rate: Choice, entry: MethodEntry, defaults: Defaults, model: RatedMo
     if factor != 1 and model.is_held:
         reason = f"{rate.reason}, times {factor:g} since {entry.row_name} holds the weights"
         rate = Choice(rate.value * factor, reason)
-    if defaults.lora_rate != 1 and "lora" in entry.method.adaptations:
+    if defaults.lora_rate != 1 and entry.is_low_rank:
         rate = Choice(
             rate.value * defaults.lora_rate, f"{rate.reason}, times {defaults.lora_rate:g} for lora"
         )

@@ -56,7 +56,7 @@ def _load_of(job: Train, jobs: JobSet, machine: Machine) -> Load | None:
 
 def _has_trained_weights(job: Job, jobs: JobSet) -> bool:
     while job.starting_model:
-        if isinstance(job, Train) and not job.is_low_rank:
+        if job.rewrites_weights:
             return True
         job = jobs.jobs[job.starting_model]
     return False

@@ -69,7 +69,9 @@ class Load:
     def _scratch(self, way: Way) -> float:
         shape = self.shape
         outside = FLOAT * shape.outside_layers
-        scratch = LOGITS_BYTES[self.on_gpu] + SCRATCH_COPIES * outside
+        scratch = LOGITS_BYTES[self.on_gpu]
+        if self.on_gpu or not self.job.is_low_rank:
+            scratch += SCRATCH_COPIES * outside
         if way.is_sharded:
             scratch += 2 * outside + GATHERED_LAYERS * (shape.float_bytes - outside) / shape.layers
             if not (self.on_gpu or self.job.is_low_rank):

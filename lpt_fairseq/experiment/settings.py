@@ -53,6 +53,10 @@ class MethodEntry:
         return [name for name in self.method.adaptations if ADAPTATIONS[name].takes_protect]
 
     @property
+    def is_low_rank(self) -> bool:
+        return any(ADAPTATIONS[name].trains_low_rank for name in self.method.adaptations)
+
+    @property
     def has_memory(self) -> bool:
         return self.method.replay and self.replay.size > 0
 

@@ -212,7 +212,7 @@ def _training(state: State, spec: StepSpec, inputs: Inputs) -> tuple[Train, Choi
     entry, corpus = spec.entry, spec.corpus
     is_later_step = _is_later_step(state, spec)
     choices = given_options(entry, corpus, is_later_step)
-    if "lora" in entry.method.adaptations:
+    if entry.is_low_rank:
         for key, value in spec.defaults.with_lora.items():
             choices.setdefault(key, Choice(value, "the default with lora"))
     length = length_of(corpus, choices, spec.defaults, spec.examples)

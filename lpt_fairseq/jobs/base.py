@@ -142,6 +142,11 @@ class Job:
         return None
 
     @property
+    def rewrites_weights(self) -> bool:
+        """Those of `starting_model`, which it then stores in float32."""
+        return False
+
+    @property
     def scored_on(self) -> list[str]:
         """The corpora or labelled sets on which it scores `starting_model`."""
         return []

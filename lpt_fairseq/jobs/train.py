@@ -108,7 +108,13 @@ class Train(FairseqJob, UsesComponents):
 
     @property
     def is_low_rank(self) -> bool:
-        return "lora" in self.adaptations
+        from lpt_fairseq.methods.registry import ADAPTATIONS
+
+        return any(ADAPTATIONS[name].trains_low_rank for name in self.adaptations)
+
+    @property
+    def rewrites_weights(self) -> bool:
+        return not self.is_low_rank
 
     # Batches and updates
 

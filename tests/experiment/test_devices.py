@@ -26,6 +26,7 @@ def test_the_device_is_in_no_key_and_a_missing_gpu_stops_the_run_at_once(file, m
 def test_two_ranks_on_one_gpu_are_refused_at_once(file, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=16e9))
     on_slurm = {"slurm": {"gpus_per_node": 1, "ranks_per_node": 2}}
     for cluster, changes in (("local", {"local.ranks": 2}), ("slurm", on_slurm)):
         with pytest.raises(lpt.LptError, match=r"can't share a GPU\. Lower it to 1"):
