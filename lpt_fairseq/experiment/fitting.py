@@ -21,7 +21,7 @@ def fitted(job: Train, jobs: JobSet, machine: Machine) -> Train | None:
     if load is None:
         return job
     for way in _ways(load):
-        if load.memory_bytes(way) <= USABLE * machine.memory_bytes:
+        if load.needed_bytes(way) <= USABLE * machine.memory_bytes:
             return _done_this_way(load, way, machine)
     return None
 
@@ -32,7 +32,7 @@ def refusal(candidates: list[Train], jobs: JobSet, machine: Machine) -> LptError
     for job in candidates:
         load = _load_of(job, jobs, machine)
         assert load is not None
-        least = min(load.memory_bytes(way) for way in _ways(load))
+        least = min(load.needed_bytes(way) for way in _ways(load))
         need = _gigabytes(least / USABLE + GB / 20)  # rounded up
         need += " with lora" if job.is_low_rank else " for all weights"
         ranks = _ranks_needed(load, machine)
@@ -48,10 +48,7 @@ def _load_of(job: Train, jobs: JobSet, machine: Machine) -> Load | None:
     shape = jobs.shape(job)
     if shape is None or job.whole_batch % machine.ranks:  # the job's own check explains that
         return None
-    start_bytes = (
-        shape.float_bytes if _has_trained_weights(jobs.jobs[job.model], jobs) else shape.stored_bytes
-    )
-    return Load(job, shape, start_bytes, machine.ranks, machine.on_gpu)
+    return Load(job, shape, _has_trained_weights(jobs.jobs[job.model], jobs), machine.ranks, machine.on_gpu)
 
 
 def _has_trained_weights(job: Job, jobs: JobSet) -> bool:
@@ -89,7 +86,7 @@ def _ranks_needed(load: Load, machine: Machine) -> int | None:
     if not _can_be_sharded(load.job):
         return None
     for ranks in (2, 4, 8, 16, 32):
-        needed = replace(load, ranks=ranks).memory_bytes(Way(1, load.shape.can_recompute, is_sharded=True))
+        needed = replace(load, ranks=ranks).needed_bytes(Way(1, load.shape.can_recompute, is_sharded=True))
         if needed <= USABLE * machine.memory_bytes:
             return ranks
     return None

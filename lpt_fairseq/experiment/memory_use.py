@@ -25,9 +25,28 @@ class Load:
 
     job: Train
     shape: Shape
-    start_bytes: int  # of the model that it starts from, as that is stored
+    is_rewritten: bool  # an earlier step has trained all weights, so they are no longer the starting model's
     ranks: int
     on_gpu: bool
+
+    @property
+    def start_bytes(self) -> int:
+        """Of the model that it starts from, as that is stored."""
+        return self.shape.float_bytes if self.is_rewritten else self.shape.stored_bytes
+
+    def needed_bytes(self, way: Way) -> int:
+        """Also for the step's other jobs. On CPUs those have the memory of all ranks."""
+        return max(self.memory_bytes(way), self._on_one_gpu() if self.on_gpu else 0)
+
+    def _on_one_gpu(self) -> int:
+        """Measuring the curvature before the step and the drift after it. Neither is sharded."""
+        job, shape = self.job, self.shape
+        curvature = sum(component.memory_bytes(shape, is_low_rank=True) for component in job.components)
+        protecting = self.start_bytes + curvature
+        has_one_base = job.is_low_rank and not self.is_rewritten
+        judging = shape.stored_bytes + (0 if has_one_base else shape.float_bytes)
+        scratch = LOGITS_BYTES[True] + FLOAT * shape.outside_layers
+        return round(PROCESS_BYTES[True] + max(protecting, judging) + scratch)
 
     def memory_bytes(self, way: Way) -> int:
         job, shape = self.job, self.shape
@@ -49,22 +68,25 @@ class Load:
 
     def _other_models(self, way: Way) -> int:
         """The teacher and the starting model. Under `lora`, those with the step's own base take no room."""
-        stored = [self.start_bytes] if self.job.teacher else []
-        stored += [self.shape.stored_bytes] if self.job.original else []
+        job, shape = self.job, self.shape
         if way.is_sharded:
-            return len(stored) * (self.shape.float_bytes + FLOAT * self.shape.outside_layers * self.ranks)
-        return sum(size for size in stored if not (self.job.is_low_rank and size == self.start_bytes))
+            models = bool(job.teacher) + bool(job.original)
+            return models * (shape.float_bytes + FLOAT * shape.outside_layers * self.ranks)
+        teacher = self.start_bytes if job.teacher and not job.is_low_rank else 0
+        original = shape.stored_bytes if job.original and (self.is_rewritten or not job.is_low_rank) else 0
+        return teacher + original
 
     def _activations(self, way: Way) -> float:
+        """A pass with dropout off is never recomputed: `transformers` does that only in training mode."""
         job, shape = self.job, self.shape
-        examples = way.micro_batch
-        if job.original:  # one more pass, over a few examples
-            examples += 1 + way.micro_batch // 16
-        numbers = ACTIVATIONS * shape.map_widths
-        if way.recomputes:
-            numbers = 2 * numbers / shape.layers + shape.layers * shape.width
+        whole = ACTIVATIONS * shape.map_widths
+        recomputed = 2 * whole / shape.layers + shape.layers * shape.width
+        numbers = way.micro_batch * (recomputed if way.recomputes else whole)
+        if job.original:  # one such pass, over a few examples
+            numbers += (1 + way.micro_batch // 16) * whole
         size = 0.75 * FLOAT if self.on_gpu else FLOAT  # autocast keeps about half of them in bfloat16
-        return examples * job.options["tokens_per_sample"] * numbers * size
+        measuring = FLOAT * whole if job.state_bytes(shape) else 0  # and another, after the last update
+        return job.options["tokens_per_sample"] * max(numbers * size, measuring)
 
     def _scratch(self, way: Way) -> float:
         shape = self.shape
@@ -72,6 +94,8 @@ class Load:
         scratch = LOGITS_BYTES[self.on_gpu]
         if self.on_gpu or not self.job.is_low_rank:
             scratch += SCRATCH_COPIES * outside
+        if self.job.is_low_rank:  # one layer's experts with their change, and the gradient of that
+            scratch += 2 * FLOAT * shape.experts / shape.layers
         if way.is_sharded:
             scratch += 2 * outside + GATHERED_LAYERS * (shape.float_bytes - outside) / shape.layers
             if not (self.on_gpu or self.job.is_low_rank):

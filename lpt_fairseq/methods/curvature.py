@@ -26,7 +26,7 @@ from lpt_fairseq.methods.factors import of_gradients, of_inputs
 from lpt_fairseq.methods.passes import Passes
 from lpt_fairseq.models.linear_maps import expert_weights, is_transposed, linear_maps
 from lpt_fairseq.models.low_rank import LowRank, low_rank_of
-from lpt_fairseq.models.sharding import Keeper, whole
+from lpt_fairseq.models.sharding import Keeper, is_sharded, whole
 
 if TYPE_CHECKING:
     from lpt_fairseq.models.backbone import Backbone
@@ -159,17 +159,28 @@ def measure_factors(model: Backbone, samples: Iterable[Any]) -> dict[str, Factor
             sums[PROJECTION].add(passes.student.before_logits.detach(), variances)
         return F.cross_entropy(logits, passes.targets, reduction="sum")
 
+    def take_gradient(name: str, weight: Tensor) -> None:
+        if weight.grad is not None:
+            gradient, weight.grad = whole(weight.grad), None
+            if name in sums:
+                sums[name].add_weights_gradient(gradient)
+
     targets = 0
-    with _uncompiled(), _with_gradients_only_for(model, bare.values()), _recording(maps, sums):
+    with (
+        _uncompiled(),
+        _with_gradients_only_for(model, bare.values()),
+        _recording(maps, sums),
+        ExitStack() as hooks,
+    ):
+        for name, weight in bare.items():
+            if not is_sharded(weight):  # at once, since there may be no room for all layers' gradients
+                hooks.enter_context(weight.register_post_accumulate_grad_hook(partial(take_gradient, name)))
         for sample in samples:
             batch = sample if isinstance(sample, Batch) else Batch.from_sample(sample)
             model(batch, loss=summed_loss).backward()
             targets += batch.target_count
             for name, weight in bare.items():
-                if weight.grad is not None:
-                    gradient, weight.grad = whole(weight.grad), None
-                    if name in sums:
-                        sums[name].add_weights_gradient(gradient)
+                take_gradient(name, weight)
     return {name: total.factors(targets) for name, total in sums.items() if total.rows}
 
 

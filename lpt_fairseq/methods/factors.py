@@ -10,7 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lpt_fairseq.errors import LptError
 from lpt_fairseq.models.shape import WIDEST_BLOCK, WIDEST_MATRIX
+
+RIDGES = (1e-4, 1e-3, 1e-2)  # as shares of a factor's diagonal
 
 
 def is_diagonal(factor: Tensor) -> bool:
@@ -65,12 +68,19 @@ def pack(factor: Tensor) -> Tensor:
     """
     if is_diagonal(factor):
         return factor.float()
-    blocks = factor.double()
-    blocks.diagonal(dim1=1, dim2=2).mul_(1 + 1e-4).add_(1e-30)  # it may be singular, and was summed in fp32
-    roots = torch.linalg.cholesky(blocks).masked_select(_triangle(blocks.shape[1], blocks.device))
-    return (
-        roots.view(len(blocks), -1).bfloat16().view(torch.uint8)
-    )  # as bytes, or fairseq would save it in fp32
+    triangles = _roots(factor).masked_select(_triangle(factor.shape[1], factor.device)).view(len(factor), -1)
+    return triangles.bfloat16().view(torch.uint8)  # as bytes, or fairseq would save it in fp32
+
+
+def _roots(factor: Tensor) -> Tensor:
+    """It may be singular, and its sums were rounded, most of all on a GPU. So its diagonal is raised."""
+    for ridge in RIDGES:
+        blocks = factor.to(torch.float64, copy=True)
+        blocks.diagonal(dim1=1, dim2=2).mul_(1 + ridge).add_(1e-30)
+        roots, failures = torch.linalg.cholesky_ex(blocks)
+        if not failures.any():
+            return roots
+    raise LptError("The model's curvature is NaN or infinite. Lower the learning rate, or use another model.")
 
 
 def unpack(stored: Tensor) -> Tensor:

@@ -85,6 +85,20 @@ def adapt_linear_map(linear: Any, rank: int, scale: float) -> LowRank:
     return change
 
 
+class _Sum(torch.autograd.Function):
+    """weight + up @ down, as a `FrozenWeight`. The backward pass would keep an ordinary sum in float32."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, up: Tensor, down: Tensor) -> Tensor:
+        ctx.save_for_backward(up, down)
+        return changed(weight.detach(), Change(up.detach(), down.detach()))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        up, down = ctx.saved_tensors
+        return gradient, gradient @ down.mT, up.mT @ gradient
+
+
 def adapt_weight(module: nn.Module, name: str, rank: int, scale: float) -> LowRank:
     """For a weight that its module uses in a way of its own. During each call, the sum stands in for it."""
     *stack, outputs, inputs = module.get_parameter(name).shape
@@ -92,7 +106,7 @@ def adapt_weight(module: nn.Module, name: str, rank: int, scale: float) -> LowRa
     module.add_module(f"{name}_change", change)
 
     def put_sum(*_: Any) -> None:
-        vars(module)[name] = getattr(module, name) + (change.up * scale) @ change.down
+        vars(module)[name] = _Sum.apply(getattr(module, name), change.up * scale, change.down)
 
     def take_sum_away(*_: Any) -> None:
         del vars(module)[name]

@@ -20,7 +20,7 @@ from lpt_fairseq.models.huggingface.model import HuggingFaceModel
 from lpt_fairseq.models.roberta.encoder import Dropouts
 from lpt_fairseq.models.roberta.model import LifelongRoberta
 from lpt_fairseq.models.sharding import has_shards, shard
-from lpt_fairseq.models.store import read_checkpoint
+from lpt_fairseq.models.store import read_checkpoint, read_weights
 
 
 def build_backbone(description: Description, dropouts: dict[str, float], blank: bool) -> Backbone:
@@ -52,7 +52,10 @@ def exact_objective(description: Description) -> Objective:
 
 def load_model(path: Path) -> Backbone:
     """A checkpoint's or model folder's model, in fp32 and with dropout off. A large one is frozen."""
-    return model_with(*read_checkpoint(path), path)
+    description, weights = read_checkpoint(path)
+    if is_large(weights):
+        weights = read_weights(path, frozen=True)
+    return model_with(description, weights, path)
 
 
 def load_frozen(path: Path) -> Backbone:

@@ -24,6 +24,7 @@ class Shape:
     low_rank: int  # in the factors of a change of rank 1
     curvature: int  # in `laplace`'s factors
     can_recompute: bool = True
+    experts: int = 0  # weights, in a mixture's stacks
 
     @property
     def float_bytes(self) -> int:
@@ -66,7 +67,8 @@ def shape_of_module(model: Any, is_half: bool) -> Shape:
     map_widths = low_rank = sum(inputs + outputs for inputs, outputs in maps)
 
     experts_of_a_token = getattr(model.config.get_text_config(), "num_experts_per_tok", None)
-    for bare in expert_weights(layers).values():
+    bare_weights = expert_weights(layers).values()
+    for bare in bare_weights:
         *stack, rows, columns = bare.weight.shape
         low_rank += math.prod(stack) * (rows + columns)
         map_widths += (rows + columns) * (experts_of_a_token if isinstance(experts_of_a_token, int) else 1)
@@ -82,4 +84,5 @@ def shape_of_module(model: Any, is_half: bool) -> Shape:
         low_rank=low_rank,
         curvature=sum(curvature_of(*sizes) for sizes in maps),
         can_recompute=bool(model.supports_gradient_checkpointing),
+        experts=sum(bare.weight.numel() for bare in bare_weights),
     )

@@ -99,7 +99,7 @@ def read_weights(path: Path, frozen: bool = False) -> Weights:
     if WEIGHTS not in checksums.files:
         return dict(state["model"])
     changes = read_tensors(checksums.checked(CHANGES)) if CHANGES in checksums.files else {}
-    return put_together(_read_bases(checksums.checked(WEIGHTS), frozen), changes)
+    return put_together(_read_bases(checksums, frozen), changes)
 
 
 def _weights_in_checkpoint(state: dict[str, Any], path: Path, frozen: bool) -> Weights:
@@ -111,13 +111,12 @@ def _weights_in_checkpoint(state: dict[str, Any], path: Path, frozen: bool) -> W
     return put_together(start | weights, only_changes["changes"])
 
 
-_BASES: WeakValueDictionary[tuple, Tensor] = WeakValueDictionary()  # by file and name
+_BASES: WeakValueDictionary[tuple, Tensor] = WeakValueDictionary()  # by the file's checksum, and name
 
 
-def _read_bases(path: Path, frozen: bool) -> Weights:
-    """No frozen weight can be changed, so all who read one share its base."""
-    status = path.stat()
-    file = (status.st_dev, status.st_ino, status.st_mtime_ns)
+def _read_bases(checksums: Checksums, frozen: bool) -> Weights:
+    """No frozen weight can be changed, so all who read one share its base, also from a copy of the file."""
+    path, file = checksums.checked(WEIGHTS), checksums.files[WEIGHTS]["sha256"]
 
     def freeze(name: str, tensor: Tensor) -> Tensor:
         if tensor.dtype in HALF_TYPES or (frozen and tensor.dim() > 1 and tensor.is_floating_point()):

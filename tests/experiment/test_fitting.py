@@ -7,7 +7,9 @@ import pytest
 import transformers
 
 import lpt_fairseq as lpt
+from lpt_fairseq.experiment.memory_use import Load, Way
 from lpt_fairseq.experiment.planner import plan_experiment
+from lpt_fairseq.models.shape import Shape
 from tests.experiment.workshop import jobs_of, markers, write_experiment
 from tests.published import save_published, write_tokenizer
 
@@ -71,6 +73,26 @@ def test_what_cannot_fit_is_refused_with_what_would(planned):
     assert planned(1, with_lora)[0].is_low_rank
     with pytest.raises(lpt.LptError, match="for all weights\\. "):  # ewc can't take lora
         planned(1, 80, "methods=[ewc]")
+
+
+def test_passes_that_are_never_recomputed_are_counted_whole(planned):
+    """One example of 2,048 tokens keeps about 20 GB for the backward pass."""
+    with pytest.raises(lpt.LptError, match="doesn't fit"):
+        planned(1, 48, "train.tokens_per_sample=2048")
+
+
+def test_sharding_is_no_way_to_train_a_model_that_one_gpu_cannot_judge(planned):
+    """All weights in float32 and the starting model take 48 GB."""
+    assert planned(32, 48)[0].is_low_rank
+
+
+def test_lora_shares_no_base_with_the_starting_model_once_all_weights_were_trained(planned):
+    job, _ = planned(1, 40)
+    shape = Shape(
+        10**9, 4 * 10**9, layers=1, width=1, outside_layers=0, map_widths=1, low_rank=1, curvature=1
+    )
+    shared, apart = (Load(job, shape, is_rewritten, 1, True).memory_bytes(Way(1)) for is_rewritten in (0, 1))
+    assert apart - shared == shape.stored_bytes
 
 
 def test_a_step_that_the_disk_cannot_hold_is_refused_before_any_work(tmp_path, monkeypatch):

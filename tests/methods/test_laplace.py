@@ -223,6 +223,24 @@ def test_a_stored_factor_is_close_and_never_pushes_even_if_it_is_singular(seed):
     assert torch.linalg.eigvalsh(restored.double()).min() > -1e-5
 
 
+def test_a_factor_that_rounding_has_made_indefinite_is_stored_too():
+    factor = torch.tensor([[[1, 1.0005], [1.0005, 1]]])
+    torch.testing.assert_close(unpack(pack(factor)), factor, atol=0.01, rtol=0)
+    with pytest.raises(lpt.LptError, match="NaN"):
+        pack(factor * torch.nan)
+
+
+def test_the_gradients_of_experts_are_never_held_together(tmp_path):
+    save_published(tmp_path / "original", "mixtral")
+    import_model(tmp_path / "original", tmp_path / "model")
+    model, held = load_model(tmp_path / "model"), []
+    bare = {name: each.weight for name, each in maps_of(model).items() if each.is_bare}
+    for weight in bare.values():
+        weight.register_hook(lambda _: held.extend(each for each in bare.values() if each.grad is not None))
+    assert measure_factors(model, [random_sample(0, [12, 9])]).keys() > bare.keys()
+    assert not held
+
+
 def test_the_factors_are_the_mean_over_the_steps():
     state, linear_map = {}, Map(torch.zeros(2, 2), None, False)
     for value in (1.0, 2.0, 6.0):

@@ -1,5 +1,7 @@
 """Weights that are held as they are stored, and the large models that need it."""
 
+import shutil
+
 import pytest
 import safetensors.torch
 import torch
@@ -10,6 +12,7 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.models import frozen
 from lpt_fairseq.models.frozen import Change, FrozenWeight, between, changed, hold
 from lpt_fairseq.models.io.convert import export_model, import_model
+from lpt_fairseq.models.low_rank import adapt_weight
 from lpt_fairseq.models.opening import load_frozen, load_model
 from lpt_fairseq.models.store import read_checkpoint, read_weights, write_model_folder
 from lpt_fairseq.models.tensor_files import write_safetensors
@@ -110,3 +113,34 @@ def test_a_large_model_stays_in_its_dtype_from_import_to_export(toy, tmp_path, m
     export_model(start, tmp_path / "half", "published")
     assert transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "half").dtype == torch.bfloat16
     assert export_model(start, tmp_path / "adapter", adapter=True) == "PeftModel"
+
+
+def test_a_large_model_in_float32_shares_its_base_with_a_copy_of_its_folder(tmp_path, monkeypatch):
+    save_published(tmp_path / "original", "qwen2")
+    import_model(tmp_path / "original", tmp_path / "ours")
+    shutil.copytree(tmp_path / "ours", tmp_path / "copy")
+    monkeypatch.setattr(frozen, "LARGE", 0)
+    ours, copy = (load_model(tmp_path / name).projection.weight for name in ("ours", "copy"))
+    assert ours.base is copy.base
+
+
+def test_the_backward_pass_keeps_no_copy_of_experts_that_lora_changes():
+    class Experts(torch.nn.Module):
+        def forward(self, x):
+            return F.linear(x, self.stack[1])
+
+    experts, x = Experts(), torch.randn(3, 5, requires_grad=True)
+    experts.stack = torch.nn.Parameter(FrozenWeight(torch.randn(2, 6, 5).bfloat16()), requires_grad=False)
+    change = adapt_weight(experts, "stack", rank=2, scale=1.5)
+    change.up.data.normal_()
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda tensor: kept.append(tensor) or tensor, lambda same: same
+    ):
+        output = experts(x)
+    assert [type(tensor) for tensor in kept if tensor.numel() >= 6 * 5] == [FrozenWeight]
+    expected = F.linear(x, (experts.stack.clone() + 1.5 * change.up @ change.down)[1])
+    ours, theirs = (
+        torch.autograd.grad(each.square().sum(), [x, change.up, change.down]) for each in (output, expected)
+    )
+    torch.testing.assert_close(ours, theirs)

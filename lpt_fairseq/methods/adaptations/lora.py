@@ -68,8 +68,10 @@ class LoRA(Adaptation):
         self.state[SCALE] = torch.tensor(self.lora_alpha / self.lora_rank)
         for name, change in self.changes.items():
             for key, factor in {f"{name}/down": change.down, f"{name}/up": change.up}.items():
-                if is_resumed:
+                if is_resumed and key in self.state:
                     factor.copy_(own_part(self.state[key], like=factor))
+                elif is_resumed:  # an expert's, in a step that an earlier release began
+                    factor.requires_grad_(False)
                 self.state[key] = factor.detach()  # the same memory, so it follows the training
 
     def weights_to_save(self, model: Backbone, weights: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from lpt_fairseq.errors import LptError
@@ -162,7 +163,7 @@ def _save(base: Any, in_layers: dict[str, Factors], dtype: torch.dtype, named: B
 
     layers = _name_of(text_layers(base), base)
     factors = {f"{layers}.{name}": pair for name, pair in in_layers.items()}
-    rank = next(iter(factors.values())).down.shape[-2]
+    rank = max(pair.down.shape[-2] for pair in factors.values())
     bare = sorted(factors.keys() & expert_weights(base).keys())
     targets = {"target_modules": sorted(factors.keys() - bare), "target_parameters": bare or None}
     config = LoraConfig(r=rank, lora_alpha=rank, task_type=_task_type(base), **targets)
@@ -189,8 +190,9 @@ def _fill(wrapper: Any, factors: Factors, dtype: torch.dtype) -> None:
     up, down = wrapper.lora_B[ADAPTER].weight, wrapper.lora_A[ADAPTER].weight
     if factors.up.dim() == 3:
         up, down, _ = wrapper.get_delta_factors(ADAPTER)  # views of those, one for each expert
-    up.copy_(factors.up)
-    down.copy_(factors.down)
+    missing = up.shape[-1] - factors.up.shape[-1]  # an earlier release's steps added no rank to the experts
+    up.copy_(F.pad(factors.up, (0, missing)))
+    down.copy_(F.pad(factors.down, (0, 0, 0, missing)))
     wrapper.lora_A.to(dtype)
     wrapper.lora_B.to(dtype)
 

@@ -315,3 +315,15 @@ def test_a_models_own_code_runs_only_when_the_user_asks(tmp_path, monkeypatch):
     monkeypatch.delenv("LPT_TRUST_REMOTE_CODE")
     with pytest.raises(LptError, match="LPT_TRUST_REMOTE_CODE=1"):  # the checkpoint can't vouch for itself
         load_model(tmp_path / "ours")
+
+
+def test_a_lora_step_that_an_earlier_release_began_without_the_experts_goes_on(toy, tmp_path, monkeypatch):
+    save_published(tmp_path / "original", "mixtral")
+    import_model(tmp_path / "original", tmp_path / "ours")
+    options = ("--adaptations", "lora")
+    with monkeypatch.context() as as_released:
+        as_released.setattr("lpt_fairseq.methods.adaptations.lora.expert_weights", lambda _: {})
+        first = train_one(toy, tmp_path / "ours", tmp_path / "first", *options)
+        train_one(toy, tmp_path / "ours", tmp_path / "second", *options, start=first)
+    second = train_one(toy, tmp_path / "ours", tmp_path / "second", *options, "--max-update", 4, start=first)
+    assert export_model(second, tmp_path / "adapter", adapter=True) == "PeftModel"  # of two ranks
