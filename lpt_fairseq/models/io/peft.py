@@ -20,7 +20,7 @@ from lpt_fairseq.models.io.bert import FAMILIES
 from lpt_fairseq.models.io.config import declared_class, published_dtype, read_settings
 from lpt_fairseq.models.io.huggingface import write_huggingface
 from lpt_fairseq.models.io.model_card import LoadedOn, as_code
-from lpt_fairseq.models.io.proof import compare, expected_outputs, load_whole
+from lpt_fairseq.models.io.proof import compare, expected_of_adapter, load_whole
 from lpt_fairseq.models.io.source import RunsBase
 from lpt_fairseq.models.linear_maps import expert_weights
 from lpt_fairseq.models.low_rank import STATE_NAME, Factors, all_steps_together, with_factors
@@ -71,7 +71,7 @@ def write_adapter(
         checkpoint,
     )
     in_layers = {_name_in_layers(name, model): pair for name, pair in factors.items()}
-    expected = expected_outputs(model, torch.float32)
+    expected = expected_of_adapter(model)
     del model  # so that only one is in memory at a time
 
     base = _find_base(description, in_run)

@@ -1,5 +1,6 @@
 """Proving an export: loaded afresh from its files, it has every weight and the trained model's outputs."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,11 +16,13 @@ from lpt_fairseq.models.huggingface.building import LANGUAGE_MODELS
 from lpt_fairseq.models.huggingface.model import HuggingFaceModel
 from lpt_fairseq.models.io.config import declared_class
 from lpt_fairseq.models.io.loading import load_as, some_of
+from lpt_fairseq.models.linear_maps import linear_maps
 from lpt_fairseq.transformers_library import calling_transformers
 
 PROBE_LENGTH = 32
 TOLERANCE = 1e-4  # in float32, as a share of the largest output
 ROUNDING_MARGIN = 2  # an export may differ by this many times what rounding the weights to its dtype does
+SUMS_ERROR = 2**-21  # as a share: what another order of adding does to a product in float32
 RULED_OUT = -1e30  # some heads give a token a logit below this, so that it is never written
 
 
@@ -54,6 +57,24 @@ def expected_outputs(model: Backbone, dtype: torch.dtype) -> Expected:
         tokens = model.as_tokenizer_frames(tokens)
     ids = hf_ids[tokens[tokens != Vocabulary.pad]]
     return Expected(ids[None], rounded, tolerance.item())
+
+
+def expected_of_adapter(model: Backbone) -> Expected:
+    """`peft` adds in another order than we do. Some models, such as Pythia, magnify that many times over."""
+    random = torch.Generator().manual_seed(0)
+
+    def disturb(_: Any, __: Any, output: Any) -> Any:
+        if isinstance(output, Tensor):
+            return output * (1 + SUMS_ERROR * torch.randn(output.shape, generator=random))
+        return output
+
+    expected = expected_outputs(model, torch.float32)
+    with ExitStack() as hooks:
+        for linear in linear_maps(model.layers).values():
+            hooks.enter_context(linear.register_forward_hook(disturb))
+        disturbed = expected_outputs(model, torch.float32)
+    error = (disturbed.outputs - expected.outputs).abs().max().item()
+    return expected._replace(tolerance=expected.tolerance + ROUNDING_MARGIN * error)
 
 
 def prove(folder: Path, description: Description, expected: Expected) -> None:

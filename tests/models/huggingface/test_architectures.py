@@ -327,3 +327,15 @@ def test_a_lora_step_that_an_earlier_release_began_without_the_experts_goes_on(t
         train_one(toy, tmp_path / "ours", tmp_path / "second", *options, start=first)
     second = train_one(toy, tmp_path / "ours", tmp_path / "second", *options, "--max-update", 4, start=first)
     assert export_model(second, tmp_path / "adapter", adapter=True) == "PeftModel"  # of two ranks
+
+
+def test_a_model_that_magnifies_rounding_is_exported_as_an_adapter_too(toy, tmp_path):
+    """Pythia's keys have large biases too."""
+    model = save_published(tmp_path / "original", "gpt2")
+    for layer in model.transformer.h:
+        _, of_keys, _ = layer.attn.c_attn.bias.data.chunk(3)
+        of_keys.fill_(2e4)
+    model.save_pretrained(tmp_path / "original")
+    import_model(tmp_path / "original", tmp_path / "ours")
+    trained = train_one(toy, tmp_path / "ours", tmp_path / "trained", "--adaptations", "lora")
+    assert export_model(trained, tmp_path / "adapter", adapter=True) == "PeftModel"
