@@ -25,13 +25,9 @@ def write_corpora(data):
     parses = [{"paper_id": field, "body_text": [{"text": f"On {field}."}]} for field in FIELDS]
     write_rows(data / "s2orc/pdf_parses/pdf_parses_0.jsonl.gz", parses)
     for field in ("biomedical", "computer_science", "materials_science"):
-        for path in (f"papers/{field}.jsonl.gz", f"papers_sample/{field}.jsonl"):
-            write_rows(data / path, [{"text": f"On {field}."}])
+        write_rows(data / f"papers/{field}.jsonl.gz", [{"text": f"On {field}."}])
     for field in ("biomedical", "computer_science", "materials_science", "physics"):
         write_rows(data / f"fields/{field}.jsonl.gz", [{"text": f"On {field}."}])
-    for half in "ab":
-        write(data / f"news_{half}.txt", f"The news, part {half}.\n")
-    write_rows(data / "wikipedia.jsonl", [{"text": "On everything."}])
     for year in (2014, 2016, 2018, 2020):
         tweet = {
             "id_str": "1",
