@@ -1,6 +1,7 @@
 """The memory that each rank of a pretraining job has."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from lpt_fairseq.experiment.settings import Experiment
 GB = 10**9
 UNSEEN_GPU = 80 * GB
 UNSEEN_NODE = 256 * GB
-CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")  # in versions 2 and 1
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ def _this_machine(experiment: Experiment) -> Machine:
     if experiment.device != "cpu" and torch.cuda.is_available():
         return Machine(local.ranks, True, torch.cuda.get_device_properties(0).total_memory, "of the GPU")
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    limit = CGROUP_LIMIT.read_text().strip() if CGROUP_LIMIT.exists() else ""
-    if limit.isdigit():
-        memory = min(memory, int(limit))
+    for name in CGROUP_LIMITS:
+        with suppress(OSError, ValueError):  # there is none
+            memory = min(memory, int(Path("/sys/fs/cgroup", name).read_text()))
     processes = local.ranks * local.workers
     return Machine(local.ranks, False, memory // processes, "here" if processes == 1 else "of each process")

@@ -13,7 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from lpt_fairseq.jobs.base import Job
-from lpt_fairseq.jobs.folder import JobFolder, own_size_of
+from lpt_fairseq.jobs.folder import JobFolder, size_of
 from lpt_fairseq.runs import squeue
 from lpt_fairseq.runs.history import History, load_plan
 from lpt_fairseq.runs.plan import Plan
@@ -144,11 +144,20 @@ class StepStatus:
 def _disk_of_step(folder: JobFolder) -> int:
     """With its text, and if it was moved back, with the model as it was trained."""
     if not (folder.started or folder.done):
-        return own_size_of(folder.path)
-    inputs = folder.record()["inputs"]
-    if "data" in inputs:
-        return own_size_of(folder.path) + own_size_of(folder.path.with_name(inputs["data"]))
-    return own_size_of(folder.path) + _disk_of_step(JobFolder.at(folder.path.with_name(inputs["model"])))
+        return size_of(folder.path)
+    inputs = {
+        role: folder.path.with_name(name)
+        for role, name in folder.record()["inputs"].items()
+        if role in ("model", "data")
+    }
+    size = size_of(folder.path)
+    for file in folder.model.glob("*"):
+        parents = JobFolder.at(inputs["model"]).model / file.name
+        if parents.exists() and parents.samefile(file):  # a hard link
+            size -= file.stat().st_size
+    return size + (
+        size_of(inputs["data"]) if "data" in inputs else _disk_of_step(JobFolder.at(inputs["model"]))
+    )
 
 
 def step_states(history: History) -> list[StepStatus]:
