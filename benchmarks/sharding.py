@@ -45,18 +45,28 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--model", default="EleutherAI/pythia-14m")
     parser.add_argument("--ways", nargs="+", default=["whole", "2", "4", "2-then-4"])
+    parser.add_argument("--methods", type=int, default=len(METHODS), help="the first so many")
+    parser.add_argument("--updates", type=int, default=8)
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     text = write_text(args.out.absolute() / "text.jsonl", 0, 200)
     experiment, whole = args.out / "experiment.yaml", args.out / "whole"
-    train = {"batch_size": 8, "tokens_per_sample": 32, "laplace_examples": 16, "save_interval_updates": 4}
+    train = {
+        "batch_size": 2,
+        "global_batch_size": 8,
+        "tokens_per_sample": 32,
+        "laplace_examples": 16,
+        "save_interval_updates": 4,
+    }
     settings = {
         "model": args.model,
-        "stream": [{"name": "a", "files": [str(text)], "updates": 8}],
+        "stream": [{"name": "a", "files": [str(text)], "updates": args.updates}],
         "train": train,
     }
     experiment.write_text(
-        json.dumps(settings | {"methods": METHODS, "own_sample": {"protecting": 16, "judging": 6}})
+        json.dumps(
+            settings | {"methods": METHODS[: args.methods], "own_sample": {"protecting": 16, "judging": 6}}
+        )
     )
 
     for way in args.ways:
