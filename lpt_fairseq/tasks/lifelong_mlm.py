@@ -123,7 +123,7 @@ class LifelongMLMTask(LifelongTask):
             raise LptError("This memory policy needs the whole model. Leave out --shard.")
         if self.is_sharded:
             logger.info(f"sharding the model over {get_global_world_size()} ranks")
-        suit_allocator_to(model)
+        suit_allocator_to(model, self.is_sharded)
         self.holding = Holding(model, self.start, self.adaptations, self.is_sharded)
         self.holding.place(device)
 

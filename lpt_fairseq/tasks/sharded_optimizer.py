@@ -3,6 +3,7 @@
 They are in a folder beside the checkpoint, which has all else, the whole weights too.
 """
 
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from lpt_fairseq.files import remove
 from lpt_fairseq.models.sharding import own_part
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
+NUMBERS_IN_FILE = 1 << 25  # over all ranks. The writer holds a file in memory, twice
 FOLDER = "moments_in"  # in a checkpoint's `task_state`
 
 
@@ -30,8 +32,11 @@ def save_moments(model: nn.Module, optimizer: torch.optim.Optimizer, folder: Pat
         folder.mkdir(parents=True)
     distributed.barrier()
     # As safetensors, since torch's own format is a pickle.
-    writer = checkpoint.HuggingFaceStorageWriter(str(folder), save_distributed=True)
-    checkpoint.save(_moments(model, optimizer), storage_writer=writer)
+    moments = _moments(model, optimizer)
+    ends = accumulate(moment.numel() for moment in moments.values())
+    files = {name: 1 + end // NUMBERS_IN_FILE for name, end in zip(moments, ends, strict=True)}
+    writer = checkpoint.HuggingFaceStorageWriter(str(folder), files, save_distributed=True)
+    checkpoint.save(moments, storage_writer=writer)
     saved = optimizer.state_dict()
     return saved | {"state": {number: {"step": state["step"]} for number, state in saved["state"].items()}}
 
