@@ -27,7 +27,7 @@ def _table(**values: Any) -> Any:
 
 @dataclass(frozen=True)
 class Defaults:
-    method: str = "laplace"  # it needs no old text, and led most of the study
+    method: str = "laplace"  # it needs no old text, and leads the study
     protect: str = "generate"
     own_sample: dict[str, int] = _table(protecting=128, judging=48)  # examples that the starting model writes
     # Beside the pull, by objective. It holds a chat model's end of turn, and does nothing for a masked model.

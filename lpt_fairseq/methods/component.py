@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from lpt_fairseq.models.backbone import Backbone
 
 BATCH_TOKENS = 1024
+BATCH_LOGITS = 1 << 24
 BATCH_STATES = 1 << 23  # tokens times layers times width, at most
 
 
@@ -62,6 +63,8 @@ class StepContext:
         """The same examples, a few in each sample."""
         sizes = self.model.description.sizes
         tokens = min(BATCH_TOKENS, BATCH_STATES // (sizes.layers * sizes.width))
+        if self.model.description.traits.objective == "clm":  # every token has logits
+            tokens = min(tokens, BATCH_LOGITS // self.model.description.vocabulary_size)
         return self.examples(count, size=max(1, tokens // self.length))
 
     def starting_weights(self) -> dict[str, Tensor]:

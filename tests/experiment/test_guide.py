@@ -81,7 +81,7 @@ def test_the_first_examples_of_the_readme_and_of_the_api_run_on_the_demos_text(t
     small_sample = '"own_sample": {"protecting": 2, "judging": 6}'
     experiment = code_in("README.md", "yaml")[0].replace("updates: 40", "updates: 1")
     Path("first.yaml").write_text(f"{experiment}{small_batches}\n{small_sample}")
-    for line in code_in("README.md", "sh")[1].splitlines()[1:]:
+    for line in code_in("README.md", "sh")[2].splitlines()[1:]:
         assert main(shlex.split(line, comments=True)[1:]) == 0
     assert ("laplace", "", "python", "sympy") in losses(Path("runs/first"))
 
