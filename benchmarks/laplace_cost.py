@@ -77,6 +77,8 @@ def main() -> None:
     laplace = Laplace(argparse.Namespace())
     hooks = Hooks(StepContext(model, None, iter, rate=1e-4), [laplace], [])
     setting_up = seconds(lambda: hooks.before_training({laplace.registered_as: state}, "cpu"))
+    for weight in model.parameters():  # a weight without a gradient is not pulled
+        weight.grad = torch.randn_like(weight)
     pull = seconds(lambda: (hooks.add_penalties(1), hooks.after_update(1, last=False)), args.repeats)
     once = setting_up + measuring * laplace.laplace_examples / EXAMPLES + packing
 

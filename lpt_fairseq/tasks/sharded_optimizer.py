@@ -49,9 +49,7 @@ def load_moments(model: nn.Module, optimizer: torch.optim.Optimizer, folder: Pat
         state.update({name: torch.zeros_like(weight) for name in MOMENTS})
     try:
         reader = checkpoint.HuggingFaceStorageReader(str(folder))
-        checkpoint.load(
-            _moments(model, optimizer), storage_reader=reader, no_dist=not distributed.is_initialized()
-        )
+        checkpoint.load(_moments(model, optimizer), storage_reader=reader)
     except (checkpoint.CheckpointException, OSError):
         raise LptError(
             f"The optimizer's state in {folder} is gone or damaged. Restore it, or delete the checkpoints "
