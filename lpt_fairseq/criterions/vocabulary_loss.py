@@ -41,9 +41,8 @@ def vocabulary_loss(
 
     `compiled` applies where there is no term, to a batch of fixed shape.
     """
-    parts = {
-        name: torch.zeros((), device=passes.model.device) for name in (LM, *(each.name for each in terms))
-    }
+    names = [LM, *(term.name for term in terms)]
+    parts = {name: torch.zeros((), device=passes.model.device) for name in names}
     projection = passes.model.projection
     if projection is None:
         return _through_whole_head(parts, passes, terms), parts

@@ -59,8 +59,11 @@ class Evaluator(Component):
 
     def describe(self, items: Any) -> list[Shown]:
         """One for each item."""
-        parts = (item.values() if isinstance(item, dict) else [item] for item in items)
-        return [Shown(" / ".join(map(str, values))) for values in parts]
+        shown = []
+        for item in items:
+            values = item.values() if isinstance(item, dict) else [item]
+            shown.append(Shown(" / ".join(map(str, values))))
+        return shown
 
     def metrics_for(self, items: Any) -> Sequence[Metric]:
         """For an evaluator that can't declare its `metrics`, since they depend on the set."""

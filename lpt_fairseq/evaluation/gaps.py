@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -74,7 +75,7 @@ def fit(model: ScoredModel, gaps: Sequence[Gap], one_by_one: bool = False, is_fr
         by_gap = [[_decoder_probe(model, gap, is_framed)] for gap in gaps]
     else:
         by_gap = [_masked_probes(model, gap, one_by_one) for gap in gaps]
-    probes = [probe for of_gap in by_gap for probe in of_gap]
+    probes = list(chain.from_iterable(by_gap))
     targets = np.concatenate([probe.targets for probe in probes])
 
     nats, likeliest = np.zeros(len(targets)), np.zeros_like(targets)
@@ -86,7 +87,7 @@ def fit(model: ScoredModel, gaps: Sequence[Gap], one_by_one: bool = False, is_fr
         is_likeliest[rows] = (best == columns).cpu().numpy()
         likeliest[rows] = model.tokens_at(best)
 
-    counts = np.array([sum(len(probe.targets) for probe in of_gap) for of_gap in by_gap])
+    counts = np.array([_target_count(gaps_probes) for gaps_probes in by_gap])
     starts = counts.cumsum() - counts
     return Fit(
         nats=np.add.reduceat(nats, starts),
@@ -94,6 +95,10 @@ def fit(model: ScoredModel, gaps: Sequence[Gap], one_by_one: bool = False, is_fr
         is_likeliest=np.logical_and.reduceat(is_likeliest, starts),
         likeliest=np.split(likeliest, starts[1:]),
     )
+
+
+def _target_count(probes: list[Probe]) -> int:
+    return sum(len(probe.targets) for probe in probes)
 
 
 def _decoder_probe(model: ScoredModel, gap: Gap, is_framed: bool) -> Probe:

@@ -63,9 +63,8 @@ class Train(FairseqJob, UsesComponents):
     data_bin: str | None = extra(None)
 
     is_low_rank_for_memory: bool = setting(False)  # the plan has added `lora`, since all weights didn't fit
-    fit: dict[str, Any] = extra(
-        {}
-    )  # how it fits its machine: `micro_batch`, `memory_bytes`, `way` and `reason`
+    # How it fits its machine: `micro_batch`, `memory_bytes`, `way` and `reason`.
+    fit: dict[str, Any] = extra({})
 
     memory: str | None = input_job(None)
     replay_every: int | None = setting(None)

@@ -20,6 +20,12 @@ def is_transposed(part: nn.Module) -> bool:
     return type(part).__name__ == "Conv1D"
 
 
+def inputs_and_outputs(linear: Any) -> tuple[int, int]:
+    """How many of each, without the bias."""
+    rows, columns = linear.weight.shape
+    return (rows, columns) if is_transposed(linear) else (columns, rows)
+
+
 class BareWeight(NamedTuple):
     """One that is in no module of its own."""
 

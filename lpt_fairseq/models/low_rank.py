@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lpt_fairseq.models.frozen import Change, changed
-from lpt_fairseq.models.linear_maps import is_transposed
+from lpt_fairseq.models.linear_maps import inputs_and_outputs, is_transposed
 
 STATE_NAME = "adaptation lora"
 SCALE = "scale"
@@ -75,7 +75,7 @@ def low_rank_of(module: nn.Module, weight_name: str = "weight") -> LowRank | Non
 
 
 def adapt_linear_map(linear: Any, rank: int, scale: float) -> LowRank:
-    outputs, inputs = linear.weight.T.shape if is_transposed(linear) else linear.weight.shape
+    inputs, outputs = inputs_and_outputs(linear)
     linear.weight_change = change = LowRank(outputs, inputs, rank, scale)
 
     def add_change(_: nn.Module, arguments: tuple, output: Tensor) -> Tensor:

@@ -57,12 +57,12 @@ def shape_of_encoder(sizes: Sizes, vocabulary_size: int) -> Shape:
 def shape_of_module(model: Any, is_half: bool) -> Shape:
     """Of a `transformers` model, which may be on the meta device. `is_half` is how it was published."""
     from lpt_fairseq.models.huggingface.text_part import text_layers
-    from lpt_fairseq.models.linear_maps import expert_weights, is_transposed, linear_maps
+    from lpt_fairseq.models.linear_maps import expert_weights, inputs_and_outputs, linear_maps
 
     layers = text_layers(model)
     maps = []
     for linear in linear_maps(layers).values():
-        outputs, inputs = linear.weight.T.shape if is_transposed(linear) else linear.weight.shape
+        inputs, outputs = inputs_and_outputs(linear)
         maps.append((inputs + (linear.bias is not None), outputs))
     map_widths = low_rank = sum(inputs + outputs for inputs, outputs in maps)
 

@@ -51,9 +51,8 @@ CHANGES = "changes.safetensors"
 DESCRIPTION = "description.json"
 ORIGIN = "origin.safetensors"
 _FOLDER = "folder"  # in model.pt's `task_state`: the digest of its folder's checksums
-ONLY_CHANGES = (
-    "only changes"  # in a checkpoint's `task_state`: the model that they are added to, and themselves
-)
+# In a checkpoint's `task_state`: its low-rank changes, and the path of the model that they are added to.
+ONLY_CHANGES = "only changes"
 _TENSOR = "tensor in origin.safetensors"  # in description.json: the key of what stands for one
 
 
