@@ -58,8 +58,18 @@ class CausalLM(Objective):
         is_between = np.zeros((len(rows), max(map(len, rows))), bool)
         for number, row in enumerate(rows):
             if self.separates and examples[number][-1] >= 0:
-                is_between[number, np.flatnonzero(row[:-1] == Vocabulary.eos)] = True
+                ends = np.flatnonzero(row[:-1] == Vocabulary.eos)
+                is_between[number, ends] = [not self._ends_a_turn(row, end) for end in ends]
         return is_between
+
+    def _ends_a_turn(self, row: np.ndarray, end: int) -> bool:
+        """In a rendered chat, as in `a b </s> [INST]`: a turn opens next, and none has just closed.
+
+        A line break may stand in between. Two such chats in a row look the same, and are read as one.
+        """
+        turn_tokens = self.vocabulary.turn_tokens
+        before, after = row[max(end - 2, 0) : end], row[end + 1 : end + 3]
+        return turn_tokens.isdisjoint(before) and not turn_tokens.isdisjoint(after)
 
     def _unframed(self, example: np.ndarray) -> np.ndarray:
         if len(example) >= self.length or example[-1] < 0:

@@ -1,6 +1,7 @@
 """fairseq's dict.txt, read without importing fairseq."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,17 @@ _DIGEST_ALIASES = {
     )
 }
 
+# The special tokens with which the families of chat models open and close a turn.
+_TURN_TOKEN = re.compile(
+    r"<[|｜]?(im_\w+|\w+_header_id|eo[tm]_id|\w*turn|user|assistant|system|start|end|message|channel)[|｜]?>"
+    r"|\[/?INST\]",
+    re.IGNORECASE,
+)
+
+
+def is_turn_token(text: str) -> bool:
+    return bool(_TURN_TOKEN.fullmatch(text))
+
 
 class Vocabulary:
     """Every symbol by index: the four specials, the lines of dict.txt, then `<mask>` if no line has it."""
@@ -37,6 +49,10 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return len(self.symbols)
+
+    @cached_property
+    def turn_tokens(self) -> set[int]:
+        return {index for index, symbol in enumerate(self.symbols) if is_turn_token(symbol)}
 
     @cached_property
     def digest(self) -> str:

@@ -17,7 +17,7 @@ from lpt_fairseq.data.examples import ShardExamples, count_examples
 from lpt_fairseq.data.memory import write_memory
 from lpt_fairseq.data.tokenizers import load_tokenizer, write_huggingface_tokenizer
 from lpt_fairseq.data.tokenizers.id_order import IdOrder
-from lpt_fairseq.data.vocabulary import Vocabulary
+from lpt_fairseq.data.vocabulary import SPECIALS, Vocabulary
 from lpt_fairseq.errors import LptError
 from tests.corpora.samples import read, sentences, write
 from tests.published import save_published
@@ -180,6 +180,22 @@ def test_a_special_tokens_text_stays_text_but_in_a_chat_that_a_template_has_rend
     hf_ids = np.array(IdOrder(step.dictionary.parent, len(ours.vocabulary)).hf_ids)
     assert specials.isdisjoint(hf_ids[ours.encode([text])[0]])
     assert hf_ids[ours.encode([rendered])[0]].tolist() == tokenizer.encode(rendered, add_special_tokens=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "documents"),
+    [
+        ("[INST] a [/INST] a b </s> [INST] b [/INST] b a", 1),
+        ("[INST] a [/INST] a b </s> newline [INST] b", 1),
+        ("[INST] a [/INST] a b </s> a b a", 2),
+        ("<start_of_turn> a b <end_of_turn> newline </s> <start_of_turn> b", 2),
+    ],
+)
+def test_a_rendered_chat_is_not_split_where_a_turn_ends_as_a_document_does(text, documents):
+    symbols = [*SPECIALS, *sorted(set(text.split()) - set(SPECIALS))]
+    example = np.array([symbols.index(symbol) for symbol in f"<s> {text} </s>".split()])
+    places = CausalLM(Vocabulary(symbols), 100, adds_bos=True, separates=True).places([example])
+    assert (1 if places is None else (places == 0).sum()) == documents
 
 
 def test_a_chat_that_goes_on_trains_only_on_its_new_answers(published, prepare):

@@ -12,20 +12,10 @@ import tokenizers
 
 from lpt_fairseq.data.tokenizers.base import Tokenizer, WordCache
 from lpt_fairseq.data.tokenizers.id_order import IdOrder, write_dictionary
-from lpt_fairseq.data.vocabulary import Vocabulary
+from lpt_fairseq.data.vocabulary import Vocabulary, is_turn_token
 from lpt_fairseq.files import read_json, replacing
 
 _SPACE_AFTER_WORD = re.compile(r" (?<=\S )")
-# The special tokens with which the families of chat models open and close a turn.
-_TURN_TOKEN = re.compile(
-    r"<[|｜]?(im_\w+|\w+_header_id|eo[tm]_id|\w*turn|user|assistant|system|start|end|message|channel)[|｜]?>"
-    r"|\[/?INST\]",
-    re.IGNORECASE,
-)
-
-
-def is_turn_token(text: str) -> bool:
-    return bool(_TURN_TOKEN.fullmatch(text))
 
 
 class HuggingFaceTokenizer(Tokenizer):

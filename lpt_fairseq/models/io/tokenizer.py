@@ -7,10 +7,10 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer, processors
 from torch import Tensor
 
-from lpt_fairseq.data.tokenizers.huggingface import is_turn_token, write_huggingface_tokenizer
+from lpt_fairseq.data.tokenizers.huggingface import write_huggingface_tokenizer
 from lpt_fairseq.data.tokenizers.id_order import write_dictionary
 from lpt_fairseq.data.tokenizers.own_class import ARCHIVE, write_own_class_tokenizer
-from lpt_fairseq.data.vocabulary import Vocabulary
+from lpt_fairseq.data.vocabulary import Vocabulary, is_turn_token
 from lpt_fairseq.errors import LptError, blaming
 from lpt_fairseq.files import write_json
 from lpt_fairseq.models.checkpoint import as_tensor
