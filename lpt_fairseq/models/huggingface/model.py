@@ -16,7 +16,7 @@ from lpt_fairseq.models.backbone import Backbone, Projection
 from lpt_fairseq.models.checkpoint import Weights
 from lpt_fairseq.models.description import Description
 from lpt_fairseq.models.huggingface import balancing, building, head
-from lpt_fairseq.models.huggingface.packing import Rows, one_document_a_row
+from lpt_fairseq.models.huggingface.packing import Rows, one_document_a_row, short_rows_joined
 from lpt_fairseq.models.huggingface.text_part import (
     freeze_all_but_text,
     is_multimodal,
@@ -135,6 +135,8 @@ class HuggingFaceModel(Backbone):
     def _laid_out(self, src_tokens: Tensor, places: Tensor | None) -> Rows:
         if places is not None and self.published.packing == "rows":
             return one_document_a_row(src_tokens, places)
+        if places is None and self.published.packing == "positions":
+            return short_rows_joined(src_tokens)
         return Rows(src_tokens, places)
 
     def _run_body(self, rows: Rows, **options: Any) -> Any:

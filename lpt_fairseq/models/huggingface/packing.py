@@ -1,4 +1,4 @@
-"""Keeping the documents of a packed example from attending to each other.
+"""Several documents in one row, which must not attend to each other.
 
 Most of `transformers`' decoders do so when each document's positions start again at 0. The others, such as
 those with a recurrence, get each document in a row of its own.
@@ -34,6 +34,31 @@ def one_document_a_row(tokens: Tensor, places: Tensor) -> Rows:
     rows = tokens.new_full((int(documents[-1]) + 1, int(places.max()) + 1), Vocabulary.pad)
     rows[documents, places] = tokens.flatten()
     return Rows(rows, moved_to=documents * rows.shape[1] + places)
+
+
+def short_rows_joined(tokens: Tensor) -> Rows:
+    """With less padding: the longest first, each goes into the first row that has room for it."""
+    width = tokens.shape[1]
+    columns = torch.arange(width, device=tokens.device)
+    lengths = ((tokens != Vocabulary.pad) * columns).amax(1) + 1
+    filled: list[int] = []  # of each new row
+    starts = [0] * len(tokens)
+    for number, length in sorted(enumerate(lengths.tolist()), key=lambda pair: -pair[1]):
+        row = next((row for row, used in enumerate(filled) if used + length <= width), len(filled))
+        if row == len(filled):
+            filled.append(0)
+        starts[number] = row * width + filled[row]
+        filled[row] += length
+    if len(filled) == len(tokens):
+        return Rows(tokens)
+
+    is_real = columns < lengths[:, None]
+    moved_to = tokens.new_tensor(starts)[:, None] + columns * is_real
+    rows = tokens.new_full((len(filled), width), Vocabulary.pad)
+    places = torch.zeros_like(rows)
+    rows.view(-1)[moved_to[is_real]] = tokens[is_real]
+    places.view(-1)[moved_to[is_real]] = columns.expand_as(tokens)[is_real]
+    return Rows(rows, places, moved_to.flatten())
 
 
 def packing_of(body: Any) -> str:

@@ -17,6 +17,7 @@ from lpt_fairseq.errors import LptError
 from lpt_fairseq.jobs.base import JobSet
 from lpt_fairseq.jobs.starting import ImportModel
 from lpt_fairseq.methods.passes import Passes
+from lpt_fairseq.models.huggingface.packing import short_rows_joined
 from lpt_fairseq.models.io.convert import export_model, import_model
 from lpt_fairseq.models.opening import load_model, objective_of
 from tests.models.io.samples import TEXTS, edit_config
@@ -94,6 +95,11 @@ def check_packed_documents_are_read_as_if_alone(model, original, folder):
     passes = Passes(objective.batch(examples, np.zeros(2)), model)
     torch.testing.assert_close(passes.student.logits, torch.cat(logits))
     assert passes.targets.tolist() == targets
+
+    apart = load_tokenizer(folder / "ours").encode(text for packed in texts for text in packed)
+    batch = objective.batch([np.r_[Vocabulary.bos, ids, Vocabulary.eos] for ids in apart], np.zeros(5))
+    assert len(short_rows_joined(batch.tokens).tokens) < len(batch)
+    torch.testing.assert_close(Passes(batch, model).student.logits, torch.cat(logits))
 
 
 @pytest.mark.parametrize("kind", [*ENCODERS, *DECODERS])
