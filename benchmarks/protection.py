@@ -153,7 +153,7 @@ def write_stream(study: Study, data: Path, folder: Path) -> list[dict]:
         if not file.exists():
             file.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
         step = {"name": f"{place} {Path(corpus).name}", "files": [str(file)], "updates": study.updates}
-        stream.append(step | ({"clean": "tweets"} if is_tweets else {}))
+        stream.append(step | ({"clean": "tweets"} if is_tweets else {"examples": "packed"}))
     return stream
 
 
@@ -164,7 +164,11 @@ def run_study(name: str, data: Path, out: Path) -> Path:
         for entry in study.methods + (study.once if seed == 1 else []):
             entry = {"name": entry} if isinstance(entry, str) else entry
             own = {"name": f"{entry['name']} #{seed}", "train": entry.get("train", {}) | {"seed": seed}}
-            methods.append({"method": entry["name"]} | entry | own)
+            entry = {"method": entry["name"]} | entry | own
+            if study.model in (PYTHIA, SMOL) and entry["method"] == "laplace":  # with a lighter KL
+                entry["loss_terms"] = {"sample_kd": 1} | entry.get("loss_terms", {})
+                entry["train"]["sample_kd_every"] = 16
+            methods.append(entry)
     stream = write_stream(study, data, out / "text" / name)
     experiment = {"model": study.model, "stream": stream, "methods": methods, "score_matrix": "thin"}
     with contextlib.redirect_stdout(io.StringIO()):

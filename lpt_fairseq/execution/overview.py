@@ -112,7 +112,7 @@ def _step_row(job: Train, jobs: JobSet) -> tuple[str, ...]:
         job.step,
         f"{about}{size.tokens:,}",
         updates,
-        f"{job.whole_batch:,}",
+        f"{job.as_expected(jobs).whole_batch:,}",
         f"{about}{job.epochs(jobs):,.2f}",
     )
 

@@ -1,19 +1,21 @@
 """A step's rate, length and other options: each with its value, and the reason that the plan shows."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from lpt_fairseq.experiment.defaults import Defaults
 from lpt_fairseq.experiment.sections import StreamStep
-from lpt_fairseq.experiment.settings import MethodEntry
+from lpt_fairseq.experiment.settings import THE_DEFAULT, MethodEntry
 from lpt_fairseq.jobs.folder import JobFolder
+from lpt_fairseq.jobs.length import LengthRule, rate_share
 from lpt_fairseq.jobs.own_sample import rate_by_tolerance
-from lpt_fairseq.jobs.train import updates_for
 from lpt_fairseq.runs.plan import Choice, State
 
 Choices = dict[str, Choice]  # by the option's name
+
+AS_BATCH_SIZE = "the same as batch_size"
+MAY_BE_HALVED = "the default, or less for a small corpus"
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def given_options(entry: MethodEntry, corpus: StreamStep, is_later_step: bool) -
             choices[key] = Choice(value, f"the later_steps of {entry.name}")
     for key, value in corpus.train.items():
         choices[key] = Choice(value, f"set by {corpus.dotted_path}.{key}")
-    choices.setdefault("global_batch_size", Choice(choices["batch_size"].value, "the same as batch_size"))
+    choices.setdefault("global_batch_size", Choice(choices["batch_size"].value, AS_BATCH_SIZE))
     return choices
 
 
@@ -70,19 +72,25 @@ def _by_tolerance(
     raised = _raised(Choice(numerator / width, reason), entry, defaults, model)
     factor, reason = raised.value, raised.reason
 
+    fields: dict[str, Any] = {"short_step": defaults.short_step}
     tokens = options["global_batch_size"].value * options["tokens_per_sample"].value
-    if tokens < defaults.small_batch:
-        factor *= math.sqrt(tokens / defaults.small_batch)
+    if options["batch_size"].reason == MAY_BE_HALVED:
+        fields["small_batch"] = defaults.small_batch  # the job takes that share, once it knows its batch
+    elif tokens < defaults.small_batch:
+        factor *= rate_share(tokens, defaults.small_batch)
         reason += ", less for a small batch"
     updates = options["updates"].value
     if updates and updates < defaults.short_step:
         reason += ", less for a short step"
+    if not updates and _has_decoders_rule(defaults, model.objective):
+        fields["repeats_power"] = defaults.decoder_repeats
+        reason += ", less for several passes"
 
     by_width, shown = _by_width(defaults, model), Choice(None, reason)
     if updates and sample.done:
         measured = rate_by_tolerance(sample, factor, updates, defaults.short_step)
         shown = Choice(measured, reason) if measured else by_width
-    return Rate(shown, by_width.value, {"lr_per_tolerance": factor, "short_step": defaults.short_step})
+    return Rate(shown, by_width.value, {"lr_per_tolerance": factor, **fields})
 
 
 def _by_width(defaults: Defaults, model: RatedModel) -> Choice:
@@ -112,34 +120,53 @@ class Length:
     choices: Choices
 
 
-def length_of(corpus: StreamStep, options: Choices, defaults: Defaults, examples: int | None) -> Length:
+def length_of(
+    corpus: StreamStep, options: Choices, defaults: Defaults, objective: str, examples: int | None
+) -> Length:
     """`examples` are the corpus's, if they are known."""
-    rule = "the default: one pass"
-    if defaults.most_passes > 1:
-        rule += f", or up to {defaults.most_passes} to make {defaults.few_updates} updates"
+    rule, whole_batch = _length_rule(options, defaults, objective), options["global_batch_size"].value
+    reason = "the default: one pass"
+    if rule.most_passes > 1:
+        reason += f", or up to {rule.most_passes} to make {rule.few_updates:,} updates"
 
     fields: dict[str, Any] = {}
+    choices = {}
     if corpus.updates:
         updates = Choice(corpus.updates, f"set by {corpus.dotted_path}.updates")
-    elif examples is not None:
-        whole_batch = options["global_batch_size"].value
-        updates = Choice(updates_for(examples, whole_batch, defaults.few_updates, defaults.most_passes), rule)
+    elif examples is not None and not _has_decoders_rule(defaults, objective):
+        updates = Choice(rule.updates(examples, whole_batch), reason)
     else:
-        updates = Choice(None, rule)
-        if defaults.most_passes > 1:
-            fields |= {"few_updates": defaults.few_updates, "most_passes": defaults.most_passes}
+        updates = Choice(None, reason)
+        if rule.most_passes > 1:
+            fields |= asdict(rule)
+        if rule.smallest_batch:
+            choices["batch_size"] = Choice(whole_batch, MAY_BE_HALVED)
     fields["updates"] = updates.value
-    choices = {"updates": updates}
+    choices["updates"] = updates
 
     has_own_schedule = options["lr_scheduler"].value != defaults.train["lr_scheduler"]
     if defaults.warm_up_share and not ("warmup_updates" in options or has_own_schedule):
-        rule = f"the default: {defaults.warm_up_share:.0%} of the updates"
+        reason = f"the default: {defaults.warm_up_share:.0%} of the updates"
         if updates.value is None:
             fields["warm_up_share"] = defaults.warm_up_share
-            choices["warmup_updates"] = Choice(None, rule)
+            choices["warmup_updates"] = Choice(None, reason)
         else:
-            choices["warmup_updates"] = Choice(int(defaults.warm_up_share * updates.value), rule)
+            choices["warmup_updates"] = Choice(int(defaults.warm_up_share * updates.value), reason)
     return Length(fields, choices)
+
+
+def _has_decoders_rule(defaults: Defaults, objective: str) -> bool:
+    """Then the job settles its length, batch and rate together."""
+    return objective == "clm" and bool(defaults.decoder_length)
+
+
+def _length_rule(options: Choices, defaults: Defaults, objective: str) -> LengthRule:
+    """A batch that the user has set is never made smaller."""
+    if not _has_decoders_rule(defaults, objective):
+        return LengthRule(defaults.few_updates, defaults.most_passes)
+    rule = LengthRule(**defaults.decoder_length)
+    reasons = (options["batch_size"].reason, options["global_batch_size"].reason)
+    return rule if reasons == (THE_DEFAULT, AS_BATCH_SIZE) else replace(rule, smallest_batch=None)
 
 
 def protection(state: State, entry: MethodEntry, is_wanted: bool) -> Choice:

@@ -31,7 +31,7 @@ class Defaults:
     protect: str = "generate"
     own_sample: dict[str, int] = _table(protecting=128, judging=48)  # examples that the starting model writes
     # Beside the pull, by objective. It holds a chat model's end of turn, and does nothing for a masked model.
-    sample_protection: dict[str, dict[str, float]] = _table(mlm={}, clm={"sample_kd": 1})
+    sample_protection: dict[str, dict[str, float]] = _table(mlm={}, clm={"sample_kd": 2})
     train: Options = _table(
         tokens_per_sample=128,
         batch_size=32,
@@ -46,6 +46,7 @@ class Defaults:
     rate_by_tolerance: float = 5
     short_step: int = 50  # with fewer updates, the first falls as their square root
     small_batch: int = 2048  # and likewise with fewer tokens in an update
+    decoder_repeats: float = 0.25  # a decoder's falls as this power of its passes, or it loses abilities
     rate_times_width: dict[str, float] = _table(mlm=0.064, clm=0.0064)
     narrowest_width: int = 128
     lora_rate: float = 10  # times that, for low-rank factors
@@ -54,9 +55,14 @@ class Defaults:
 
     with_lora: Options = _table(laplace_weight=18)  # thin factors can't go around so strong a pull
 
+    # How a step's text is cut, by objective, where it is not as `lpt prepare` would. A fact that is cut off
+    # from its subject is learned by heart, and can't be asked for.
+    examples: dict[str, str] = _table(clm="document")
+
     # A step's length: one pass, or more over a corpus that is too small to learn from in one.
     few_updates: int = 100
     most_passes: int = 3
+    decoder_length: dict[str, int] = _table(few_updates=2000, most_passes=6, smallest_batch=8)  # for facts
     warm_up_share: float = 0.06  # of the updates, as in RoBERTa
 
     replay: Options = _table(size=200, every=10)

@@ -9,7 +9,7 @@ from lpt_fairseq.experiment.inputs import Inputs
 from lpt_fairseq.experiment.machine import machine_of
 from lpt_fairseq.experiment.schema import choice_problem
 from lpt_fairseq.experiment.scoring import Measuring, ScoreJobs
-from lpt_fairseq.experiment.sections import Corpus
+from lpt_fairseq.experiment.sections import Corpus, StreamStep
 from lpt_fairseq.experiment.settings import DownstreamEntry, Experiment, MethodEntry
 from lpt_fairseq.experiment.starting import with_fitted_head, with_own_sample
 from lpt_fairseq.experiment.step import StepSpec, plan_step
@@ -58,7 +58,7 @@ class Point:
         experiment, inputs = self.experiment, self.inputs
         for step in experiment.stream:
             earlier = list(self.steps.values())
-            self.steps[step.name] = inputs.corpus(step, self.start.tokenizer, earlier, judges)
+            self.steps[step.name] = inputs.corpus(self._as_cut(step), self.start.tokenizer, earlier, judges)
         labelled = {}
         for entry in experiment.downstream:
             problem = choice_problem(entry.step, self.steps, f"downstream.{entry.name}.step")
@@ -72,6 +72,13 @@ class Point:
         self.measuring = Measuring(
             score_jobs, self.steps, self.evaluate, sets, labelled, downstream, experiment.thin_matrix
         )
+
+    def _as_cut(self, step: StreamStep) -> StreamStep:
+        """A data-bin is read as it is."""
+        examples = self.experiment.defaults.examples.get(self.start.traits.objective)
+        if step.examples or step.data_bin or not examples:
+            return step
+        return step.model_copy(update={"examples": examples})
 
     def _sets(self, plugins: list[str]) -> list[EvaluatedSet]:
         """An entry replaces an earlier step's set of the same name."""

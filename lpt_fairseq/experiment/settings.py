@@ -28,6 +28,8 @@ from lpt_fairseq.jobs.fairseq_options import Options
 from lpt_fairseq.methods.registry import ADAPTATIONS
 from lpt_fairseq.methods.table import Method
 
+THE_DEFAULT = "the default"  # the reason for a value that nobody has set
+
 
 @dataclass(frozen=True)
 class MethodEntry:
@@ -160,7 +162,7 @@ def _method(entry: MethodSection, train: Options, replay: Replay, defaults: Defa
         replay_keys["share"] = 0
     replay = validated(Replay, replay_keys | entry.replay.given(), f"{where}.replay")
 
-    reasons = dict.fromkeys(defaults.train, "the default")
+    reasons = dict.fromkeys(defaults.train, THE_DEFAULT)
     reasons |= {key: f"set by train.{key}" for key in train}
     reasons |= {key: f"set by {where}.train.{key}" for key in entry.train}
     return MethodEntry(

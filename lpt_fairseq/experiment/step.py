@@ -30,7 +30,7 @@ from lpt_fairseq.experiment.fitting import fitted, refusal
 from lpt_fairseq.experiment.inputs import Inputs
 from lpt_fairseq.experiment.machine import Machine
 from lpt_fairseq.experiment.sections import ProtectedText, StreamStep
-from lpt_fairseq.experiment.settings import MethodEntry
+from lpt_fairseq.experiment.settings import THE_DEFAULT, MethodEntry
 from lpt_fairseq.jobs.components import component_fields
 from lpt_fairseq.jobs.fairseq_options import Options, split_off_bookkeeping
 from lpt_fairseq.jobs.memory import WriteMemory
@@ -215,7 +215,7 @@ def _training(state: State, spec: StepSpec, inputs: Inputs) -> tuple[Train, Choi
     if entry.is_low_rank:
         for key, value in spec.defaults.with_lora.items():
             choices.setdefault(key, Choice(value, "the default with lora"))
-    length = length_of(corpus, choices, spec.defaults, spec.examples)
+    length = length_of(corpus, choices, spec.defaults, state.traits.objective, spec.examples)
     choices |= length.choices
     rate = learning_rate(choices, entry, corpus, spec.defaults, _rated_model(state, spec, inputs))
     choices["lr"] = rate.choice
@@ -262,7 +262,7 @@ def _training(state: State, spec: StepSpec, inputs: Inputs) -> tuple[Train, Choi
         **_component_fields(components, spec),
         **model_fields(state.traits),
     )
-    shown = {key: choices.get(key, Choice(value, "the default")) for key, value in keyed.items()}
+    shown = {key: choices.get(key, Choice(value, THE_DEFAULT)) for key, value in keyed.items()}
     return job, shown | length.choices
 
 

@@ -3,6 +3,7 @@
 import math
 import shlex
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from lpt_fairseq.corpora.documents import DocumentReader
 from lpt_fairseq.corpora.prepare import ReadFile, prepare_step
 from lpt_fairseq.corpora.source import Source
 from lpt_fairseq.corpora.summary import progress_bar
-from lpt_fairseq.data.examples import FRAME
+from lpt_fairseq.data.examples import FRAME, count_examples
 from lpt_fairseq.data.shards import Shard, shard_files
 from lpt_fairseq.data.stream import Step, create_stream, is_stream, open_step, step_folder, write_step
 from lpt_fairseq.data.vocabulary import Vocabulary
@@ -29,7 +30,7 @@ READ_FILES = "read.json"
 # Before a corpus is prepared, its size is guessed from its bytes.
 BYTES_PER_TOKEN = 4.5  # of English text
 COMPRESSION = 3
-TOKENS_PER_DOCUMENT = 40  # where each document is an example, as tweets are
+TOKENS_PER_TWEET = 40
 SHARD_BYTES_PER_TOKEN = 2
 _COMPRESSED = {".gz", ".bz2", ".xz", ".zst", ".zip", ".tgz", ".parquet"}
 
@@ -135,8 +136,16 @@ class Prepare(ReadsUsersFiles):
             return CorpusSize(result["tokens"], documents, is_guess=False)
         tokens = self._guessed_tokens()
         is_tweets = self.reading.get("clean") or self.reading.get("format") == "twitter"
-        is_packed = self.reading.get("examples", "document" if is_tweets else "packed") == "packed"
-        return CorpusSize(tokens, 0 if is_packed else tokens // TOKENS_PER_DOCUMENT, is_guess=True)
+        are_apart = is_tweets and self.reading.get("examples") != "packed"
+        return CorpusSize(tokens, tokens // TOKENS_PER_TWEET if are_apart else 0, is_guess=True)
+
+    def example_count(self, jobs: JobSet, length: int) -> int:
+        """In one pass. It is estimated where the training shards are not at hand."""
+        folder = jobs.folder(self.name)
+        if folder.done and not (folder.forgotten or self.data_bin):
+            with suppress(LptError):  # `check_output` explains a lost shard
+                return max(1, count_examples(open_step(folder.stream), length))
+        return self.size(jobs).examples(length)
 
     def _guessed_tokens(self) -> int:
         files = [Path(file) for file in self.files]

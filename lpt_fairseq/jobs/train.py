@@ -2,7 +2,6 @@
 
 import gc
 import json
-import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -23,6 +22,7 @@ from lpt_fairseq.jobs.fairseq_options import Options, without_no_ops
 from lpt_fairseq.jobs.folder import JobFolder, Outcome, folder_here, size_of
 from lpt_fairseq.jobs.inherit import Inherit
 from lpt_fairseq.jobs.journal import Journal
+from lpt_fairseq.jobs.length import LengthRule, rate_share
 from lpt_fairseq.jobs.outputs import check_weights
 from lpt_fairseq.jobs.own_sample import rate_by_tolerance
 from lpt_fairseq.jobs.prepare import CorpusSize, Prepare, training_step
@@ -47,13 +47,16 @@ class Train(FairseqJob, UsesComponents):
 
     step: str = setting()
     updates: int | None = setting(None)  # on the step's own text
-    # Where those are not known beforehand: one pass, or else `updates_for` these two.
+    # Where those are not known beforehand: one pass, or else the `LengthRule` of these three.
     few_updates: int | None = setting(None)
     most_passes: int | None = setting(None)
+    smallest_batch: int | None = setting(None)
     warm_up_share: float | None = setting(None)
     # For `rate_by_tolerance`. A model that has no tolerance takes the rate in `options`.
     lr_per_tolerance: float | None = setting(None)
     short_step: int | None = setting(None)
+    repeats_power: float | None = setting(None)  # the rate falls as this power of the passes
+    small_batch: int | None = setting(None)  # where the batch may yet be made smaller
     loss_terms: dict[str, float] = setting({})
     adapter: bool = setting(False)
     adaptations: list[str] = setting([])  # beside those that an option switches on
@@ -145,11 +148,22 @@ class Train(FairseqJob, UsesComponents):
             return self
         return replace(self, options=self.options | {"batch_size": largest})
 
-    def stream_updates(self, examples: int) -> int:
-        """The updates asked for, or those for so many examples."""
-        return self.updates or updates_for(
-            examples, self.whole_batch, self.few_updates or 0, self.most_passes or 1
-        )
+    def for_corpus(self, examples: int, tokens: int, ranks: int = 1) -> "Train":
+        """The same job with its updates and its batch settled."""
+        if self.updates:
+            return self
+        rule = LengthRule(self.few_updates or 0, self.most_passes or 1, self.smallest_batch)
+        batch = rule.batch(examples, self.whole_batch, ranks)
+        updates = rule.updates(examples, batch)
+        job = replace(self, updates=updates)
+        if batch < self.whole_batch:
+            job = replace(job, options=job.options | {"batch_size": batch, "global_batch_size": batch})
+        if not self.lr_per_tolerance:
+            return job
+        share = (updates * batch / examples) ** -(self.repeats_power or 0)
+        if self.small_batch:
+            share *= rate_share(batch * tokens / examples, self.small_batch)
+        return replace(job, lr_per_tolerance=self.lr_per_tolerance * share)
 
     def all_updates(self, stream_updates: int) -> int:
         """With those on the memory, and in joint training on the earlier corpora."""
@@ -224,8 +238,9 @@ class Train(FairseqJob, UsesComponents):
     # Before any work
 
     def command(self, jobs: JobSet, ranks: int) -> list[str]:
-        updates, examples = self.expected_updates(jobs), jobs.get(self.data, Prepare).data_bin_examples
-        return self.with_its_rate(jobs.run, updates).argv(updates, ranks, examples)
+        job, examples = self.as_expected(jobs, ranks), jobs.get(self.data, Prepare).data_bin_examples
+        updates = job.expected_updates(jobs)
+        return job.with_its_rate(jobs.run, updates).argv(updates, ranks, examples)
 
     def options_needing_parser(self) -> Options:
         options = super().options_needing_parser()
@@ -279,14 +294,17 @@ class Train(FairseqJob, UsesComponents):
         return jobs.get(self.data, Prepare).size(jobs)
 
     def examples(self, jobs: JobSet) -> int:
-        return self.corpus_size(jobs).examples(self.options["tokens_per_sample"])
+        return jobs.get(self.data, Prepare).example_count(jobs, self.options["tokens_per_sample"])
+
+    def as_expected(self, jobs: JobSet, ranks: int = 1) -> "Train":
+        return self.for_corpus(self.examples(jobs), self.corpus_size(jobs).tokens, ranks)
 
     def expected_updates(self, jobs: JobSet) -> int:
         """The updates on the step's own text."""
-        return self.stream_updates(self.examples(jobs))
+        return self.as_expected(jobs).updates or 0
 
     def epochs(self, jobs: JobSet) -> float:
-        return self.expected_updates(jobs) * self.whole_batch / self.examples(jobs)
+        return self.expected_updates(jobs) * self.as_expected(jobs).whole_batch / self.examples(jobs)
 
     def tokens(self, jobs: JobSet) -> int:
         updates = self.expected_updates(jobs)
@@ -335,10 +353,13 @@ class Train(FairseqJob, UsesComponents):
             # `lpt forget` has left nothing to replay, and the stream must not get the replay's updates.
             return replace(self, memory=None, replay_every=None, replay_share=None).work(folder)
 
+        step, updates = training_step(self.data, self.data_bin), self.updates
+        if not updates:
+            examples = count_examples(step, self.options["tokens_per_sample"])
+            return self.for_corpus(examples, sum(shard.tokens for shard in step.train), _ranks()).work(folder)
+
         self.load_plugins()
         is_first_rank = os.environ.get("RANK", "0") == "0"
-        step = training_step(self.data, self.data_bin)
-        updates = self.updates or self.stream_updates(count_examples(step, self.options["tokens_per_sample"]))
         if not folder.model.exists():  # or else the last attempt was stopped while clearing up
             self._train(folder, updates, step.examples if self.data_bin else None, is_first_rank)
             if is_first_rank:
@@ -353,6 +374,7 @@ class Train(FairseqJob, UsesComponents):
         journal = Journal.read(folder.journal)
         return {
             "updates": updates,
+            "options": self.with_its_rate(Path(), updates).options,
             "tokens": journal.tokens or self._estimated_tokens(step, updates),
             "device": journal.device,
             "curve": journal.curve,
@@ -373,7 +395,7 @@ class Train(FairseqJob, UsesComponents):
         """Where memory runs out, go on from the last checkpoint with half the micro-batch."""
         from lpt_fairseq.tasks.training import train
 
-        ranks = int(os.environ.get("WORLD_SIZE", "1"))
+        ranks = _ranks()
         journal = replace(Journal.read(folder.journal), total_updates=self.all_updates(updates))
         while True:
             if largest := folder.largest_micro_batch():
@@ -412,10 +434,8 @@ class Train(FairseqJob, UsesComponents):
         return []
 
 
-def updates_for(examples: int, whole_batch: int, few_updates: int, most_passes: int) -> int:
-    """One pass. Where that is under `few_updates`, up to `most_passes` to make so many."""
-    one_pass = max(1, math.ceil(examples / whole_batch))
-    return max(one_pass, min(few_updates, most_passes * one_pass))
+def _ranks() -> int:
+    return int(os.environ.get("WORLD_SIZE", "1"))
 
 
 def _is_unchanged(start: Path, end: Path) -> bool:

@@ -74,11 +74,10 @@ def history(
 
 def _training(evidence: Evidence, chain: Chain, stage: Stage) -> Row:
     corpus = evidence.jobs.folder(stage.data).result()
-    updates = evidence.jobs.folder(stage.training).result()["updates"]
-    sizes = [f"{count:,}" for count in (corpus["documents"], corpus["tokens"], updates)]
-    settings = ", ".join(
-        _settings(evidence.jobs.get(stage.training, Train).with_its_rate(evidence.jobs.run, updates))
-    )
+    job, result = evidence.jobs.get(stage.training, Train), evidence.jobs.folder(stage.training).result()
+    as_run = replace(job, options=result.get("options", job.options))
+    sizes = [f"{count:,}" for count in (corpus["documents"], corpus["tokens"], result["updates"])]
+    settings = ", ".join(_settings(as_run))
     return [stage.step, *sizes, stage.method or chain.method, settings]
 
 

@@ -11,7 +11,7 @@ import lpt_fairseq as lpt
 from lpt_fairseq.cli import main
 from lpt_fairseq.corpora.show import decoded
 from lpt_fairseq.data.stream import open_step
-from lpt_fairseq.jobs.train import updates_for
+from lpt_fairseq.jobs.length import LengthRule
 from lpt_fairseq.models.store import read_checkpoint
 from lpt_fairseq.runs.results import find_checkpoint
 from tests.experiment.workshop import THREE_STEPS, folder_of, losses, markers
@@ -133,7 +133,7 @@ def test_a_mistake_is_named_and_leaves_no_folder(file, update, words, message):
 
 @pytest.mark.parametrize(("examples", "updates"), [(10, 3), (640, 60), (2000, 100), (32_000, 1000)])
 def test_a_small_corpus_gets_a_few_passes(examples, updates):
-    assert updates_for(examples, whole_batch=32, few_updates=100, most_passes=3) == updates
+    assert LengthRule(few_updates=100, most_passes=3).updates(examples, whole_batch=32) == updates
 
 
 def test_a_rejected_attempt_changes_no_verdict_and_can_be_mended(file, update):

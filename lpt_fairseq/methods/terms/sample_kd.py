@@ -27,7 +27,7 @@ class SampleKD(Term):
     needs_own_sample = True
     has_own_passes = True
 
-    sample_kd_every = Option(16, "one of the sample's examples goes with so many of the step's", above=0)
+    sample_kd_every = Option(8, "one of the sample's examples goes with so many of the step's", above=0)
     own_sample = Option("", "the sample.json that the original has written")
     original_model = ORIGINAL_MODEL
 
