@@ -1,20 +1,19 @@
 """Does the default teach a chat model answers and keep its abilities, against rivals that are tuned?
 
-    python -m benchmarks.answers DATA OUT [--documents 200] [--questions 100] [--items 200] ...
+    python -m benchmarks.answers DATA OUT [--documents 64] [--items 150] ...
 
 DATA has facts/realtimeqa and facts/wiki_newpages, whose documents make the steps in turn; abilities/lambada,
 arc_easy, piqa and dolly; and retrieval/cranfield and cisi. OUT gets study.md and study.png. The same command
 resumes, and other sizes reuse what they can.
 
-A rival takes the rate that teaches the most on other documents, among those whose drift the gate allows. The
-default is not tuned. No step is moved back, as `lpt update` would one that fails the gate.
+A rival has the default's examples, batch and passes, and the rate that teaches the most answers on other
+documents. No step is moved back, as `lpt update` would one that fails the gate.
 """
 
 import argparse
 import contextlib
-import gzip
 import json
-import random
+import logging
 from functools import lru_cache
 from pathlib import Path
 
@@ -23,100 +22,45 @@ import torch
 from matplotlib.figure import Figure
 
 import lpt_fairseq as lpt
-from lpt_fairseq.corpora.source import Source, expand
+from benchmarks.answers_data import Facts, cut, dolly, read_set
 from lpt_fairseq.evaluation.intervals import Values
 from lpt_fairseq.evaluation.kinds import evaluator_of
 from lpt_fairseq.evaluation.model import ScoredModel
-from lpt_fairseq.evaluation.replies import PLAIN_PROMPT, Respondent
+from lpt_fairseq.evaluation.replies import Respondent
 from lpt_fairseq.files import digest, replacing
-from lpt_fairseq.jobs.folder import JobFolder
 from lpt_fairseq.runs.results import find_checkpoint
 
 PLUGIN = Path(__file__).with_name("answers_plugin.py")
+LIGHT_KL = {"loss_terms": {"sample_kd": 1}, "train": {"sample_kd_every": 16}}
 RIVALS = {  # each with the middle of its grid of rates
-    "plain": ({"method": "naive"}, 1e-4),
-    "lora": ({"method": "lora"}, 1e-3),
-    "own_kl": ({"method": "naive", "loss_terms": {"sample_kd": 1}}, 1e-4),
-    "osf": ({"method": "naive", "adaptations": ["osf"]}, 3e-4),
+    "plain": ({"method": "naive"}, 2e-4),
+    "lora": ({"method": "lora"}, 2e-3),
+    "own_kl": ({"method": "naive"} | LIGHT_KL, 2e-4),
+    "osf": ({"method": "naive", "adaptations": ["osf"]}, 2e-4),
 }
 DEFAULT = {"method": "recommended"}
-REMEDIES = {  # changes to the default
-    "more_passes": DEFAULT | {"times_as_long": 3},
-    "small_batches": DEFAULT | {"train": {"batch_size": 8, "global_batch_size": 8}},
-    "token_weights": DEFAULT | {"loss_terms": {"surprising_tokens": 2}},
-    "own_chats": DEFAULT | {"train": {"sample_kd_every": 4}},
+CUTS = ["own_sample.protecting=32", "own_sample.judging=18", "train.laplace_examples=32"]  # to save time
+TRIAL_DOCUMENTS = 80
+TRIALS = {  # from which the default was chosen: examples, batch, updates, and any other keys
+    "Packed, 4 passes in 3 updates": ("packed", 32, 3, {}),
+    "Packed, 3 passes in 9": ("packed", 8, 9, {}),
+    "Packed, 6 passes in 36": ("packed", 4, 36, {}),
+    "By document, 4 passes in 30": ("document", 8, 30, {}),
+    "The same, weighting surprising tokens": ("document", 8, 30, {"loss_terms": {"surprising_tokens": 2}}),
+    "By document, 6 passes in 36": ("document", 10, 36, {"train": {"lr": 2.8e-4}}),
 }
 ABILITIES = {
     "LAMBADA": ("cloze", "lambada/test.jsonl.gz"),
     "ARC-Easy": ("choices", "arc_easy/test.jsonl.gz"),
     "PIQA": ("choices", "piqa/validation.jsonl.gz"),
 }
-GRID_STEP = 3  # times the rate
+ANSWERS, TOGETHER, DOLLY = "Answers on all steps", "The three together", "The loss on Dolly"
+TUNING_HEAD = (
+    "| On the documents for tuning | Answers gained | Their loss | Gain | Drift, over its limit |",
+    "|---|--:|--:|--:|--:|",
+)
+GRID_STEP = 2  # times the rate
 TURN_TOKENS = 96  # within which a reply to an instruction with a short answer should end
-
-
-# The data
-
-
-def json_lines(path):
-    with gzip.open(path, "rt", encoding="utf-8") as file:
-        return [json.loads(line) for line in file]
-
-
-def news(data):
-    """Each document has its text, one question, and here the choices too."""
-    for row in json_lines(data / "facts/realtimeqa/questions.jsonl.gz"):
-        if row["answer_in_text"]:
-            choice = {"prompt": PLAIN_PROMPT.format(row["question"]), "choices": row["choices"]}
-            question = {"question": row["question"], "answers": [row["answer"]]}
-            yield {"text": row["text"], "question": question, "choice": choice | {"label": row["label"]}}
-
-
-def pages(data):
-    """Each with one of its questions whose answer is in the text."""
-    for row in json_lines(data / "facts/wiki_newpages/train.jsonl.gz"):
-        pairs = [(asked["question"], asked["answer"].rstrip(".")) for asked in row["questions"]]
-        stated = [
-            (question, answer)
-            for question, answer in pairs
-            if answer in row["text"] and answer not in question
-        ]
-        if stated:
-            question, answer = random.Random(row["title"]).choice(stated)
-            yield {"text": row["text"], "question": {"question": question, "answers": [answer]}}
-
-
-class Facts:
-    """The steps take documents from the front of each source, and tuning and the control from the back."""
-
-    def __init__(self, args):
-        sources = [list({row["text"]: row for row in read(args.data)}.values()) for read in (news, pages)]
-        for source in sources:
-            random.Random(0).shuffle(source)
-
-        def from_the_back(count):
-            return [sources[number % 2].pop() for number in range(count)]
-
-        self.unseen, self.tuning = from_the_back(args.questions), from_the_back(args.documents)
-        self.steps = {}
-        for number in range(args.steps):
-            documents = sources[number % 2][number // 2 * args.documents :][: args.documents]
-            if len(documents) < args.documents:
-                raise SystemExit(
-                    f"Step {number + 1} would have {len(documents)} documents. Lower --documents."
-                )
-            self.steps[f"{('news', 'pages')[number % 2]}{number // 2 + 1}"] = documents
-
-
-def dolly(data, longest_answer):
-    """Instructions that need no passage."""
-    rows = json_lines(data / "abilities/dolly/test.jsonl.gz")
-    short = [row for row in rows if not row["input"] and len(row["output"].split()) <= longest_answer]
-    return [{"question": row["instruction"], "answers": [row["output"]]} for row in short]
-
-
-def read_set(kind, path, count=None):
-    return evaluator_of(kind)().read_set(Source(expand([path], Path())), None, count)
 
 
 # Training and scoring
@@ -130,11 +74,10 @@ class Study:
     def train(self, entry, steps):
         """Return the checkpoints, the starting one first, and the checks that the gate makes of each step."""
         entry = dict(entry)
-        stream = [{"name": name, "files": [self._file(name, texts)]} for name, texts in steps.items()]
-        if times := entry.pop("times_as_long", None):
-            (_, *usual), _ = self.train(entry, steps)
-            for step, checkpoint in zip(stream, usual, strict=True):
-                step["updates"] = times * JobFolder.at(checkpoint.parents[1]).result()["updates"]
+        each_step = entry.pop("step", {})
+        stream = [
+            {"name": name, "files": [self._file(name, texts)]} | each_step for name, texts in steps.items()
+        ]
         experiment = {"model": self.model, "stream": stream, "methods": [entry | {"name": "contender"}]}
         experiment |= {"plugins": [PLUGIN], "score_matrix": "thin"}
         folder = self.folder / "run"
@@ -162,7 +105,7 @@ class Study:
         return {path.stem: Values.load(path) for path in stored.glob("*.npy")}
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def opened(checkpoint):
     return ScoredModel(checkpoint)
 
@@ -192,8 +135,18 @@ def texts_of(documents):
     return [document["text"] for document in documents]
 
 
-def asked(documents, count, field="question"):
-    return [document[field] for document in documents[:count] if field in document]
+def answers(study, checkpoint, documents):
+    """By metric, and by document: the questions on one document are not independent."""
+    items = [question for document in documents for question in document["questions"]]
+    starts = np.cumsum([0, *(len(document["questions"]) for document in documents[:-1])])
+    return {
+        metric: Values(np.add.reduceat(values.totals, starts), np.add.reduceat(values.weights, starts))
+        for metric, values in study.values(checkpoint, "questions", items).items()
+    }
+
+
+def drift_over_its_limit(checks):
+    return max((check.mean / check.limit for check in checks if check.kind == "drift"), default=0)
 
 
 # Tuning
@@ -201,16 +154,14 @@ def asked(documents, count, field="question"):
 
 def try_out(study, facts, name, entry, lines):
     """On the documents for tuning. The lower the result, the better."""
-    (start, trained), checks = study.train(entry, {"tuning": texts_of(facts.tuning)})
-    changes = []
-    for documents in (facts.tuning, facts.unseen):
-        items = asked(documents, study.args.questions)
-        old, new = (study.values(model, "answer_loss", items)["answer_loss"] for model in (start, trained))
-        changes.append(new.rise_from(old))
-    excess = max((check.mean / check.limit for check in checks if check.kind == "drift"), default=0)
-    lines.append(row(name, f"{changes[0]:+.2f}", f"{changes[1]:+.2f}", f"{excess:.2f}"))
+    models, checks = study.train(entry, {"tuning": texts_of(facts.tuning)})
+    old, new = (answers(study, model, facts.tuning) for model in models)
+    gained, loss = (new[metric].rise_from(old[metric]) for metric in ("accuracy", "answer_loss"))
+    gain = next(check.mean for check in checks if check.kind == "gain")
+    excess = drift_over_its_limit(checks)
+    lines.append(row(name, f"{gained:+.1f}", f"{loss:+.2f}", f"{gain:+.2f}", f"{excess:.2f}"))
     print(lines[-1], flush=True)
-    return max(excess, 1), changes[0].mean
+    return -round(gained.mean, 3), excess
 
 
 def tuned(study, facts, name, lines):
@@ -219,7 +170,7 @@ def tuned(study, facts, name, lines):
     results = {}
 
     def at(power):
-        return entry | {"train": {"lr": float(f"{middle * GRID_STEP**power:.1e}")}}
+        return entry | {"train": entry.get("train", {}) | {"lr": float(f"{middle * GRID_STEP**power:.1e}")}}
 
     if study.args.rates < 2:
         return f"{name}, {middle:g}, not tuned", at(0)
@@ -227,9 +178,7 @@ def tuned(study, facts, name, lines):
     while len(results) < study.args.rates:
         results[power] = try_out(study, facts, f"{name}, {at(power)['train']['lr']:g}", at(power), lines)
         best = min(results, key=results.get)
-        drifts_too_far = results[best][0] > 1
-        neighbours = [best - 1, best + 1] if drifts_too_far else [best + 1, best - 1]
-        untried = [neighbour for neighbour in neighbours if neighbour not in results]
+        untried = [neighbour for neighbour in (best + 1, best - 1) if neighbour not in results]
         if not untried:
             break
         power = untried[0]
@@ -243,48 +192,37 @@ def tuned(study, facts, name, lines):
 def figures(study, facts, checkpoints):
     """For each column of the table: the values of the starting model, and those of the last."""
     args, start, last = study.args, checkpoints[0], checkpoints[-1]
-    *earlier, newest = facts.steps.values()
-    columns = {}
+    steps = list(facts.steps.values())
 
-    def add(column, kind, metric, sets, before=start):
-        sets = [items for items in sets if items]
-        if sets:
-            columns[column] = [
-                joined(study.values(model, kind, items)[metric] for items in sets) for model in (before, last)
-            ]
+    def asked(metric, sets, before=start):
+        return [joined(answers(study, model, each)[metric] for each in sets) for model in (before, last)]
 
-    questions = [asked(documents, args.questions) for documents in facts.steps.values()]
-    add("Answers, all steps", "questions", "accuracy", questions)
-    add("Answers, the newest step", "questions", "accuracy", [asked(newest, args.questions)])
-    if earlier:
-        add(
-            "Answers, the first step, since then",
-            "questions",
-            "accuracy",
-            questions[:1],
-            before=checkpoints[1],
-        )
-    add(
-        "News, multiple choice",
-        "choices",
-        "accuracy",
-        [asked(step, args.questions, "choice") for step in facts.steps.values()],
-    )
-    add("Answer loss", "questions", "answer_loss", questions)
-    add("The same, on unseen documents", "answer_loss", "answer_loss", [asked(facts.unseen, args.questions)])
-    for name, (kind, file) in ABILITIES.items():
-        add(name, kind, "accuracy", [read_set(kind, args.data / "abilities" / file, args.items)])
-    columns["The three together"] = [joined(columns[name][side] for name in ABILITIES) for side in (0, 1)]
-    add("Dolly's loss", "answer_loss", "answer_loss", [dolly(args.data, 80)[: args.instructions]])
-    add("Ends its turn", "ends_turn", "ends_turn", [dolly(args.data, 15)[: args.instructions]])
-    return columns
+    def scored(kind, metric, items):
+        return [study.values(model, kind, items)[metric] for model in (start, last)]
+
+    abilities = {
+        name: scored(kind, "accuracy", read_set(kind, args.data / "abilities" / file, args.items))
+        for name, (kind, file) in ABILITIES.items()
+    }
+    return {
+        ANSWERS: asked("accuracy", steps),
+        "Answers on the newest step": asked("accuracy", steps[-1:]),
+        "Answers on the first step": asked("accuracy", steps[:1]),
+        "The same, since that step": asked("accuracy", steps[:1], before=checkpoints[1]),
+        "Answers on unseen documents": asked("accuracy", [facts.unseen]),
+        "The answers' loss": asked("answer_loss", steps),
+        **abilities,
+        TOGETHER: [joined(sides) for sides in zip(*abilities.values(), strict=True)],
+        DOLLY: scored("answer_loss", "answer_loss", dolly(args.data, 80)[: args.instructions]),
+        "Ends its turn": scored("ends_turn", "ends_turn", dolly(args.data, 15)[: args.instructions]),
+    }
 
 
 def row(*cells):
     return f"| {' | '.join(cells)} |"
 
 
-def table(results, failures):
+def table(results, verdicts):
     """A row for each measure, since there are more of those than of methods."""
     first = next(iter(results.values()))
     lines = [
@@ -292,63 +230,56 @@ def table(results, failures):
         "|---" + "|--:" * (2 + len(results)) + "|",
     ]
     for measure_name, (start, _) in first.items():
-        digits = 1 if (start.weights == 1).all() else 2  # points or nats
+        digits = 2 if "loss" in measure_name else 1  # nats or points
         pairs = [columns[measure_name] for columns in results.values()]
         common_start = f"{start.mean:.{digits}f}" if all(old.mean == start.mean for old, _ in pairs) else ""
         changes = (f"{new.rise_from(old):+.{digits}f}" for old, new in pairs)
         lines.append(row(measure_name, str(start.count), common_start, *changes))
-    return [*lines, row("Checks of the gate that fail", "", "", *(str(failures[name]) for name in results))]
+    drifts = [f"{drift_over_its_limit(verdicts[name]):.2f}" for name in results]
+    failures = [str(sum(not check.passed for check in verdicts[name])) for name in results]
+    return [*lines, row("Drift, over its limit", "", "", *drifts), row("Checks that fail", "", "", *failures)]
 
 
 def plot(results, path):
     figure = Figure(figsize=(10, 4.2), layout="constrained")
-    panels = figure.subplots(1, 2, sharey=True)
-    learned = {
-        "Answers, all steps": "answers gained (points)",
-        "Answer loss": "fall in the answers' loss (nats)",
+    kept = {
+        TOGETHER: ("kept: LAMBADA, ARC-Easy and PIQA, change in points", 1),
+        DOLLY: ("kept: fall of the loss on Dolly, in nats", -1),
     }
-    for axes, (column, label) in zip(panels, learned.items(), strict=True):
+    for axes, (column, (label, sign)) in zip(figure.subplots(1, 2), kept.items(), strict=True):
         for name, columns in results.items():
-            x, y = (new.rise_from(old) for old, new in (columns[column], columns["The three together"]))
-            x = -x if column == "Answer loss" else x
-            marker = "*" if name == "default" else "o"
-            axes.errorbar(
-                x.mean, y.mean, y.high - y.mean, x.high - x.mean, marker=marker, markersize=10, label=name
-            )
+            x, y = (new.rise_from(old) for old, new in (columns[ANSWERS], columns[column]))
+            style = {"marker": "*", "markersize": 16} if name == "default" else {"marker": "o"}
+            axes.errorbar(x.mean, sign * y.mean, y.high - y.mean, x.high - x.mean, label=name, **style)
         axes.axhline(0, color="grey", linewidth=0.8)
-        axes.set_xlabel(f"learned: {label}")
-    panels[0].set_ylabel("kept: LAMBADA, ARC-Easy, PIQA (points)")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+        axes.set(xlabel="learned: answers gained, in points", ylabel=label)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     figure.savefig(path, dpi=120)
 
 
-def failure_count(checks):
-    return sum(not check.passed for check in checks)
+def trials(args):
+    study = Study(args, args.model, args.out / "decoder")
+    facts = Facts(args.data, steps=0, documents=0, tuning=TRIAL_DOCUMENTS, unseen=0)
+    lines = list(TUNING_HEAD)
+    for name, (examples, batch, updates, more) in TRIALS.items():
+        entry = DEFAULT | {"step": {"examples": examples, "updates": updates}}
+        entry |= {key: LIGHT_KL[key] | more.get(key, {}) for key in ("loss_terms", "train")}
+        entry["train"]["batch_size"] = batch
+        try_out(study, facts, name, entry, lines)
+    return lines
 
 
 def decoder_study(args):
-    study, facts = Study(args, args.model, args.out / "decoder"), Facts(args)
-    tuning = [
-        row("On the documents for tuning", "Answer loss", "On unseen ones", "Drift, over its limit"),
-        "|---|--:|--:|--:|",
-    ]
-    ours = {"default": DEFAULT} | REMEDIES
-    if args.remedies:
-        for name in ("default", *args.remedies):
-            try_out(study, facts, name, ours[name], tuning)
-    contenders = dict(
-        tuned(study, facts, name, tuning) if name in RIVALS else (name, ours[name]) for name in args.methods
-    )
-    if not contenders:
-        return tuning
-
-    results, failures = {}, {}
-    for name, entry in contenders.items():
+    study = Study(args, args.model, args.out / "decoder")
+    facts = Facts(args.data, args.steps, args.documents, args.tuning, args.unseen)
+    tuning, results, verdicts = list(TUNING_HEAD), {}, {}
+    for method in args.methods:
+        name, entry = tuned(study, facts, method, tuning) if method in RIVALS else (method, DEFAULT)
         checkpoints, checks = study.train(entry, {step: texts_of(rows) for step, rows in facts.steps.items()})
-        results[name], failures[name] = figures(study, facts, checkpoints), failure_count(checks)
+        results[name], verdicts[name] = figures(study, facts, checkpoints), checks
         print(f"Done: {name}", flush=True)
     plot(results, args.out / "study.png")
-    return [*table(results, failures), "", "![Learned against kept](study.png)", "", *tuning]
+    return [*table(results, verdicts), "", "![Learned against kept](study.png)", "", *tuning]
 
 
 def embedder_study(args):
@@ -359,31 +290,19 @@ def embedder_study(args):
         for name in ("cranfield", "cisi")
     }
     entries = {"default": DEFAULT, "plain": {"method": "naive", "loss_terms": {"output_kd": 0}}}
-    results, failures = {}, {}
-    for name, entry in entries.items():
-        checkpoints, checks = study.train(
+    results, verdicts = {}, {}
+    for name in filter(entries.get, args.methods):
+        entry = entries[name]
+        checkpoints, verdicts[name] = study.train(
             entry, {"cranfield": list(filter(None, sets["cranfield"]["passages"]))}
         )
-        failures[name] = failure_count(checks)
         results[name] = {
             f"nDCG@10 on {set_name}": [
                 study.values(model, "retrieval", items)["ndcg_at_10"] for model in checkpoints
             ]
             for set_name, items in sets.items()
         }
-    return table(results, failures)
-
-
-def cut(items, count):
-    """To the first passages, and the queries that have a relevant one among them."""
-    queries = [
-        query | {"relevant": [judged for judged in query["relevant"] if judged[0] < count]}
-        for query in items["queries"]
-    ]
-    return {
-        "passages": items["passages"][:count],
-        "queries": [query for query in queries if query["relevant"]],
-    }
+    return table(results, verdicts)
 
 
 def main():
@@ -393,23 +312,28 @@ def main():
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or none")
     parser.add_argument("--embedder", default="sentence-transformers/all-MiniLM-L6-v2", help="or none")
     names = ["default", *RIVALS]
-    parser.add_argument(
-        "--methods", nargs="*", default=names, choices=[*names, *REMEDIES], help="in the table"
-    )
-    parser.add_argument("--remedies", nargs="*", default=list(REMEDIES), choices=REMEDIES, help="to try out")
-    parser.add_argument("--rates", type=int, default=4, help="that a rival may try, at most")
+    parser.add_argument("--methods", nargs="+", default=names, choices=names)
+    parser.add_argument("--trials", action="store_true", help="those from which the default was chosen")
+    parser.add_argument("--rates", type=int, default=3, help="that a rival may try, at most")
     parser.add_argument("--steps", type=int, default=2)
-    parser.add_argument("--documents", type=int, default=400, help="in a step, and for tuning")
-    parser.add_argument("--questions", type=int, default=200, help="on each step")
-    parser.add_argument("--items", type=int, default=500, help="of each ability")
-    parser.add_argument("--instructions", type=int, default=64, help="of Dolly's")
+    parser.add_argument("--documents", type=int, default=64, help="in a step")
+    parser.add_argument("--tuning", type=int, default=48, help="documents")
+    parser.add_argument("--unseen", type=int, default=40, help="documents that no step has, as a control")
+    parser.add_argument("--items", type=int, default=150, help="of each ability")
+    parser.add_argument("--instructions", type=int, default=32, help="of Dolly's")
     parser.add_argument("--passages", type=int, default=1460, help="of each collection")
-    parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE", help="for every experiment")
+    parser.add_argument("--set", nargs="*", default=CUTS, metavar="KEY=VALUE", help="for every experiment")
     args = parser.parse_args()
+    logging.getLogger().setLevel(logging.WARNING)  # importing fairseq has lowered it
     args.data, args.out = args.data.absolute(), args.out.absolute()
 
     lines = []
-    for model, part in ((args.model, decoder_study), (args.embedder, embedder_study)):
+    parts = (
+        [(args.model, trials)]
+        if args.trials
+        else [(args.model, decoder_study), (args.embedder, embedder_study)]
+    )
+    for model, part in parts:
         if model != "none":
             lines += [f"## {model}", "", *part(args), ""]
             (args.out / "study.md").write_text("\n".join(lines))
