@@ -32,11 +32,11 @@ from lpt_fairseq.runs.results import find_checkpoint
 
 PLUGIN = Path(__file__).with_name("answers_plugin.py")
 LIGHT_KL = {"loss_terms": {"sample_kd": 1}, "train": {"sample_kd_every": 16}}
-RIVALS = {  # each with the middle of its grid of rates
-    "plain": ({"method": "naive"}, 2e-4),
-    "lora": ({"method": "lora"}, 2e-3),
-    "own_kl": ({"method": "naive"} | LIGHT_KL, 2e-4),
-    "osf": ({"method": "naive", "adaptations": ["osf"]}, 2e-4),
+RIVALS = {  # each with the first rate that it tries, and the most rates
+    "plain": ({"method": "naive"}, 2e-4, 3),
+    "lora": ({"method": "lora"}, 2e-3, 3),
+    "own_kl": ({"method": "naive"} | LIGHT_KL, 2e-4, 3),
+    "osf": ({"method": "naive", "adaptations": ["osf"]}, 1e-4, 2),
 }
 DEFAULT = {"method": "recommended"}
 CUTS = ["own_sample.protecting=32", "own_sample.judging=18", "train.laplace_examples=32"]  # to save time
@@ -165,17 +165,17 @@ def try_out(study, facts, name, entry, lines):
 
 
 def tuned(study, facts, name, lines):
-    """The grid grows while its best rate is at an edge, up to `--rates` of them."""
-    entry, middle = RIVALS[name]
+    """The grid grows while its best rate is at an edge."""
+    entry, first_rate, most_rates = RIVALS[name]
     results = {}
 
     def at(power):
-        return entry | {"train": entry.get("train", {}) | {"lr": float(f"{middle * GRID_STEP**power:.1e}")}}
+        return entry | {
+            "train": entry.get("train", {}) | {"lr": float(f"{first_rate * GRID_STEP**power:.1e}")}
+        }
 
-    if study.args.rates < 2:
-        return f"{name}, {middle:g}, not tuned", at(0)
     power = 0
-    while len(results) < study.args.rates:
+    while len(results) < (study.args.rates or most_rates):
         results[power] = try_out(study, facts, f"{name}, {at(power)['train']['lr']:g}", at(power), lines)
         best = min(results, key=results.get)
         untried = [neighbour for neighbour in (best + 1, best - 1) if neighbour not in results]
@@ -314,7 +314,7 @@ def main():
     names = ["default", *RIVALS]
     parser.add_argument("--methods", nargs="+", default=names, choices=names)
     parser.add_argument("--trials", action="store_true", help="those from which the default was chosen")
-    parser.add_argument("--rates", type=int, default=3, help="that a rival may try, at most")
+    parser.add_argument("--rates", type=int, help="that each rival may try, in place of 2 or 3")
     parser.add_argument("--steps", type=int, default=2)
     parser.add_argument("--documents", type=int, default=64, help="in a step")
     parser.add_argument("--tuning", type=int, default=48, help="documents")
