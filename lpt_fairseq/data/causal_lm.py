@@ -67,9 +67,9 @@ class CausalLM(Objective):
 
         A line break may stand in between. Two such chats in a row look the same, and are read as one.
         """
-        turn_tokens = self.vocabulary.turn_tokens
         before, after = row[max(end - 2, 0) : end], row[end + 1 : end + 3]
-        return turn_tokens.isdisjoint(before) and not turn_tokens.isdisjoint(after)
+        has_closed = not self.vocabulary.turn_ends.isdisjoint(before)
+        return not (has_closed or self.vocabulary.turn_tokens.isdisjoint(after))
 
     def _unframed(self, example: np.ndarray) -> np.ndarray:
         if len(example) >= self.length or example[-1] < 0:

@@ -55,6 +55,10 @@ class Vocabulary:
         return {index for index, symbol in enumerate(self.symbols) if is_turn_token(symbol)}
 
     @cached_property
+    def turn_ends(self) -> set[int]:
+        return {index for index in self.turn_tokens if re.search("end|eo[tm]", self.symbols[index])}
+
+    @cached_property
     def digest(self) -> str:
         """Equal for two vocabularies when every index means the same token. Counts play no part."""
         symbols_digest = hashlib.sha256("\n".join(self.symbols).encode()).hexdigest()

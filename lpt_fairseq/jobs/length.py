@@ -17,8 +17,8 @@ class LengthRule:
         one_pass = max(1, math.ceil(examples / whole_batch))
         return max(one_pass, min(self.few_updates, self.most_passes * one_pass))
 
-    def batch(self, examples: int, whole_batch: int, ranks: int) -> int:
-        smallest = max(self.smallest_batch or whole_batch, ranks)
+    def batch(self, examples: int, whole_batch: int) -> int:
+        smallest = self.smallest_batch or whole_batch
         while whole_batch // 2 >= smallest and self.updates(examples, whole_batch) < ENOUGH_UPDATES:
             whole_batch //= 2
         return whole_batch

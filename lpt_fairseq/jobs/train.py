@@ -148,12 +148,12 @@ class Train(FairseqJob, UsesComponents):
             return self
         return replace(self, options=self.options | {"batch_size": largest})
 
-    def for_corpus(self, examples: int, tokens: int, ranks: int = 1) -> "Train":
+    def for_corpus(self, examples: int, tokens: int) -> "Train":
         """The same job with its updates and its batch settled."""
         if self.updates:
             return self
         rule = LengthRule(self.few_updates or 0, self.most_passes or 1, self.smallest_batch)
-        batch = rule.batch(examples, self.whole_batch, ranks)
+        batch = self.whole_batch if self.compares_examples else rule.batch(examples, self.whole_batch)
         updates = rule.updates(examples, batch)
         job = replace(self, updates=updates)
         if batch < self.whole_batch:
@@ -238,7 +238,7 @@ class Train(FairseqJob, UsesComponents):
     # Before any work
 
     def command(self, jobs: JobSet, ranks: int) -> list[str]:
-        job, examples = self.as_expected(jobs, ranks), jobs.get(self.data, Prepare).data_bin_examples
+        job, examples = self.as_expected(jobs), jobs.get(self.data, Prepare).data_bin_examples
         updates = job.expected_updates(jobs)
         return job.with_its_rate(jobs.run, updates).argv(updates, ranks, examples)
 
@@ -296,8 +296,8 @@ class Train(FairseqJob, UsesComponents):
     def examples(self, jobs: JobSet) -> int:
         return jobs.get(self.data, Prepare).example_count(jobs, self.options["tokens_per_sample"])
 
-    def as_expected(self, jobs: JobSet, ranks: int = 1) -> "Train":
-        return self.for_corpus(self.examples(jobs), self.corpus_size(jobs).tokens, ranks)
+    def as_expected(self, jobs: JobSet) -> "Train":
+        return self.for_corpus(self.examples(jobs), self.corpus_size(jobs).tokens)
 
     def expected_updates(self, jobs: JobSet) -> int:
         """The updates on the step's own text."""
@@ -353,12 +353,12 @@ class Train(FairseqJob, UsesComponents):
             # `lpt forget` has left nothing to replay, and the stream must not get the replay's updates.
             return replace(self, memory=None, replay_every=None, replay_share=None).work(folder)
 
+        self.load_plugins()
         step, updates = training_step(self.data, self.data_bin), self.updates
         if not updates:
             examples = count_examples(step, self.options["tokens_per_sample"])
-            return self.for_corpus(examples, sum(shard.tokens for shard in step.train), _ranks()).work(folder)
+            return self.for_corpus(examples, sum(shard.tokens for shard in step.train)).work(folder)
 
-        self.load_plugins()
         is_first_rank = os.environ.get("RANK", "0") == "0"
         if not folder.model.exists():  # or else the last attempt was stopped while clearing up
             self._train(folder, updates, step.examples if self.data_bin else None, is_first_rank)
@@ -395,7 +395,7 @@ class Train(FairseqJob, UsesComponents):
         """Where memory runs out, go on from the last checkpoint with half the micro-batch."""
         from lpt_fairseq.tasks.training import train
 
-        ranks = _ranks()
+        ranks = int(os.environ.get("WORLD_SIZE", "1"))
         journal = replace(Journal.read(folder.journal), total_updates=self.all_updates(updates))
         while True:
             if largest := folder.largest_micro_batch():
@@ -432,10 +432,6 @@ class Train(FairseqJob, UsesComponents):
         if folder.result()["unchanged"]:
             return [f"{self.label} changed no weight. Check train.lr and the step's updates."]
         return []
-
-
-def _ranks() -> int:
-    return int(os.environ.get("WORLD_SIZE", "1"))
 
 
 def _is_unchanged(start: Path, end: Path) -> bool:

@@ -187,6 +187,7 @@ def test_a_special_tokens_text_stays_text_but_in_a_chat_that_a_template_has_rend
     [
         ("[INST] a [/INST] a b </s> [INST] b [/INST] b a", 1),
         ("[INST] a [/INST] a b </s> newline [INST] b", 1),
+        ("[INST] a [/INST] b </s> [INST] b", 1),
         ("[INST] a [/INST] a b </s> a b a", 2),
         ("<start_of_turn> a b <end_of_turn> newline </s> <start_of_turn> b", 2),
     ],

@@ -15,18 +15,11 @@ NOTHING_SET = ["stream=[{name: a, files: [a.txt]}]", "train=null", "train.tokens
 
 
 @pytest.mark.parametrize(
-    ("examples", "ranks", "batch", "updates"),
-    [
-        (48, 1, 8, 36),
-        (48, 16, 16, 18),
-        (160, 1, 16, 60),
-        (320, 1, 32, 60),
-        (32_000, 1, 32, 2000),
-        (320_000, 1, 32, 10_000),
-    ],
+    ("examples", "batch", "updates"),
+    [(48, 8, 36), (160, 16, 60), (320, 32, 60), (32_000, 32, 2000), (320_000, 32, 10_000)],
 )
-def test_the_batch_is_halved_until_a_step_has_enough_updates(examples, ranks, batch, updates):
-    assert RULE.batch(examples, 32, ranks) == batch
+def test_the_batch_is_halved_until_a_step_has_enough_updates(examples, batch, updates):
+    assert RULE.batch(examples, 32) == batch
     assert RULE.updates(examples, batch) == updates
 
 
@@ -42,6 +35,7 @@ def test_what_the_user_sets_stands_and_a_masked_model_is_as_it_was(file):
     assert planned("model=decoder") == ("document", 8, 36)
     assert planned("model=decoder", "train.batch_size=32") == ("document", 32, 12)
     assert planned("model=decoder", "stream.a.updates=5", "stream.a.examples=packed") == ("packed", 32, 5)
+    assert planned("model=decoder", "methods=[contrastive_kd]") == ("document", 32, 12)
     assert planned() == (None, 32, 6)
 
 
