@@ -243,7 +243,7 @@ def table(results, verdicts):
 def plot(results, path):
     figure = Figure(figsize=(10, 4.2), layout="constrained")
     kept = {
-        TOGETHER: ("kept: LAMBADA, ARC-Easy and PIQA, change in points", 1),
+        TOGETHER: ("kept: LAMBADA, ARC-Easy, PIQA, in points", 1),
         DOLLY: ("kept: fall of the loss on Dolly, in nats", -1),
     }
     for axes, (column, (label, sign)) in zip(figure.subplots(1, 2), kept.items(), strict=True):
@@ -253,7 +253,7 @@ def plot(results, path):
             axes.errorbar(x.mean, sign * y.mean, y.high - y.mean, x.high - x.mean, label=name, **style)
         axes.axhline(0, color="grey", linewidth=0.8)
         axes.set(xlabel="learned: answers gained, in points", ylabel=label)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False)
     figure.savefig(path, dpi=120)
 
 

@@ -152,7 +152,7 @@ def test_it_finishes_the_killed_step_and_takes_another_as_the_release_did(releas
 def as_released(command):
     """An update takes today's defaults, so it is given the release's."""
     options = [f"train.{name}={value}" for name, value in RELEASED_LAPLACE["train"].items()]
-    return [*command, "protect=none", *options] if command[0] == "update" else command
+    return [*command, "protect=none", "examples=packed", *options] if command[0] == "update" else command
 
 
 def assert_scores_are(released, stored):
