@@ -7,6 +7,7 @@ import csv
 import json
 import shutil
 import tarfile
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ import torch
 
 import lpt_fairseq as lpt
 from lpt_fairseq.cli import main
+from lpt_fairseq.experiment.defaults import Defaults
 from lpt_fairseq.runs.history import load_plan
 from tests.release.inputs import STORED, as_flags
 from tests.release.splitting import splitting_as_released
@@ -124,7 +126,8 @@ def test_it_opens_with_the_scores_and_the_model_that_the_release_gave(release):
 
 
 @pytest.mark.parametrize("archive", ARCHIVES)
-def test_it_finishes_the_killed_step_and_takes_another_as_the_release_did(release):
+def test_it_finishes_the_killed_step_and_takes_another_as_the_release_did(release, monkeypatch):
+    monkeypatch.setattr("lpt_fairseq.experiment.next_step.Defaults", WithPackedExamples)
     results = release["results"]
     (checkpoint,) = RUN.glob("jobs/*/checkpoints/checkpoint_last.pt")
     killed = checkpoint.parents[1]
@@ -149,10 +152,17 @@ def test_it_finishes_the_killed_step_and_takes_another_as_the_release_did(releas
     assert_scores_are(results["gone_on"], results["stored"])
 
 
+@dataclass(frozen=True)
+class WithPackedExamples(Defaults):
+    """As in the releases. To set `examples` would make another job of the corpus."""
+
+    examples: dict[str, str] = field(default_factory=dict)
+
+
 def as_released(command):
     """An update takes today's defaults, so it is given the release's."""
     options = [f"train.{name}={value}" for name, value in RELEASED_LAPLACE["train"].items()]
-    return [*command, "protect=none", "examples=packed", *options] if command[0] == "update" else command
+    return [*command, "protect=none", *options] if command[0] == "update" else command
 
 
 def assert_scores_are(released, stored):

@@ -6,6 +6,7 @@ The larger ones run only with LPT_ALL_MODELS=1.
 import os
 import shutil
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -68,12 +69,12 @@ def our_output(folder, loader):
         is_second = (torch.arange(tokens.shape[1]) > len(first)) & bool(first)
         return own_output(model, Texts(tokens, is_second.long().expand_as(tokens)))
     tokens = model.as_tokenizer_frames(tokens)
-    logits = []
-    for row in tokens:  # one by one: sharing a row changes the rounding, which Pythia magnifies
-        row = row[row != Vocabulary.pad]
-        real = torch.arange(len(row))
-        logits.append(model.project(model.head_transform(model.features(row[None], real, real))))
-    return torch.cat(logits)
+    tokens = tokens[:, (tokens != Vocabulary.pad).any(0)]
+    real = torch.from_numpy(np.flatnonzero(tokens != Vocabulary.pad))
+    places = None
+    if model.published.packing == "positions":  # so that no rows are joined: Pythia magnifies that rounding
+        places = torch.arange(tokens.shape[1]).expand_as(tokens)
+    return model.project(model.head_transform(model.features(tokens, real, real, places)))
 
 
 @pytest.mark.hub
