@@ -58,7 +58,7 @@ class CausalLM(Objective):
         is_between = np.zeros((len(rows), max(map(len, rows))), bool)
         for number, row in enumerate(rows):
             if self.separates and examples[number][-1] >= 0:
-                ends = np.flatnonzero(row[:-1] == Vocabulary.eos)
+                ends = np.flatnonzero(row[:-1] == Vocabulary.eos).tolist()
                 is_between[number, ends] = [not self._ends_a_turn(row, end) for end in ends]
         return is_between
 
