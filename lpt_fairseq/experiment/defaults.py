@@ -30,7 +30,7 @@ class Defaults:
     method: str = "laplace"  # it needs no old text, and leads the study
     protect: str = "generate"
     own_sample: dict[str, int] = _table(protecting=128, judging=48)  # examples that the starting model writes
-    # Beside the pull, by objective. It holds a chat model's end of turn, and does nothing for a masked model.
+    # Beside the pull, by objective. It lowers a decoder's drift, and does nothing for a masked model.
     sample_protection: dict[str, dict[str, float]] = _table(mlm={}, clm={"sample_kd": 2})
     train: Options = _table(
         tokens_per_sample=128,

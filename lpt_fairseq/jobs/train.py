@@ -304,7 +304,8 @@ class Train(FairseqJob, UsesComponents):
         return self.as_expected(jobs).updates or 0
 
     def epochs(self, jobs: JobSet) -> float:
-        return self.expected_updates(jobs) * self.as_expected(jobs).whole_batch / self.examples(jobs)
+        job = self.as_expected(jobs)
+        return (job.updates or 0) * job.whole_batch / self.examples(jobs)
 
     def tokens(self, jobs: JobSet) -> int:
         updates = self.expected_updates(jobs)
