@@ -15,7 +15,6 @@ from lpt_fairseq.runs.plan import Choice, State
 Choices = dict[str, Choice]  # by the option's name
 
 AS_BATCH_SIZE = "the same as batch_size"
-MAY_BE_HALVED = "the default, or less for a small corpus"
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,18 @@ class Rate:
     job_fields: dict[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Length:
+    """A step's updates and warm-up. If they depend on text that is not prepared yet, the job counts them."""
+
+    job_fields: dict[str, Any]
+    choices: Choices
+
+    @property
+    def may_halve_batch(self) -> bool:
+        return bool(self.job_fields.get("smallest_batch"))
+
+
 def given_options(entry: MethodEntry, corpus: StreamStep, is_later_step: bool) -> Choices:
     """In order of rank: the step's own, `later_steps`, the method's `train`, the file's, the defaults."""
     choices = {key: Choice(value, entry.reasons[key]) for key, value in entry.train.items()}
@@ -48,12 +59,17 @@ def given_options(entry: MethodEntry, corpus: StreamStep, is_later_step: bool) -
 
 
 def learning_rate(
-    options: Choices, entry: MethodEntry, corpus: StreamStep, defaults: Defaults, model: RatedModel
+    options: Choices,
+    length: Length,
+    entry: MethodEntry,
+    corpus: StreamStep,
+    defaults: Defaults,
+    model: RatedModel,
 ) -> Rate:
     """The rate that the user has set, or else a default that follows the model."""
     given = options.get("lr")
     if given is None and model.sample:
-        return _by_tolerance(options, entry, defaults, model, model.sample)
+        return _by_tolerance(options, length, entry, defaults, model, model.sample)
     is_for_this_step = corpus.lr is not None or "lr" in entry.method.later_steps
     if given is None:
         choice = _raised(_by_width(defaults, model), entry, defaults, model)
@@ -65,7 +81,12 @@ def learning_rate(
 
 
 def _by_tolerance(
-    options: Choices, entry: MethodEntry, defaults: Defaults, model: RatedModel, sample: JobFolder
+    options: Choices,
+    length: Length,
+    entry: MethodEntry,
+    defaults: Defaults,
+    model: RatedModel,
+    sample: JobFolder,
 ) -> Rate:
     numerator, width = defaults.rate_by_tolerance, max(model.width(), defaults.narrowest_width)
     reason = f"the default: {numerator:g} times the model's measured tolerance, over a width of {width}"
@@ -74,7 +95,7 @@ def _by_tolerance(
 
     fields: dict[str, Any] = {"short_step": defaults.short_step}
     tokens = options["global_batch_size"].value * options["tokens_per_sample"].value
-    if options["batch_size"].reason == MAY_BE_HALVED:
+    if length.may_halve_batch:
         fields["small_batch"] = defaults.small_batch  # the job takes that share, once it knows its batch
     elif tokens < defaults.small_batch:
         factor *= rate_share(tokens, defaults.small_batch)
@@ -112,14 +133,6 @@ def _raised(rate: Choice, entry: MethodEntry, defaults: Defaults, model: RatedMo
     return rate
 
 
-@dataclass(frozen=True)
-class Length:
-    """A step's updates and warm-up. If they depend on text that is not prepared yet, the job counts them."""
-
-    job_fields: dict[str, Any]
-    choices: Choices
-
-
 def length_of(
     corpus: StreamStep, options: Choices, defaults: Defaults, objective: str, examples: int | None
 ) -> Length:
@@ -140,7 +153,7 @@ def length_of(
         if rule.most_passes > 1:
             fields |= asdict(rule)
         if rule.smallest_batch:
-            choices["batch_size"] = Choice(whole_batch, MAY_BE_HALVED)
+            choices["batch_size"] = Choice(whole_batch, "the default, or less for a small corpus")
     fields["updates"] = updates.value
     choices["updates"] = updates
 

@@ -53,7 +53,7 @@ class Load:
         shards = self.ranks if way.is_sharded else 1
         held = sum(component.memory_bytes(shape, job.is_low_rank) for component in job.components)
         shared_out = self._weights(way) + self._other_models(way) + held
-        on_each_rank = job.state_bytes(shape) + self._activations(way) + self._scratch(way)
+        on_each_rank = job.footprint(shape).states + self._activations(way) + self._scratch(way)
         return round(PROCESS_BYTES[self.on_gpu] + shared_out / shards + on_each_rank)
 
     def _weights(self, way: Way) -> float:
@@ -64,7 +64,7 @@ class Load:
         if self.on_gpu and not (way.is_sharded or way.recomputes):
             copies += 0.5  # autocast's
         frozen = self.shape.float_bytes if way.is_sharded else self.start_bytes
-        return copies * self.job.trained_bytes(self.shape) + (frozen if self.job.is_low_rank else 0)
+        return copies * self.job.footprint(self.shape).trained + (frozen if self.job.is_low_rank else 0)
 
     def _other_models(self, way: Way) -> int:
         """The teacher and the starting model. Under `lora`, those with the step's own base take no room."""
@@ -85,7 +85,7 @@ class Load:
         if job.original:  # one such pass, over a few examples
             numbers += (1 + way.micro_batch // 16) * whole
         size = 0.75 * FLOAT if self.on_gpu else FLOAT  # autocast keeps about half of them in bfloat16
-        measuring = FLOAT * whole if job.state_bytes(shape) else 0  # and another, after the last update
+        measuring = FLOAT * whole if job.footprint(shape).states else 0  # and another, after the last update
         return job.options["tokens_per_sample"] * max(numbers * size, measuring)
 
     def _scratch(self, way: Way) -> float:

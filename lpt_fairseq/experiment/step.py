@@ -217,7 +217,7 @@ def _training(state: State, spec: StepSpec, inputs: Inputs) -> tuple[Train, Choi
             choices.setdefault(key, Choice(value, "the default with lora"))
     length = length_of(corpus, choices, spec.defaults, state.traits.objective, spec.examples)
     choices |= length.choices
-    rate = learning_rate(choices, entry, corpus, spec.defaults, _rated_model(state, spec, inputs))
+    rate = learning_rate(choices, length, entry, corpus, spec.defaults, _rated_model(state, spec, inputs))
     choices["lr"] = rate.choice
     options = {key: choice.value for key, choice in choices.items() if choice.value is not None}
     options.pop("updates", None)

@@ -26,13 +26,13 @@ from lpt_fairseq.jobs.length import LengthRule, rate_share
 from lpt_fairseq.jobs.outputs import check_weights
 from lpt_fairseq.jobs.own_sample import rate_by_tolerance
 from lpt_fairseq.jobs.prepare import CorpusSize, Prepare, training_step
+from lpt_fairseq.jobs.saving import Footprint, Saving
 from lpt_fairseq.models.shape import FLOAT, Shape
 
 if TYPE_CHECKING:
     from lpt_fairseq.methods.component import TrainingComponent
 
 MANY_EPOCHS = 10
-CHECKPOINT_COPIES = 3  # of the weights: themselves and Adam's two moments
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,11 +203,7 @@ class Train(FairseqJob, UsesComponents):
             "max_update": total,
             "distributed_world_size": 1 if ranks == 1 else None,
             "save_dir": folder_here(self.name).checkpoints,
-            "save_interval_updates": self._save_interval(total),
-            "only_last_checkpoint": self._keeps_only_last or None,
-            "only_changes": (self._keeps_only_last and self.is_low_rank) or None,
-            "save_interval": 1_000_000,  # an epoch's end is no reason to save
-            "no_epoch_checkpoints": True,
+            **self.saving.flags(total, self.is_low_rank),
             "disable_validation": True,
             "log_format": "json",
             "log_interval": min(20, max(1, total // 50)),
@@ -225,15 +221,8 @@ class Train(FairseqJob, UsesComponents):
         return json.dumps(entries) if entries else None
 
     @property
-    def _keeps_checkpoints(self) -> bool:
-        return bool(self.bookkeeping.get("keep_checkpoints"))
-
-    @property
-    def _keeps_only_last(self) -> bool:
-        return not (self._keeps_checkpoints or self.bookkeeping.get("keep_interval_updates"))
-
-    def _save_interval(self, total: int) -> int:
-        return self.bookkeeping.get("save_interval_updates") or min(500, max(100, total // 10))
+    def saving(self) -> Saving:
+        return Saving(self.bookkeeping)
 
     # Before any work
 
@@ -312,16 +301,11 @@ class Train(FairseqJob, UsesComponents):
         with_replay = self.all_updates(updates) / updates
         return round(self.corpus_size(jobs).tokens * self.epochs(jobs) * with_replay)
 
-    def trained_bytes(self, shape: Shape) -> int:
-        """Of the weights or the factors that it trains."""
-        return FLOAT * shape.low_rank * self.options["lora_rank"] if self.is_low_rank else shape.float_bytes
-
-    def state_bytes(self, shape: Shape) -> int:
-        return sum(component.state_bytes(shape) for component in self.components)
-
-    def _checkpoint_bytes(self, shape: Shape) -> int:
-        frozen = shape.float_bytes if self.is_low_rank and not self._keeps_only_last else 0
-        return frozen + CHECKPOINT_COPIES * self.trained_bytes(shape) + self.state_bytes(shape)
+    def footprint(self, shape: Shape) -> Footprint:
+        states = sum(component.state_bytes(shape) for component in self.components)
+        if self.is_low_rank:
+            return Footprint(FLOAT * shape.low_rank * self.options["lora_rank"], shape.float_bytes, states)
+        return Footprint(shape.float_bytes, 0, states)
 
     @property
     def memory_bytes(self) -> int:
@@ -331,17 +315,11 @@ class Train(FairseqJob, UsesComponents):
         shape = jobs.shape(self)
         if shape is None:
             return 0
-        total = self.all_updates(self.expected_updates(jobs))
-        checkpoints = 1 + total // self._save_interval(total) if self._keeps_checkpoints else 0
-        return (
-            self.trained_bytes(shape) + self.state_bytes(shape) + checkpoints * self._checkpoint_bytes(shape)
-        )
+        return self.saving.kept_bytes(self.footprint(shape), self.all_updates(self.expected_updates(jobs)))
 
     def temporary_bytes(self, jobs: JobSet) -> int:
-        """The last checkpoint, the one being written, and any that the user keeps while it runs."""
         shape = jobs.shape(self)
-        checkpoints = 2 + max(0, self.bookkeeping.get("keep_interval_updates", 0))
-        return checkpoints * self._checkpoint_bytes(shape) if shape else 0
+        return self.saving.temporary_bytes(self.footprint(shape)) if shape else 0
 
     # Its work
 
@@ -370,7 +348,7 @@ class Train(FairseqJob, UsesComponents):
                 write_model_folder(folder.model, description, weights, parent=folder_here(self.model).weights)
         if not is_first_rank:
             return {}
-        if not self._keeps_checkpoints:
+        if not self.saving.keeps_checkpoints:
             remove(folder.checkpoints)
         journal = Journal.read(folder.journal)
         return {
