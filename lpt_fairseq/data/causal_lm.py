@@ -20,13 +20,24 @@ class CausalLM(Objective):
 
         with `<s>`:   <s> a </s> b c   is read as   <s> a | <s> b c    for the targets   a </s> | b c
         without:          a </s> b c   is read as   a </s> | b c       for the targets   </s> | c
+
+    Unless it `ends_documents`, their `</s>` is no target. A chat model has unlearned that token. It would
+    gain most of its loss by learning it again, on any text at all, and then write it where a turn should end.
     """
 
-    def __init__(self, vocabulary: Vocabulary, length: int, adds_bos: bool, separates: bool = False) -> None:
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        length: int,
+        adds_bos: bool,
+        separates: bool = False,
+        ends_documents: bool = True,
+    ) -> None:
         super().__init__(vocabulary)
         self.length = length
         self.adds_bos = adds_bos
         self.separates = separates
+        self.ends_documents = ends_documents
         self.first_target = 1 if adds_bos else 2
 
     def sentence_columns(self, inputs: np.ndarray) -> np.ndarray:
@@ -38,10 +49,13 @@ class CausalLM(Objective):
         tokens = rectangle([self._unframed(example) for example in examples])
         targets = np.full_like(tokens, Vocabulary.pad)
         targets[:, :-1] = np.where(tokens < 0, Vocabulary.pad, tokens)[:, 1:]
+        is_between = self._is_between_documents(examples)
         if self.adds_bos:
-            tokens[self._is_between_documents(examples)] = Vocabulary.bos
+            tokens[is_between] = Vocabulary.bos
         else:
-            targets[self._is_between_documents(examples)] = Vocabulary.pad
+            targets[is_between] = Vocabulary.pad
+        if not self.ends_documents:
+            targets[:, :-1][is_between[:, 1:]] = Vocabulary.pad
         return np.maximum(tokens, ~tokens), targets
 
     def places(self, examples: Sequence[np.ndarray]) -> np.ndarray | None:
@@ -72,6 +86,7 @@ class CausalLM(Objective):
         return not (has_closed or self.vocabulary.turn_tokens.isdisjoint(after))
 
     def _unframed(self, example: np.ndarray) -> np.ndarray:
-        if len(example) >= self.length or example[-1] < 0:
+        is_cut = len(example) >= self.length
+        if is_cut or example[-1] < 0 or not self.ends_documents:
             example = example[:-1]
         return example if self.adds_bos and example[0] >= 0 else example[1:]

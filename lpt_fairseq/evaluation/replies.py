@@ -72,12 +72,10 @@ class Respondent:
 
     @cached_property
     def _ends(self) -> list[int]:
-        """The tokens that end a reply, in Hugging Face's ids."""
+        """The tokens that end a reply, in Hugging Face's ids. The end of a document ends no turn."""
         backbone: Any = self.model.backbone
-        ends = [int(backbone.hf_ids[Vocabulary.eos])]
         frame = frame_of_chat(self.tokenizer) if self.is_chat_model else None
-        if frame:
-            ends.append(frame.end_of_turn)
+        ends = [frame.end_of_turn if frame else int(backbone.hf_ids[Vocabulary.eos])]
         settings = json.loads(backbone.description.original_files.get("generation_config.json", "{}"))
         listed = settings.get("eos_token_id")
         if listed is not None:

@@ -75,6 +75,7 @@ class Published:
     pooling: str = ""  # for such a model without a head of any kind: how its embedding is made
     # How a decoder keeps the documents of an example apart: by "positions", or in "rows" of their own.
     packing: str = ""  # empty where they attend to each other
+    ends_documents: bool = True  # whether a decoder is to predict their ends. A chat model ends only turns
 
     @property
     def output(self) -> str:

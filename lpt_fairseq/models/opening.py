@@ -35,7 +35,13 @@ def objective_of(
 ) -> Objective:
     published = description.published
     if published and published.objective == "clm":
-        return CausalLM(vocabulary, length, published.adds_bos, separates=bool(published.packing))
+        return CausalLM(
+            vocabulary,
+            length,
+            published.adds_bos,
+            separates=bool(published.packing),
+            ends_documents=published.ends_documents,
+        )
     return MaskedLM(vocabulary, masking)
 
 
@@ -46,7 +52,7 @@ def vocabulary_of(description: Description) -> Vocabulary:
 
 def exact_objective(description: Description) -> Objective:
     """For examples that were neither cut from a longer text nor packed, and so are read as they are."""
-    published = description.published and replace(description.published, packing="")
+    published = description.published and replace(description.published, packing="", ends_documents=True)
     return objective_of(replace(description, published=published), vocabulary_of(description), sys.maxsize)
 
 

@@ -199,6 +199,19 @@ def test_questions_go_through_the_chat_template_in_batches(models, tmp_path):
     assert scores["answer_loss"].totals[1] == pytest.approx(loss * len(answer), abs=1e-3)
 
 
+@pytest.mark.parametrize(("token", "has_ended"), [("<|turn|>", True), ("<|end|>", False)])
+def test_a_turn_ends_where_transformers_would_stop(tmp_path, monkeypatch, token, has_ended):
+    save_chat_model(tmp_path / "chat")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "chat")
+    stops_at = tokenizer.convert_tokens_to_ids("<|turn|>")
+    transformers.GenerationConfig(eos_token_id=stops_at).save_pretrained(tmp_path / "chat")
+    import_model(tmp_path / "chat", tmp_path / "imported")
+
+    monkeypatch.setattr(Respondent, "_generate", lambda *_, **__: [tokenizer(f"ab{token}").input_ids])
+    respondent = Respondent(ScoredModel(tmp_path / "imported/model.pt"))
+    assert respondent.replies(["cd"], 8) == [Reply("ab", has_ended)]
+
+
 @pytest.mark.parametrize(
     ("reply", "answers", "accuracy", "exact_match"),
     [

@@ -88,6 +88,7 @@ def read_auto_model(folder: Path, scratch: Path) -> tuple[Description, Weights]:
             own_class=loaded.own_class,
             pooling=loaded.pooling,
             packing=packing_of(model.get_submodule(body)) if loaded.objective == "clm" else "",
+            ends_documents=bool(loaded.own_class or not tokenizer.chat_template),
             **_framing(tokenizer, special_ids["eos"]),
         )
         all_settings = json.loads(config.get_text_config().to_json_string(use_diff=False))  # defaults too

@@ -232,15 +232,14 @@ def test_a_chat_models_documents_end_in_its_end_of_text_and_not_its_end_of_turn(
     assert tokenizer.convert_ids_to_tokens(hf_ids[Vocabulary.eos]) == "<|endoftext|>"
 
 
-def test_a_decoder_predicts_an_end_only_where_a_document_ends():
-    from lpt_fairseq.data.causal_lm import CausalLM
-    from tests.toy import VOCABULARY
-
-    cut, ended = np.array([0, 5, 2, 6, 7, 2]), np.array([0, 8, 9, 2])
-    batch = CausalLM(VOCABULARY, length=6, adds_bos=False).batch([cut, ended], np.zeros(2))
-    assert batch.tokens.tolist() == [[5, 2, 6, 7], [8, 9, 2, 1]]
-    assert batch.target.tolist() == [[2, 6, 7, 1], [9, 2, 1, 1]]
-    assert batch.sentences.tolist() == [3, 6]
+@pytest.mark.parametrize("is_chat_model", [False, True])
+def test_only_a_model_without_a_chat_template_is_to_predict_the_end_of_a_document(tmp_path, is_chat_model):
+    save_published(tmp_path / "original", "llama")
+    if is_chat_model:
+        (tmp_path / "original/chat_template.jinja").write_text("{{ messages[0].content }}!")
+    import_model(tmp_path / "original", tmp_path / "ours")
+    batch = batch_of(tmp_path / "ours", load_model(tmp_path / "ours/model.pt"))
+    assert (Vocabulary.eos in batch.target) != is_chat_model
 
 
 def test_export_keeps_the_other_files_and_on_request_the_dtype(tmp_path):
