@@ -33,21 +33,17 @@ from lpt_fairseq.runs.results import find_checkpoint
 PLUGIN = Path(__file__).with_name("answers_plugin.py")
 LIGHT_KL = {"loss_terms": {"sample_kd": 1}, "train": {"sample_kd_every": 16}}
 RIVALS = {  # each with the first rate that it tries, and the most rates
-    "plain": ({"method": "naive"}, 2e-4, 3),
-    "lora": ({"method": "lora"}, 2e-3, 3),
+    "plain": ({"method": "naive"}, 1e-4, 3),
+    "lora": ({"method": "lora"}, 1e-3, 3),
     "own_kl": ({"method": "naive"} | LIGHT_KL, 2e-4, 3),
-    "osf": ({"method": "naive", "adaptations": ["osf"]}, 1e-4, 2),
+    "osf": ({"method": "naive", "adaptations": ["osf"]}, 5e-5, 3),
 }
 DEFAULT = {"method": "recommended"}
-CUTS = ["own_sample.protecting=32", "own_sample.judging=18", "train.laplace_examples=32"]  # to save time
-TRIAL_DOCUMENTS = 80
-TRIALS = {  # from which the default was chosen: examples, batch, updates, and any other keys
-    "Packed, 4 passes in 3 updates": ("packed", 32, 3, {}),
-    "Packed, 3 passes in 9": ("packed", 8, 9, {}),
-    "Packed, 6 passes in 36": ("packed", 4, 36, {}),
-    "By document, 4 passes in 30": ("document", 8, 30, {}),
-    "The same, weighting surprising tokens": ("document", 8, 30, {"loss_terms": {"surprising_tokens": 2}}),
-    "By document, 6 passes in 36": ("document", 10, 36, {"train": {"lr": 2.8e-4}}),
+TRIALS = {  # the default, and what it would be with one thing changed
+    "The default": {},
+    "Packed examples": {"step": {"examples": "packed"}},
+    "One pass": {"step": {"updates": 5}, "train": {"batch_size": 8}},
+    "Twice the rate": {"train": {"lr": 2.8e-4}},
 }
 ABILITIES = {
     "LAMBADA": ("cloze", "lambada/test.jsonl.gz"),
@@ -174,8 +170,10 @@ def tuned(study, facts, name, lines):
             "train": entry.get("train", {}) | {"lr": float(f"{first_rate * GRID_STEP**power:.1e}")}
         }
 
+    if name in study.args.at_first_rate:
+        return f"{name}, {first_rate:g}", at(0)
     power = 0
-    while len(results) < (study.args.rates or most_rates):
+    while len(results) < most_rates:
         results[power] = try_out(study, facts, f"{name}, {at(power)['train']['lr']:g}", at(power), lines)
         best = min(results, key=results.get)
         untried = [neighbour for neighbour in (best + 1, best - 1) if neighbour not in results]
@@ -259,13 +257,10 @@ def plot(results, path):
 
 def trials(args):
     study = Study(args, args.model, args.out / "decoder")
-    facts = Facts(args.data, steps=0, documents=0, tuning=TRIAL_DOCUMENTS, unseen=0)
+    facts = Facts(args.data, steps=0, documents=0, tuning=args.tuning, unseen=0)
     lines = list(TUNING_HEAD)
-    for name, (examples, batch, updates, more) in TRIALS.items():
-        entry = DEFAULT | {"step": {"examples": examples, "updates": updates}}
-        entry |= {key: LIGHT_KL[key] | more.get(key, {}) for key in ("loss_terms", "train")}
-        entry["train"]["batch_size"] = batch
-        try_out(study, facts, name, entry, lines)
+    for name, change in TRIALS.items():
+        try_out(study, facts, name, DEFAULT | change, lines)
     return lines
 
 
@@ -313,8 +308,8 @@ def main():
     parser.add_argument("--embedder", default="sentence-transformers/all-MiniLM-L6-v2", help="or none")
     names = ["default", *RIVALS]
     parser.add_argument("--methods", nargs="+", default=names, choices=names)
-    parser.add_argument("--trials", action="store_true", help="those from which the default was chosen")
-    parser.add_argument("--rates", type=int, help="that each rival may try, in place of 2 or 3")
+    parser.add_argument("--trials", action="store_true", help="the default, with one thing changed at a time")
+    parser.add_argument("--at-first-rate", nargs="+", default=[], choices=RIVALS, help="not tuned again")
     parser.add_argument("--steps", type=int, default=2)
     parser.add_argument("--documents", type=int, default=64, help="in a step")
     parser.add_argument("--tuning", type=int, default=48, help="documents")
@@ -322,7 +317,7 @@ def main():
     parser.add_argument("--items", type=int, default=150, help="of each ability")
     parser.add_argument("--instructions", type=int, default=32, help="of Dolly's")
     parser.add_argument("--passages", type=int, default=1460, help="of each collection")
-    parser.add_argument("--set", nargs="*", default=CUTS, metavar="KEY=VALUE", help="for every experiment")
+    parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE", help="for every experiment")
     args = parser.parse_args()
     logging.getLogger().setLevel(logging.WARNING)  # importing fairseq has lowered it
     args.data, args.out = args.data.absolute(), args.out.absolute()

@@ -1,9 +1,8 @@
-"""What the study of answers needs beside our own methods: `peft`'s OSF, and other weights on the tokens."""
+"""What the study of answers needs beside our own methods: `peft`'s OSF, and frozen embeddings."""
 
 import torch
-import torch.nn.functional as F
 
-from lpt_fairseq.extend import Adaptation, LogitTerm, register_adaptation, register_term
+from lpt_fairseq.extend import Adaptation, register_adaptation
 
 ADAPTER = "default"  # `peft`'s name for the only one
 
@@ -63,12 +62,8 @@ def load_into_base(module, weights, prefix, *_):
             weights |= child.state_dict(prefix=f"{prefix}{child_name}.")
 
 
-@register_term("surprising_tokens")
-class SurprisingTokens(LogitTerm):
-    """Counts again the tokens that cost over 4 nats. Names and dates are most often among them."""
-
-    needs_teacher = False
-
-    def on_logits(self, student, teacher, targets):
-        losses = F.cross_entropy(student, targets, reduction="none")
-        return losses * (losses.detach() > 4)
+@register_adaptation("frozen_embeddings")
+class FrozenEmbeddings(Adaptation):
+    def prepare_model(self, model):
+        for part in (model.module.get_input_embeddings(), model.module.get_output_embeddings()):
+            part.requires_grad_(False)
