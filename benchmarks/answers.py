@@ -31,7 +31,7 @@ from lpt_fairseq.files import digest, replacing
 from lpt_fairseq.runs.results import find_checkpoint
 
 PLUGIN = Path(__file__).with_name("answers_plugin.py")
-LIGHT_KL = {"loss_terms": {"sample_kd": 1}, "train": {"sample_kd_every": 16, "sample_kd_end": 0}}
+LIGHT_KL = {"loss_terms": {"sample_kd": 1}, "train": {"sample_kd_every": 16}}
 RIVALS = {  # each with the first rate that it tries, and the most rates
     "plain": ({"method": "naive"}, 1e-4, 3),
     "lora": ({"method": "lora"}, 1e-3, 3),

@@ -214,22 +214,3 @@ def test_sample_kd_is_the_divergence_on_the_sample_however_the_batch_is_split(to
     torch.testing.assert_close(value(4, 4), expected)
     torch.testing.assert_close(value(4, 1) + value(5, 1) + value(6, 2), expected)
     assert student.training
-
-
-@pytest.mark.parametrize("end", [None, 7])
-def test_sample_kd_holds_the_end_of_a_turn_more_firmly(toy, tmp_path, end):
-    examples = [Written([0, *range(10, 40), 2])]
-    OwnSample(examples, [], end_of_turn=end).save(tmp_path / "sample.json")
-    options = {"own_sample": str(tmp_path / "sample.json"), "original_model": str(toy.teacher)}
-    student = student_of(toy)
-
-    def value(weight):
-        term = SampleKD(Namespace(sample_kd_every=1, sample_kd_end=weight, **options))
-        term.before_training(StepContext(student, toy.model, examples=None))
-        return term(Passes(Batch.from_sample(random_sample(0, [10])), student))  # with 3 targets
-
-    batch = batch_of(examples, [0], MaskedLM(VOCABULARY))
-    p, q = (Passes(batch, load_model(each)).student.logits.softmax(-1) for each in (toy.teacher, toy.model))
-    distance = (p[:, 7] ** (1 / 3) * (q[:, 7] / p[:, 7]).log() ** 2).mean().item()
-    assert distance > 1e-4
-    assert (value(5) - value(0)).item() == pytest.approx(5 * 3 * distance if end else 0, rel=1e-2)

@@ -16,8 +16,6 @@ from lpt_fairseq.methods.registry import register_term
 from lpt_fairseq.methods.term import ORIGINAL_MODEL, Term
 from lpt_fairseq.models.sharding import has_shards
 
-END_TEMPERATURE = 3  # so that the end of a turn is also held where it is unlikely, such as after any sentence
-
 
 @register_term("sample_kd")
 class SampleKD(Term):
@@ -30,7 +28,6 @@ class SampleKD(Term):
     has_own_passes = True
 
     sample_kd_every = Option(8, "one of the sample's examples goes with so many of the step's", above=0)
-    sample_kd_end = Option(0.5, "the weight, within it, of where a chat model ends its turn", at_least=0)
     own_sample = Option("", "the sample.json that the original has written")
     original_model = ORIGINAL_MODEL
 
@@ -39,8 +36,7 @@ class SampleKD(Term):
 
         if not self.own_sample:
             raise LptError("sample_kd needs --own-sample: the sample.json in a run's job `write`.")
-        sample = OwnSample.load(Path(self.own_sample))
-        self.examples, self.end_of_turn = sample.protecting, sample.end_of_turn
+        self.examples = OwnSample.load(Path(self.own_sample)).protecting
         self.original = step.load_original(self.original_model)
         self.is_sharded = has_shards(step.model)
         self.objective = exact_objective(step.model.description)
@@ -61,18 +57,7 @@ class SampleKD(Term):
         log_q = on_sample.student.logits.log_softmax(-1)
         model.train()
         divergences = F.kl_div(log_q, log_p, log_target=True, reduction="none").sum(-1)  # [targets]
-        if self.sample_kd_end and self.end_of_turn is not None:
-            end = model.logit_columns(torch.tensor(self.end_of_turn, device=model.device))
-            divergences = divergences + self.sample_kd_end * end_distance(log_p[:, end], log_q[:, end])
 
         # Each of these examples stands for `every` of the step's.
         targets_of_each = every * passes.masked_tokens / len(passes.batch) if numbers else 0
         return on_sample.batch.mean_by_example(divergences).sum() * targets_of_each
-
-
-def end_distance(log_p: Tensor, log_q: Tensor) -> Tensor:
-    """Between two models' chances of ending the turn at each place.
-
-    The end is one token among hundreds, so the KL alone hardly holds it, and the replies grow longer.
-    """
-    return (log_p / END_TEMPERATURE).exp() * (log_q - log_p).square()
