@@ -109,7 +109,7 @@ class _Imported:
 class _Scored:
     name: str
     text: Step
-    objective: tuple[str, int]  # its name, and which token comes first
+    objective: tuple[str, int, bool]  # its name, which token comes first, and whether ends are targets
     losses: Values
     nats_per_byte: float | None
 
@@ -247,7 +247,9 @@ def _score(imported: _Imported, source: Source, length: int, max_tokens: int) ->
     if objective == "clm" and text.valid and not text.info.get("chats"):
         size = sum(len(document.encode()) + 1 for document in decoded(text))
         nats_per_byte = losses.mean * text.valid.tokens / size
-    return _Scored(model.name, text, (objective, model.turn_to(text).first_target), losses, nats_per_byte)
+    reading = model.turn_to(text)
+    targets = (objective, reading.first_target, reading.ends_documents)
+    return _Scored(model.name, text, targets, losses, nats_per_byte)
 
 
 def _notes_on_the_text(scored: _Scored, max_tokens: int) -> tuple[str, ...]:
@@ -261,7 +263,7 @@ def _notes_on_the_text(scored: _Scored, max_tokens: int) -> tuple[str, ...]:
 
 def _why_unpaired(first: _Scored, other: _Scored) -> str:
     if first.nats_per_byte and other.nats_per_byte:
-        return "The tokenizers differ, so losses per token can't be compared. Those per byte can, roughly."
+        return "They predict other tokens, so losses per token can't be compared. Those per byte can, roughly."
     cause = "tokenizers" if first.objective == other.objective else "objectives"
     return (
         f"The {cause} differ, so these losses can't be compared. Each model can be compared with its own "

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lpt_fairseq.data.batch import rectangle
+from lpt_fairseq.data.examples import FRAME
 from lpt_fairseq.data.objectives import Objective
 from lpt_fairseq.data.vocabulary import Vocabulary
 
@@ -87,6 +88,7 @@ class CausalLM(Objective):
 
     def _unframed(self, example: np.ndarray) -> np.ndarray:
         is_cut = len(example) >= self.length
-        if is_cut or example[-1] < 0 or not self.ends_documents:
+        is_empty = len(example) == FRAME  # it keeps its end, since a model can't read nothing
+        if is_cut or example[-1] < 0 or not (self.ends_documents or is_empty):
             example = example[:-1]
         return example if self.adds_bos and example[0] >= 0 else example[1:]

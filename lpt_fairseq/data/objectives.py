@@ -14,6 +14,7 @@ class Objective(ABC):
     """Turns examples, each `<s> ... </s>`, into a model's input, its targets and its sentence vectors."""
 
     first_target = 0  # the place in an example, `<s>` being 0, of the token that the first column predicts
+    ends_documents = True  # whether their `</s>` can be a target
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary

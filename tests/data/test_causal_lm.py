@@ -32,3 +32,7 @@ def test_a_chat_model_predicts_the_end_of_a_turn_and_of_no_document(adds_bos, ex
     chat = [~BOS, ~4, 5, EOS, ~6, ~EOS]  # its turns end in `</s>`
     batch = batch_of(packed, alone, chat, adds_bos=adds_bos, separates=True, ends_documents=False)
     assert targets_of(batch) == [*expected, [5, EOS]]
+
+
+def test_an_empty_text_leaves_a_chat_model_something_to_read():
+    assert batch_of([BOS, EOS], adds_bos=False, ends_documents=False).tokens.tolist() == [[EOS]]

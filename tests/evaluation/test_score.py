@@ -99,6 +99,16 @@ def test_models_that_predict_other_tokens_get_no_difference(tmp_path, text, firs
     assert "difference" not in found.as_json() and said in str(found)
 
 
+def test_a_model_that_predicts_no_documents_end_gets_no_difference_from_one_that_does(tmp_path, text):
+    for name in ("base", "chat"):
+        save_published(tmp_path / name, "qwen2")
+        tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / name)
+        tokenizer.add_special_tokens({"eos_token": "<|im_end|>", "pad_token": "<|endoftext|>"})
+        tokenizer.chat_template = "{{ messages[0].content }}!" if name == "chat" else None
+        tokenizer.save_pretrained(tmp_path / name)
+    assert "difference" not in lpt.score(tmp_path / "chat", text, against=tmp_path / "base").as_json()
+
+
 def test_what_has_no_loss_is_refused(tmp_path, text):
     save_embedder(tmp_path / "embedder")
     with pytest.raises(lpt.LptError, match="has no language-model head"):

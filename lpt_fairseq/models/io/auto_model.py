@@ -46,7 +46,7 @@ from lpt_fairseq.models.io.weight_files import read_weight_files, with_one_token
 from lpt_fairseq.models.opening import model_with
 from lpt_fairseq.transformers_library import calling_transformers, trusts_remote_code
 
-TOLERANCE = 1e-3  # between our logits and the model's own
+TOLERANCE = 1e-3  # between our logits and the model's own, as a share of their spread
 PROBE_LENGTHS = (12, 7)
 NO_LIMIT = 1 << 20  # tokens, for a model without a table of positions
 _TOKENIZER_PARTS = ("token", "vocab", "merges", "piece", "bpe", "chat_template", "LICEN", "NOTICE", ".py")
@@ -88,7 +88,7 @@ def read_auto_model(folder: Path, scratch: Path) -> tuple[Description, Weights]:
             own_class=loaded.own_class,
             pooling=loaded.pooling,
             packing=packing_of(model.get_submodule(body)) if loaded.objective == "clm" else "",
-            ends_documents=bool(loaded.own_class or not tokenizer.chat_template),
+            ends_documents=not _ends_only_turns(loaded, tokenizer, special_ids["eos"]),
             **_framing(tokenizer, special_ids["eos"]),
         )
         all_settings = json.loads(config.get_text_config().to_json_string(use_diff=False))  # defaults too
@@ -217,6 +217,12 @@ def _find_body(model: Any) -> tuple[str, torch.Tensor]:
     return name, output[0][0]
 
 
+def _ends_only_turns(loaded: _Loaded, tokenizer: Any, end_of_text: int) -> bool:
+    """Whether it is a chat model that was tuned to stop at another token than the end of a document."""
+    is_chat_model = bool(tokenizer.chat_template) and not loaded.own_class
+    return is_chat_model and tokenizer.eos_token_id != end_of_text
+
+
 def _framing(tokenizer: Any, eos_id: int) -> dict[str, Any]:
     before, after = frame_of(tokenizer)
     pair = tokenizer("a", "b")
@@ -268,7 +274,8 @@ def _compare_logits(description: Description, weights: Weights, loaded: _Loaded,
         expected = torch.cat(alone)
     else:
         expected = model(**ours.inputs(tokens)).logits[:, :length].flatten(0, 1)[real]
-    if not torch.allclose(logits, expected, atol=TOLERANCE, rtol=TOLERANCE):
+    spread = max(1.0, expected.std().item())  # rounding grows with it, also in a logit near 0
+    if not torch.allclose(logits, expected, atol=TOLERANCE * spread, rtol=TOLERANCE):
         raise LptError(
             f"Our logits for the model in {folder} differ from its own by "
             f"{(logits - expected).abs().max():.2g}, so it would train wrongly. Its head needs more than the "

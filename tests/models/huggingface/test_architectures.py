@@ -232,14 +232,23 @@ def test_a_chat_models_documents_end_in_its_end_of_text_and_not_its_end_of_turn(
     assert tokenizer.convert_ids_to_tokens(hf_ids[Vocabulary.eos]) == "<|endoftext|>"
 
 
-@pytest.mark.parametrize("is_chat_model", [False, True])
-def test_only_a_model_without_a_chat_template_is_to_predict_the_end_of_a_document(tmp_path, is_chat_model):
-    save_published(tmp_path / "original", "llama")
-    if is_chat_model:
-        (tmp_path / "original/chat_template.jinja").write_text("{{ messages[0].content }}!")
+@pytest.mark.parametrize(("stops_at", "ends_documents"), [("<|im_end|>", False), ("<|endoftext|>", True)])
+def test_a_chat_model_predicts_a_documents_end_only_if_it_stops_there(tmp_path, stops_at, ends_documents):
+    save_published(tmp_path / "original", "qwen2")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "original")
+    tokenizer.add_special_tokens({"eos_token": stops_at, "pad_token": "<|endoftext|>"})
+    tokenizer.chat_template = "{{ messages[0].content }}!"
+    tokenizer.save_pretrained(tmp_path / "original")
     import_model(tmp_path / "original", tmp_path / "ours")
     batch = batch_of(tmp_path / "ours", load_model(tmp_path / "ours/model.pt"))
-    assert (Vocabulary.eos in batch.target) != is_chat_model
+    assert (Vocabulary.eos in batch.target) == ends_documents
+
+
+def test_rounding_in_large_logits_does_not_stop_an_import(tmp_path):
+    model = save_published(tmp_path / "original", "llama", tie_word_embeddings=False)
+    model.lm_head.weight.data *= 1e6
+    model.save_pretrained(tmp_path / "original")
+    assert import_model(tmp_path / "original", tmp_path / "ours").traits.objective == "clm"
 
 
 def test_export_keeps_the_other_files_and_on_request_the_dtype(tmp_path):
