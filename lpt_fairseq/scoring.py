@@ -263,7 +263,7 @@ def _notes_on_the_text(scored: _Scored, max_tokens: int) -> tuple[str, ...]:
 
 def _why_unpaired(first: _Scored, other: _Scored) -> str:
     if first.nats_per_byte and other.nats_per_byte:
-        return "They predict other tokens, so losses per token can't be compared. Those per byte can, roughly."
+        return "Their targets differ, so losses per token can't be compared. Those per byte can, roughly."
     cause = "tokenizers" if first.objective == other.objective else "objectives"
     return (
         f"The {cause} differ, so these losses can't be compared. Each model can be compared with its own "
