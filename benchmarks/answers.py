@@ -43,7 +43,6 @@ TRIALS = {  # the default, and what it would be with one thing changed
     "The default": {},
     "Packed examples": {"step": {"examples": "packed"}},
     "One pass": {"step": {"updates": 5}, "train": {"batch_size": 8}},
-    "Twice the rate": {"train": {"lr": 2.8e-4}},
 }
 ABILITIES = {
     "LAMBADA": ("cloze", "lambada/test.jsonl.gz"),
@@ -239,7 +238,7 @@ def table(results, verdicts):
 
 
 def plot(results, path):
-    figure = Figure(figsize=(10, 4.2), layout="constrained")
+    figure = Figure(figsize=(10, 4.6), layout="constrained")
     kept = {
         TOGETHER: ("kept: LAMBADA, ARC-Easy, PIQA, in points", 1),
         DOLLY: ("kept: fall of the loss on Dolly, in nats", -1),
@@ -251,7 +250,7 @@ def plot(results, path):
             axes.errorbar(x.mean, sign * y.mean, y.high - y.mean, x.high - x.mean, label=name, **style)
         axes.axhline(0, color="grey", linewidth=0.8)
         axes.set(xlabel="learned: answers gained, in points", ylabel=label)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     figure.savefig(path, dpi=120)
 
 

@@ -1,4 +1,4 @@
-"""What the study of answers needs beside our own methods: `peft`'s OSF, and frozen embeddings."""
+"""What the study of answers needs beside our own methods: `peft`'s OSF."""
 
 import torch
 
@@ -60,10 +60,3 @@ def load_into_base(module, weights, prefix, *_):
     for child_name, child in module.named_children():
         if "osf" in child_name:
             weights |= child.state_dict(prefix=f"{prefix}{child_name}.")
-
-
-@register_adaptation("frozen_embeddings")
-class FrozenEmbeddings(Adaptation):
-    def prepare_model(self, model):
-        for part in (model.module.get_input_embeddings(), model.module.get_output_embeddings()):
-            part.requires_grad_(False)
