@@ -32,11 +32,11 @@ from lpt_fairseq.runs.results import find_checkpoint
 
 PLUGIN = Path(__file__).with_name("answers_plugin.py")
 LIGHT_KL = {"loss_terms": {"sample_kd": 1}, "train": {"sample_kd_every": 16}}
-RIVALS = {  # each with the first rate that it tries, and the most rates
-    "plain": ({"method": "naive"}, 1e-4, 3),
-    "lora": ({"method": "lora"}, 1e-3, 3),
-    "own_kl": ({"method": "naive"} | LIGHT_KL, 2e-4, 3),
-    "osf": ({"method": "naive", "adaptations": ["osf"]}, 5e-5, 3),
+RIVALS = {  # each with the first rate that it tries
+    "plain": ({"method": "naive"}, 1e-4),
+    "lora": ({"method": "lora"}, 1e-3),
+    "own_kl": ({"method": "naive"} | LIGHT_KL, 2e-4),
+    "osf": ({"method": "naive", "adaptations": ["osf"]}, 5e-5),
 }
 DEFAULT = {"method": "recommended"}
 TRIALS = {  # the default, and what it would be with one thing changed
@@ -55,6 +55,7 @@ TUNING_HEAD = (
     "|---|--:|--:|--:|--:|",
 )
 GRID_STEP = 2  # times the rate
+MOST_RATES = 3  # that a rival tries
 TURN_TOKENS = 96  # within which a reply to an instruction with a short answer should end
 
 
@@ -161,7 +162,7 @@ def try_out(study, facts, name, entry, lines):
 
 def tuned(study, facts, name, lines):
     """The grid grows while its best rate is at an edge."""
-    entry, first_rate, most_rates = RIVALS[name]
+    entry, first_rate = RIVALS[name]
     results = {}
 
     def at(power):
@@ -172,7 +173,7 @@ def tuned(study, facts, name, lines):
     if name in study.args.at_first_rate:
         return f"{name}, {first_rate:g}", at(0)
     power = 0
-    while len(results) < most_rates:
+    while len(results) < MOST_RATES:
         results[power] = try_out(study, facts, f"{name}, {at(power)['train']['lr']:g}", at(power), lines)
         best = min(results, key=results.get)
         untried = [neighbour for neighbour in (best + 1, best - 1) if neighbour not in results]
